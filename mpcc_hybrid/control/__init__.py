@@ -1,0 +1,1 @@
+"""The optimal control problem, its solvers and the receding-horizon loop."""

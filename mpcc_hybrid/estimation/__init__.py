@@ -1,0 +1,1 @@
+"""Kalman filters, k-step prediction and the scoring of a model."""

@@ -1,0 +1,1 @@
+"""Model families, their simulation, their Pyomo blocks and the model file."""

@@ -1,0 +1,1 @@
+"""Problems with complementarity constraints: reformulations, back ends and certificates."""

@@ -1,0 +1,1 @@
+"""Diagnostics of a model, as plots and as one HTML page."""

@@ -1,0 +1,1 @@
+"""Logged signals: the Dataset, file readers, scaling, metrics and time plots."""

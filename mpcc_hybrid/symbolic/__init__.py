@@ -1,0 +1,1 @@
+"""Expression graphs: to and from Pyomo, and to machine code."""

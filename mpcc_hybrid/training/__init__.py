@@ -1,0 +1,1 @@
+"""Fitting models to data: objectives, trainers, multi-start and selection."""
