@@ -54,9 +54,7 @@ class Dataset:
         for index, (run_u, run_y) in enumerate(zip(inputs, outputs, strict=True)):
             where = f" of run {index}" if len(inputs) > 1 else ""
             if len(run_u) != len(run_y):
-                raise ValueError(
-                    f"Unequal lengths: u{where} has {len(run_u)} samples and y has {len(run_y)}."
-                )
+                raise ValueError(f"Unequal lengths: u{where} has {len(run_u)} samples and y has {len(run_y)}.")
             if not len(run_u):
                 raise ValueError(f"There are no samples in u and y{where}.")
             check_samples(run_u, self.input_names, where)
@@ -97,9 +95,7 @@ class Dataset:
                 kept.append((u[part], y[part]))
             start, stop = start - len(u), stop - len(u)
         if not kept:
-            raise ValueError(
-                f"The slice [{samples.start}:{samples.stop}] holds none of the {len(self)} samples."
-            )
+            raise ValueError(f"The slice [{samples.start}:{samples.stop}] holds none of the {len(self)} samples.")
         return self._holding(kept)
 
     def split(self, fraction: float = 0.7) -> tuple[Dataset, Dataset]:
@@ -136,9 +132,7 @@ class Dataset:
 
         u, y = self.stacked()
         panels = [(label(n, self.units), [Trace(y[:, i])]) for i, n in enumerate(self.output_names)]
-        panels += [
-            (label(n, self.units), [Trace(u[:, j], held=True)]) for j, n in enumerate(self.input_names)
-        ]
+        panels += [(label(n, self.units), [Trace(u[:, j], held=True)]) for j, n in enumerate(self.input_names)]
         return plot_panels(panels, self.dt, ax, joins=np.cumsum([len(run) for run, _ in self._runs])[:-1])
 
     def __repr__(self) -> str:
