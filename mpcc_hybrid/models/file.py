@@ -1,0 +1,103 @@
+"""The model file: versioned JSON that holds data only."""
+
+import dataclasses
+import json
+import os
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mpcc_hybrid.models.family import Family, equations_of
+from mpcc_hybrid.models.model import Model, Statistics
+from mpcc_hybrid.signals.arrays import as_finite, as_floats
+from mpcc_hybrid.signals.channels import Channels
+from mpcc_hybrid.signals.writing import write_atomically
+
+FORMAT = "mpcc_hybrid model"
+VERSION = 1
+FAMILIES = {"PWA": "pwa", "Linear": "linear"}
+"""The only classes that a file can name, and their modules."""
+
+
+def save(model: Model, path: str | os.PathLike[str]) -> None:
+    """Write the model, whole or not at all."""
+    name = type(model.family).__name__
+    if name not in FAMILIES:
+        raise TypeError(f"A model of the family {name} cannot be saved; these can: {', '.join(FAMILIES)}.")
+    document = {
+        "format": FORMAT,
+        "version": VERSION,
+        "family": name,
+        "settings": dataclasses.asdict(model.family),
+        "dt": model.dt,
+        "inputs": dataclasses.asdict(model.inputs),
+        "outputs": dataclasses.asdict(model.outputs),
+        "units": dict(model.units),
+        "parameters": model.parameters,
+        "statistics": model.statistics and dataclasses.asdict(model.statistics),
+    }
+    # JSON has no infinity: the unknown range of a model given by hand is written as null.
+    text = json.dumps(document, indent=1, allow_nan=False, default=lambda a: np.where(np.isinf(a), None, a).tolist())
+    write_atomically(path, text + "\n")
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    """Read a model that `model.save` wrote. Nothing in the file is run."""
+    where = repr(os.fspath(path))
+    try:
+        document = json.loads(Path(path).read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{where} is damaged or is not a model file: it is not JSON ({error}).") from None
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise ValueError(f"{where} is not a model file of mpcc_hybrid.")
+    version = document.get("version")
+    if isinstance(version, int) and version > VERSION:
+        raise ValueError(
+            f"{where} is from a newer mpcc_hybrid: its format version is {version}, and this release reads up to "
+            f"{VERSION}. Upgrade mpcc_hybrid."
+        )
+    try:
+        if version != VERSION:
+            raise ValueError(f"Its format version is {version!r}.")
+        return _model(document)
+    except KeyError as error:
+        raise ValueError(f"The model file {where} is damaged. It lacks {error}.") from None
+    except (ValueError, TypeError, AttributeError, IndexError) as error:
+        raise ValueError(f"The model file {where} is damaged. {error}") from None
+
+
+def _model(document: dict[str, Any]) -> Model:
+    family = _family(document["family"], document["settings"])
+    inputs, outputs = _channels(document["inputs"]), _channels(document["outputs"])
+    equations = equations_of(family, len(inputs), len(outputs))
+    statistics = None
+    if document["statistics"] is not None:
+        n = equations.states
+        shapes = {"state_mean": (n,), "state_covariance": (n, n), "error": (len(outputs),)}
+        statistics = Statistics(**{k: as_finite(document["statistics"][k], k).reshape(s) for k, s in shapes.items()})
+    units = {name: str(unit) for name, unit in document["units"].items()}
+    return Model(family, equations.pack(document["parameters"]), inputs, outputs, document["dt"], units, statistics)
+
+
+def _family(name: str, settings: dict[str, Any]) -> Family:
+    if name not in FAMILIES:
+        raise ValueError(f"Its family {name!r} is none of {', '.join(FAMILIES)}.")
+    kind = getattr(import_module(f"mpcc_hybrid.models.{FAMILIES[name]}"), name)
+    return kind(**{key: _tuples(value) for key, value in settings.items()})
+
+
+def _channels(saved: dict[str, Any]) -> Channels:
+    low, high = as_floats(saved["low"], "low"), as_floats(saved["high"], "high")
+    return Channels(
+        tuple(map(str, saved["names"])),
+        as_floats(saved["mean"], "mean"),
+        as_floats(saved["scale"], "scale"),
+        np.where(np.isnan(low), -np.inf, low),
+        np.where(np.isnan(high), np.inf, high),
+    )
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value

@@ -1,0 +1,248 @@
+"""A model: a family, its parameters, and the channels that it connects."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import casadi as ca
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mpcc_hybrid.models.family import Equations, Family, Sample, equations_of
+from mpcc_hybrid.models.simulation import run
+from mpcc_hybrid.models.state import history_needed, state_after
+from mpcc_hybrid.signals.arrays import Array, as_positive, as_samples, as_vector, check_samples, frozen
+from mpcc_hybrid.signals.channels import Channels
+from mpcc_hybrid.signals.dataset import Dataset, channel_names, check_distinct
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+DT_TOLERANCE = 0.01
+"""Sample times within this share of each other are the same: those read from time stamps have jitter."""
+
+
+@dataclass(frozen=True, eq=False)
+class Simulation:
+    """A free run. Row k of `u`, `x` and `y` is at the same time; `final_state` follows the last row."""
+
+    model: Model = field(repr=False)
+    u: Array
+    x: Array
+    y: Array
+    final_state: Array
+
+    def to_frame(self) -> pd.DataFrame:
+        """Inputs and outputs by time."""
+        return self._dataset().to_frame()
+
+    def plot(self, ax: Any = None) -> Any:
+        """Plot outputs and inputs against time, and return the axes."""
+        return self._dataset().plot(ax)
+
+    def _dataset(self) -> Dataset:
+        return self.model.dataset(self.u, np.where(np.isfinite(self.y), self.y, np.nan))
+
+
+@dataclass(frozen=True, eq=False)
+class Statistics:
+    """What training saw, in the units of the equations. Observers take it as their prior.
+
+    Attributes:
+        state_mean: (states,).
+        state_covariance: (states, states).
+        error: Root mean square of each output's free-run error, (outputs,).
+    """
+
+    state_mean: Array
+    state_covariance: Array
+    error: Array
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """A discrete-time model x+ = f(x, u), y = h(x, u). It cannot be changed, and speaks the user's units.
+
+    Attributes:
+        family: Its structure, with every setting filled in.
+        theta: Its parameters, flat. `parameters` has them by name.
+        inputs: Names, scaling and training range of the inputs.
+        outputs: The same of the outputs.
+        dt: Sample time.
+        units: The unit of each channel that has one, by name.
+        statistics: None for a model given by hand.
+    """
+
+    family: Family
+    theta: Array
+    inputs: Channels
+    outputs: Channels
+    dt: float
+    units: Mapping[str, str] = field(default_factory=dict)
+    statistics: Statistics | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "theta", frozen(as_vector(self.theta, self.equations.parameters, "theta")))
+        object.__setattr__(self, "dt", as_positive(self.dt, "The sample time dt"))
+        check_distinct(self.input_names + self.output_names)
+
+    @classmethod
+    def by_hand(
+        cls,
+        family: Family,
+        parameters: Mapping[str, ArrayLike],
+        inputs: int,
+        outputs: int,
+        dt: float = 1.0,
+        *,
+        input_names: Sequence[str] | None = None,
+        output_names: Sequence[str] | None = None,
+    ) -> Model:
+        """A model with the given parameters, whose equations are in the user's units."""
+        return cls(
+            family,
+            equations_of(family, inputs, outputs).pack(parameters),
+            Channels.unscaled(channel_names(input_names, "u", inputs)),
+            Channels.unscaled(channel_names(output_names, "y", outputs)),
+            dt,
+        )
+
+    @property
+    def equations(self) -> Equations:
+        return equations_of(self.family, len(self.inputs), len(self.outputs))
+
+    @property
+    def parameters(self) -> dict[str, Array]:
+        """The parameters by name, as the equations use them: for a fitted black box, on standardised signals."""
+        return self.equations.unpack(self.theta)
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        return self.inputs.names
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return self.outputs.names
+
+    @property
+    def state_names(self) -> tuple[str, ...]:
+        """What each state is, such as "level[k]", "valve[k-1]" or, if it is hidden, "x1"."""
+        return tuple(
+            f"{self._channels(entry.signal).names[entry.channel]}[k{-entry.lag or ''}]"
+            if isinstance(entry, Sample)
+            else entry
+            for entry in self.equations.layout
+        )
+
+    @property
+    def feedthrough(self) -> bool:
+        """Whether y[k] depends on u[k]."""
+        return self.equations.feedthrough
+
+    @property
+    def history_needed(self) -> int:
+        """The fewest samples that `state_from` takes."""
+        return history_needed(self)
+
+    def scaling_of(self, entries: Sequence[Sample | str]) -> tuple[Array, Array]:
+        """(offset, scale) of each entry: its value in the user's units is offset + scale * that in the equations."""
+        offset, scale = np.zeros(len(entries)), np.ones(len(entries))
+        for i, entry in enumerate(entries):
+            if isinstance(entry, Sample) and self.family.scaled:
+                channels = self._channels(entry.signal)
+                offset[i], scale[i] = channels.mean[entry.channel], channels.scale[entry.channel]
+        return offset, scale
+
+    @cached_property
+    def scaling(self) -> dict[str, tuple[Array, Array]]:
+        """`scaling_of` the signals "u", "x" and "y"."""
+        ports = {s: self.scaling_of([Sample(s, i, 0) for i in range(len(self._channels(s)))]) for s in "uy"}
+        return ports | {"x": self.scaling_of(self.equations.layout)}
+
+    def to_inner(self, signal: str, values: Any) -> Any:
+        """Values of "u", "x" or "y" in the units of the equations."""
+        offset, scale = self.scaling[signal]
+        return (values - offset) / scale
+
+    def to_outer(self, signal: str, values: Any) -> Any:
+        """Values of "u", "x" or "y" in the user's units."""
+        offset, scale = self.scaling[signal]
+        with np.errstate(over="ignore"):
+            return values * scale + offset
+
+    @cached_property
+    def graph(self) -> ca.Function:
+        """(x, u) -> (x+, y) in the user's units, with the parameters put in."""
+        x, u = ca.SX.sym("x", self.equations.states), ca.SX.sym("u", len(self.inputs))
+        following, y = self.equations.graph(self.to_inner("x", x), self.to_inner("u", u), ca.SX(ca.DM(self.theta)))
+        results = [ca.densify(self.to_outer("x", following)), ca.densify(self.to_outer("y", y))]
+        return ca.Function("step", [x, u], results, ["x", "u"], ["x_next", "y"])
+
+    def simulate(self, u: ArrayLike, *, x0: ArrayLike | None = None, history: Dataset | None = None) -> Simulation:
+        """Run freely under the inputs u, (samples, inputs), from the state x0 or from the samples just before."""
+        inputs = as_samples(u, "u")
+        check_samples(inputs, self.input_names, " in u")
+        start = self.to_inner("x", self.initial_state(x0, history))
+        x, y = run(self.equations, self.theta, start, self.to_inner("u", inputs))
+        x = self.to_outer("x", x)
+        return Simulation(self, inputs, x[:-1], self.to_outer("y", y), x[-1])
+
+    def initial_state(self, x0: ArrayLike | None, history: Dataset | None) -> Array:
+        """The state that one of the two arguments gives."""
+        if history is not None and x0 is None:
+            return self.state_from(history)
+        if x0 is None or history is not None:
+            raise ValueError("Give one of x0 (the state) and history (a Dataset of the samples just before).")
+        return as_vector(x0, self.equations.states, f"x0, the state {list(self.state_names)},")
+
+    def state_from(self, history: Dataset) -> Array:
+        """The state at the sample that follows the history."""
+        last = self.matched(history).runs[-1]
+        if len(last) < self.history_needed:
+            raise ValueError(f"This model needs a history of at least {self.history_needed} samples, not {len(last)}.")
+        return self.to_outer("x", state_after(self, self.to_inner("u", last.u), self.to_inner("y", last.y)))
+
+    def matched(self, data: Dataset) -> Dataset:
+        """The data with its channels in the model's order. Refuses data that the model does not describe."""
+        if not isinstance(data, Dataset):
+            raise TypeError(f"Expected a Dataset, not {type(data).__name__}.")
+        if not math.isclose(data.dt, self.dt, rel_tol=DT_TOLERANCE):
+            raise ValueError(f"The data's sample time is {data.dt:g}, but the model's is {self.dt:g}.")
+        u_order = _order(self.input_names, data.input_names, "input")
+        y_order = _order(self.output_names, data.output_names, "output")
+        if (u_order, y_order) == (sorted(u_order), sorted(y_order)):
+            return data
+        return self.dataset([r.u[:, u_order] for r in data.runs], [r.y[:, y_order] for r in data.runs])
+
+    def dataset(self, u: Any, y: Any) -> Dataset:
+        """A Dataset of these signals, with the model's names, units and sample time."""
+        names = {"input_names": self.input_names, "output_names": self.output_names}
+        return Dataset(u, y, self.dt, units=self.units, allow_missing=True, **names)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model as JSON, which `load` reads back exactly."""
+        from mpcc_hybrid.models.file import save
+
+        save(self, path)
+
+    def __repr__(self) -> str:
+        return (
+            f"Model({self.family}, inputs={list(self.input_names)}, outputs={list(self.output_names)}, dt={self.dt:g})"
+        )
+
+    def _channels(self, signal: str) -> Channels:
+        return self.inputs if signal == "u" else self.outputs
+
+
+def _order(wanted: tuple[str, ...], found: tuple[str, ...], kind: str) -> list[int]:
+    """Where each wanted channel is: by name if the names are the same, by position if none is out of place."""
+    if set(wanted) == set(found):
+        return [found.index(name) for name in wanted]
+    if len(wanted) != len(found) or any(name in found and found[i] != name for i, name in enumerate(wanted)):
+        raise ValueError(f"The model's {kind}s are {list(wanted)}, but the data's are {list(found)}.")
+    return list(range(len(wanted)))

@@ -1,0 +1,102 @@
+"""A CasADi graph as a flat list of named operations, which every translation walks."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import casadi as ca
+
+UNARY = (
+    *("neg", "sq", "twice", "inv", "sqrt", "exp", "expm1", "log", "log1p", "erf"),
+    *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+    *("fabs", "sign", "floor", "ceil", "not"),
+)
+BINARY = (
+    *("add", "sub", "mul", "div", "pow", "constpow", "atan2", "hypot", "fmod", "copysign", "fmax", "fmin"),
+    *("lt", "le", "eq", "ne", "and", "or", "if_else_zero"),
+)
+KINKS = ("fmax", "fmin", "fabs")
+JUMPS = ("sign", "floor", "ceil", "not", "fmod", "copysign", "lt", "le", "eq", "ne", "and", "or", "if_else_zero")
+
+_CODES = {name: getattr(ca, f"OP_{name.upper()}") for name in UNARY + BINARY}
+_NAMES = {code: name for name, code in _CODES.items()}
+
+Node = tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Tape:
+    """Operations in the order of evaluation.
+
+    Attributes:
+        nodes: Each is ("input", argument, entry), ("const", value) or (operation, *indices of earlier nodes).
+        outputs: For each result, the nodes of its entries. Those of a matrix are its nonzeros, by column.
+    """
+
+    nodes: tuple[Node, ...]
+    outputs: tuple[tuple[int, ...], ...]
+
+    @classmethod
+    def of(cls, function: ca.Function) -> Tape:
+        """The tape of an SX function."""
+        nodes: list[Node] = []
+        outputs = [[0] * function.nnz_out(i) for i in range(function.n_out())]
+        held: dict[int, int] = {}  # CasADi reuses its work slots; this is the node that each holds now.
+        for k in range(function.n_instructions()):
+            code, operands, targets = (
+                function.instruction_id(k),
+                function.instruction_input(k),
+                function.instruction_output(k),
+            )
+            if code == ca.OP_OUTPUT:
+                outputs[targets[0]][targets[1]] = held[operands[0]]
+                continue
+            if code == ca.OP_INPUT:
+                nodes.append(("input", *operands))
+            elif code == ca.OP_CONST:
+                nodes.append(("const", function.instruction_constant(k)))
+            elif code in _NAMES:
+                nodes.append((_NAMES[code], *[held[slot] for slot in operands]))
+            else:
+                name = next(name[3:] for name in dir(ca) if name.startswith("OP_") and getattr(ca, name) == code)
+                raise ValueError(f"The operation {name.lower()!r} is not supported.")
+            held[targets[0]] = len(nodes) - 1
+        return cls(tuple(nodes), tuple(map(tuple, outputs)))
+
+    def uses(self) -> Counter[int]:
+        """How often each node is read, by operations and results."""
+        count = Counter(i for op, *operands in self.nodes if op not in ("input", "const") for i in operands)
+        count.update(i for output in self.outputs for i in output)
+        return count
+
+    def replay(
+        self, inputs: Sequence[Sequence[Any]], apply: Callable[..., Any], constant: Callable[[float], Any]
+    ) -> list[list[Any]]:
+        """Evaluate on any kind of value. `apply(node index, operation, *operands)` does one operation."""
+        values: list[Any] = []
+        for index, (op, *operands) in enumerate(self.nodes):
+            if op == "input":
+                values.append(inputs[operands[0]][operands[1]])
+            elif op == "const":
+                values.append(constant(operands[0]))
+            else:
+                values.append(apply(index, op, *[values[i] for i in operands]))
+        return [[values[i] for i in output] for output in self.outputs]
+
+    def graph(self, inputs: Sequence[ca.SX], apply: Callable[..., ca.SX] | None = None) -> list[ca.SX]:
+        """The results as CasADi columns of the given columns. `apply` may rewrite operations on the way."""
+        results = self.replay([ca.vertsplit(column) for column in inputs], apply or casadi_operation, ca.SX)
+        return [column_of(entries) for entries in results]
+
+
+def casadi_operation(_index: int, op: str, *operands: ca.SX) -> ca.SX:
+    """One operation of a tape, on CasADi scalars."""
+    return (ca.SX.unary if len(operands) == 1 else ca.SX.binary)(_CODES[op], *operands)
+
+
+def column_of(entries: Sequence[Any]) -> ca.SX:
+    """A dense SX column, also of no entries or of plain numbers."""
+    return ca.densify(ca.vertcat(ca.SX(0, 1), *entries))
