@@ -5,9 +5,11 @@ from .control.plan import Plan as Plan
 from .control.shooting import SLSQP as SLSQP
 from .control.shooting import DirectL as DirectL
 from .control.sqp import SQP as SQP
+from .estimation.filter import Kalman as Kalman
 from .estimation.prediction import predict as predict
 from .estimation.score import Score as Score
 from .estimation.score import evaluate as evaluate
+from .models.block import to_pyomo as to_pyomo
 from .models.export import to_c as to_c
 from .models.export import to_casadi as to_casadi
 from .models.file import load as load

@@ -1,0 +1,181 @@
+"""The state of a model from its measured outputs: the lags themselves, or an extended Kalman filter."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import casadi as ca
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mpcc_hybrid.models.family import Sample
+from mpcc_hybrid.models.model import Model
+from mpcc_hybrid.signals.arrays import Array, as_finite
+from mpcc_hybrid.symbolic.machine import Compiled, call, kernel
+
+_PROCESS_TO_MEASUREMENT = 0.5  # the default ratio of the two noises, as seen at the outputs
+
+
+@dataclass(frozen=True)
+class Kalman:
+    """The noise that an extended Kalman filter assumes, in the user's units.
+
+    Attributes:
+        process: Covariance of the noise on x+: a number, one variance per state, or a matrix. By default it has
+            the shape of the state's spread in training, and is half the measurement noise at the outputs.
+        measurement: Variance of the noise on each output. By default the model's squared error in training.
+    """
+
+    process: ArrayLike | None = None
+    measurement: ArrayLike | None = None
+
+
+class FilterArrays(NamedTuple):
+    """What the kernels work on. With `direct`, the first states are the outputs, and P is not used."""
+
+    linearised: int
+    direct: bool
+    x: Array
+    P: Array
+    Q: Array
+    R: Array
+    following: Array
+    y: Array
+    A: Array
+    C: Array
+    work: Array
+
+
+class Filter:
+    """The estimate of a model's state, in the user's units. A lagged model takes its lags as they were measured."""
+
+    def __init__(self, model: Model, noise: Kalman | None = None) -> None:
+        x, u = symbols = model.graph.sx_in()
+        following, y = model.graph(x, u)
+        n, p = x.numel(), y.numel()
+        direct = noise is None and model.equations.lagged and not model.feedthrough
+        jacobians = [ca.SX(0, 1) if direct else ca.densify(ca.jacobian(f, x).T) for f in (following, y)]
+        self._linearised = Compiled(symbols, [following, y, *jacobians])
+        Q, R = (np.zeros((n, n)), np.zeros(p)) if direct else _covariances(model, noise or Kalman())
+        buffers = (np.zeros(shape) for shape in (n, p, (n, n), (p, n), (n, n)))
+        self.arrays = FilterArrays(self._linearised.address, direct, np.zeros(n), Q.copy(), Q, R, *buffers)
+
+    def reset(self, x: Array) -> None:
+        """Start again from this state."""
+        self.arrays.x[:], self.arrays.P[:] = x, self.arrays.Q
+
+
+@kernel
+def correct(f: FilterArrays, u: Array, measured: Array) -> None:
+    """Take in outputs that were measured under the input u. NaN is an output that was not measured."""
+    x, P, C, n = f.x, f.P, f.C, len(f.x)
+    if f.direct:
+        for i in range(len(measured)):
+            if np.isfinite(measured[i]):
+                x[i] = measured[i]
+        return
+    call(f.linearised, (x, u, f.following, f.y, f.A, C))
+    change, gain = f.following, f.work[0]
+    for a in range(n):
+        change[a] = 0.0
+    # The noises are independent, so outputs can be taken one at a time, with no matrix to invert.
+    for i in range(len(measured)):
+        variance, innovation = f.R[i], measured[i] - f.y[i]
+        for a in range(n):
+            total = 0.0
+            for b in range(n):
+                total += P[a, b] * C[i, b]
+            gain[a] = total
+            variance += C[i, a] * total
+            innovation -= C[i, a] * change[a]
+        if np.isfinite(innovation) and 0 < variance < np.inf:
+            for a in range(n):
+                change[a] += gain[a] * innovation / variance
+                for b in range(n):
+                    P[a, b] -= gain[a] * gain[b] / variance
+    for a in range(n):
+        x[a] += change[a]
+
+
+@kernel
+def advance(f: FilterArrays, u: Array) -> None:
+    """Go on one sample under the input u. The output before that is left in `f.y`."""
+    P, A, AP, n = f.P, f.A, f.work, len(f.x)
+    call(f.linearised, (f.x, u, f.following, f.y, A, f.C))
+    for a in range(n):
+        f.x[a] = f.following[a]
+    if f.direct:
+        return
+    for a in range(n):
+        for b in range(n):
+            AP[a, b] = 0.0
+        for c in range(n):
+            if not np.isfinite(A[a, c]):  # the slope of a square root at zero
+                A[a, c] = 0.0
+            if A[a, c] != 0.0:
+                for b in range(n):
+                    AP[a, b] += A[a, c] * P[c, b]
+    for a in range(n):
+        for b in range(a + 1):
+            total = f.Q[a, b]
+            for c in range(n):
+                total += AP[a, c] * A[b, c]
+            P[a, b] = P[b, a] = total
+
+
+def typical_state(model: Model) -> Array:
+    """The mean state in training, or the origin of the equations."""
+    mean = np.zeros(model.equations.states) if model.statistics is None else model.statistics.state_mean
+    return model.to_outer("x", mean)
+
+
+def _covariances(model: Model, noise: Kalman) -> tuple[Array, Array]:
+    """(Q, R), each as given or by default."""
+    x, u = model.graph.sx_in()
+    following, y = model.graph(x, u)
+    slopes = ca.Function("slopes", [x, u], [ca.jacobian(following, x), ca.jacobian(following, u), ca.jacobian(y, x)])
+    A, B, C = (
+        np.nan_to_num(matrix.full(), posinf=0.0, neginf=0.0)
+        for matrix in slopes(typical_state(model), model.inputs.mean)
+    )
+    n, layout = len(A), model.equations.layout
+    if model.statistics is None:
+        # In place of a spread in training: how far random inputs move the state, with a little on every state.
+        drive = (B * model.inputs.scale) @ (B * model.inputs.scale).T
+        drive += 1e-2 * np.diag(np.where(np.diag(drive) > 0, 0.0, np.diag(drive).max() or 1.0)) * _unreached(A, B)
+        shrunk = A / max(1.0, np.abs(np.linalg.eigvals(A)).max())
+        spread = drive
+        for _ in range(n + 10):
+            spread = shrunk @ spread @ shrunk.T + drive
+        R = np.einsum("ia,ab,ib->i", C, spread, C)
+        R = 1e-2 * np.where(R > 0, R, model.outputs.scale**2)
+    else:
+        spread = model.statistics.state_covariance * np.outer(model.scaling["x"][1], model.scaling["x"][1])
+        R = np.maximum(model.statistics.error * model.scaling["y"][1], 1e-3 * model.outputs.scale) ** 2
+    if noise.measurement is not None:
+        R = np.diag(_covariance(noise.measurement, len(C), "The measurement noise")).copy()
+        if not (R > 0).all():
+            raise ValueError("The measurement noise must have positive variances.")
+    if noise.process is not None:
+        return _covariance(noise.process, n, "The process noise"), R
+    uncertain = np.array([not (isinstance(entry, Sample) and entry.signal == "u") for entry in layout])
+    spread = (spread + 1e-3 * np.diag(np.diag(spread))) * np.outer(uncertain, uncertain)
+    seen = np.mean(np.einsum("ia,ab,ib->i", C, spread, C) / R)
+    return spread * (_PROCESS_TO_MEASUREMENT / seen if seen > 0 else 1e-2), R
+
+
+def _unreached(A: Array, B: Array) -> Array:
+    """Whether no input ever moves each state."""
+    reached = B.any(axis=1)
+    for _ in range(len(A)):
+        reached = reached | ((A != 0) @ reached)
+    return ~reached
+
+
+def _covariance(given: ArrayLike, size: int, what: str) -> Array:
+    matrix = as_finite(given, what)
+    if matrix.shape not in ((), (size,), (size, size)):
+        raise ValueError(f"{what} must be a number, or have shape ({size},) or ({size}, {size}), not {matrix.shape}.")
+    matrix = (matrix + matrix.T) / 2 if matrix.ndim == 2 else np.diag(np.broadcast_to(matrix, size))
+    if np.linalg.eigvalsh(matrix)[0] < -1e-12 * np.abs(matrix).max():
+        raise ValueError(f"{what} must be positive semidefinite.")
+    return matrix

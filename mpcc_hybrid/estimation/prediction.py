@@ -1,0 +1,99 @@
+"""Predictions a few samples ahead, from the outputs measured so far and the inputs to come."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpcc_hybrid.estimation.filter import Filter, FilterArrays, Kalman, advance, correct
+from mpcc_hybrid.estimation.score import Score, default_warmup
+from mpcc_hybrid.models.model import Model
+from mpcc_hybrid.signals.arrays import Array, as_count
+from mpcc_hybrid.signals.dataset import Dataset
+from mpcc_hybrid.symbolic.machine import Compiled, at, call, kernel
+
+
+def predict(
+    model: Model, data: Dataset, steps: int = 1, warmup: int | None = None, noise: Kalman | None = None
+) -> Score:
+    """Predict each y[k] from the outputs up to y[k - steps] and the inputs up to u[k].
+
+    A lagged model starts from its measured lags, and any other from an extended Kalman filter.
+
+    Args:
+        model: The model.
+        data: Data with the model's channels and sample time.
+        steps: How far ahead.
+        warmup: As for `evaluate`. The first sample of a run that is predicted is `warmup + steps - 1`.
+        noise: The filter's settings.
+
+    Returns:
+        The predictions (`.predicted`) beside the samples that they are of (`.data`), with their scores.
+    """
+    parts = list(forecasts(model, data, np.array([as_count(steps, "steps")]), warmup, noise=noise))
+    scored = [run[origins[0] + steps :] for run, origins, _ in parts]
+    return Score(scored[0].with_runs(scored), np.concatenate([predicted[:, 0] for _, _, predicted in parts]))
+
+
+def forecasts(
+    model: Model,
+    data: Dataset,
+    horizons: NDArray[np.int64],
+    warmup: int | None = None,
+    stride: int = 1,
+    noise: Kalman | None = None,
+) -> Iterator[tuple[Dataset, NDArray[np.int64], Array]]:
+    """For each run that is long enough: (the run, origins, predictions).
+
+    predictions[o, h] is of y[origins[o] + horizons[h]], given the outputs up to y[origins[o]]. The horizons
+    rise from at least 1, and every `stride`-th sample after the warm-up is an origin.
+    """
+    data = model.matched(data)
+    if warmup is not None:
+        as_count(warmup, "For this model, warmup", model.history_needed)
+    runs = [(run, warmup or default_warmup(model, len(run))) for run in data.runs]
+    runs = [(run, first) for run, first in runs if len(run) >= first + horizons[-1]]
+    if not runs:
+        raise ValueError(f"Too few samples: no run is as long as the warm-up and {horizons[-1]} step(s).")
+    estimate, symbols = Filter(model, noise), model.graph.sx_in()
+    step = Compiled(symbols, model.graph(*symbols))
+    registers = noise is None and model.equations.lagged
+    for run, first in runs:
+        origins = np.arange(first - 1, len(run) - horizons[-1], stride)
+        states = np.empty((len(run) - first + 1, model.equations.states))
+        u = run.u[first:].copy()
+        estimate.reset(model.state_from(run[:first]))
+        _filter_states(estimate.arrays, registers and model.feedthrough, u, run.y[first:].copy(), states)
+        predicted = np.empty((len(origins), len(horizons), len(model.outputs)))
+        _run_ahead(step.address, states, u, stride, np.array(horizons, dtype=np.int64), predicted)
+        yield run, origins, predicted
+
+
+@kernel
+def _filter_states(f: FilterArrays, shift_in: bool, u: Array, y: Array, states: Array) -> None:
+    """states[k] is the estimate of x[k] before y[k] is seen. With `shift_in`, x[k+1] starts with y[k]."""
+    for k in range(len(states)):
+        for i in range(len(f.x)):
+            states[k, i] = f.x[i]
+        if k == len(u):
+            break
+        if not shift_in:
+            correct(f, u[k], y[k])
+        advance(f, u[k])
+        for i in range(y.shape[1]):
+            if shift_in and np.isfinite(y[k, i]):
+                f.x[i] = y[k, i]
+
+
+@kernel
+def _run_ahead(step: int, states: Array, u: Array, stride: int, horizons: NDArray[np.int64], predicted: Array) -> None:
+    n, m, p = states.shape[1], u.shape[1], predicted.shape[2]
+    x = np.empty((2, n))
+    for origin in range(len(predicted)):
+        k, h = origin * stride, 0
+        for i in range(n):
+            x[0, i] = states[k, i]
+        for ahead in range(horizons[-1]):
+            now, following = at(x, ahead % 2 * n), at(x, (ahead + 1) % 2 * n)
+            call(step, (now, at(u, (k + ahead) * m), following, at(predicted, (origin * len(horizons) + h) * p)))
+            h += ahead + 1 == horizons[h]

@@ -1,0 +1,103 @@
+"""A CasADi graph as the variables, constraints and complementarity pairs of a Pyomo block."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import casadi as ca
+import pyomo.core as pyo
+from pyomo.mpec import Complementarity, complements
+
+from mpcc_hybrid.symbolic.tape import KINKS, Tape, casadi_operation, column_of
+
+_SAME_NAME = "sqrt exp log sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh".split()  # noqa: SIM905
+_SMOOTH: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "neg": operator.neg,
+    "pow": operator.pow,
+    "constpow": operator.pow,
+    "sq": lambda a: a**2,
+    "twice": lambda a: 2 * a,
+    "inv": lambda a: 1 / a,
+    "expm1": lambda a: pyo.exp(a) - 1,
+    "log1p": lambda a: pyo.log(1 + a),
+    "hypot": lambda a, b: pyo.sqrt(a**2 + b**2),
+    **{name: getattr(pyo, name) for name in _SAME_NAME},
+}
+
+
+class Lifting:
+    """A graph, ready to be stated on any number of blocks.
+
+    Each kink gets a variable z and one pair, and a many-way max is a chain of them:
+
+        z = max(a, b):  0 <= z - a  _|_  z - b >= 0
+        z = min(a, b):  0 <= a - z  _|_  b - z >= 0
+        z = |a|:        0 <= z - a  _|_  z + a >= 0
+
+    Unlike the multipliers of a many-way max, these variables are unique at a tie. A nonlinear value that is read
+    more than once gets a variable too, so that no expression is written out twice.
+    """
+
+    def __init__(self, inputs: Sequence[ca.SX], outputs: Sequence[ca.SX]) -> None:
+        self._tape = Tape.of(ca.Function("f", list(inputs), [ca.densify(o) for o in outputs], {"cse": True}))
+        self._lifted = _nodes_to_lift(self._tape)
+        values = {}
+
+        def keep(index: int, op: str, *operands: ca.SX) -> ca.SX:
+            values[index] = casadi_operation(index, op, *operands)
+            return values[index]
+
+        self._tape.graph(inputs, keep)
+        self._values = ca.Function("z", list(inputs), [column_of([values[index] for index in self._lifted])])
+
+    def add(self, block: Any, *inputs: Sequence[Any]) -> list[list[Any]]:
+        """Give the block `z`, `kink` and `definition`. Returns the graph's results as Pyomo expressions."""
+        block.z = pyo.Var(range(len(self._lifted)), initialize=0.0)
+        pairs, definitions = {}, {}
+
+        def apply(index: int, op: str, *operands: Any) -> Any:
+            if index not in self._lifted:
+                return _SMOOTH[op](*operands)
+            k = self._lifted[index]
+            z = block.z[k]
+            if op in KINKS:
+                a, b = operands if op != "fabs" else (operands[0], -operands[0])
+                pairs[k] = complements(a - z >= 0, b - z >= 0) if op == "fmin" else complements(z - a >= 0, z - b >= 0)
+            else:
+                definitions[k] = z == _SMOOTH[op](*operands)
+            return z
+
+        results = self._tape.replay(inputs, apply, float)
+        block.kink = Complementarity(list(pairs), rule=lambda _, k: pairs[k])
+        block.definition = pyo.Constraint(list(definitions), rule=lambda _, k: definitions[k])
+        return results
+
+    def start(self, block: Any, *inputs: Any) -> None:
+        """Set the block's variables to what they are at these numbers."""
+        for variable, value in zip(block.z.values(), self._values(*inputs).nonzeros(), strict=True):
+            variable.set_value(value, skip_validation=True)
+
+
+def _nodes_to_lift(tape: Tape) -> dict[int, int]:
+    """The nodes that get a variable, each with that variable's index."""
+    uses = tape.uses()
+    lifted: dict[int, int] = {}
+    nonlinear = [False] * len(tape.nodes)
+    for index, (op, *operands) in enumerate(tape.nodes):
+        if op in ("input", "const"):
+            continue
+        if op not in KINKS and op not in _SMOOTH:
+            raise ValueError(
+                f"The model uses {op!r}, which has no form in Pyomo. Write it with smooth functions, max, min and abs."
+            )
+        constant = [tape.nodes[i][0] == "const" for i in operands]
+        affine = op in ("add", "sub", "neg", "twice") or (op == "mul" and any(constant))
+        affine = affine or (op == "div" and constant[1])
+        nonlinear[index] = not affine or any(nonlinear[i] for i in operands)
+        if op in KINKS or (nonlinear[index] and uses[index] > 1):
+            lifted[index], nonlinear[index] = len(lifted), False
+    return lifted
