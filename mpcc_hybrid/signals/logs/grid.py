@@ -1,0 +1,151 @@
+"""From stamped rows to runs that are evenly sampled. Inputs are held; an output that was not measured is NaN."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpcc_hybrid.signals.arrays import Array
+from mpcc_hybrid.signals.logs.table import check_size
+
+Run = tuple[Array, Array]
+Rows = NDArray[np.intp]
+
+_JITTER = 0.3  # of a step: how far from a whole number of steps two rows may lie
+_DISORDER = 0.1  # the share of backward steps above which rows are in no order at all
+_FILTER_REACH = 4  # new samples, to each side
+
+
+def in_order(t: Array, max_gap: int, notes: list[str]) -> tuple[Rows, Rows]:
+    """(the rows to keep, in order of time; the places among them where the clock starts again)."""
+    rows = np.flatnonzero(~np.isnan(t))
+    if len(rows) < max(2, len(t) / 2):
+        raise ValueError(f"only {len(rows)} of its {len(t)} rows hold a time")
+    if len(rows) < len(t):
+        notes.append(f"Left out {len(t) - len(rows)} row(s) without a time.")
+    steps = np.diff(t[rows])
+    if (steps > 0).all():
+        return rows, rows[:0]
+    if (steps < 0).sum() > (steps > 0).sum():
+        rows, steps = rows[::-1], -steps[::-1]
+        notes.append("The rows were in reverse order.")
+    clock = np.zeros(len(rows), dtype=np.intp)
+    if (steps < 0).any():
+        leaps = steps < -(max_gap + 1) * np.median(steps[steps > 0])
+        if (steps < 0).mean() < _DISORDER:
+            clock[1:] = np.cumsum(leaps)
+        if clock[-1]:
+            notes.append(f"The clock goes back {clock[-1]} time(s); a new run starts there.")
+        if (steps < 0).sum() > clock[-1]:
+            rows = rows[np.lexsort((t[rows], clock))]
+            notes.append("Sorted the rows by time.")
+    last = np.append((np.diff(t[rows]) != 0) | (np.diff(clock) != 0), True)
+    if last.sum() < max(2, 0.45 * len(rows)):
+        raise ValueError(f"its {len(rows)} rows have only {last.sum()} different stamp(s)")
+    if not last.all():
+        notes.append(f"Left out {(~last).sum()} row(s) whose stamp the next row repeats.")
+    return rows[last], np.flatnonzero(np.diff(clock[last])) + 1
+
+
+def sample_time(t: Array) -> tuple[float, bool]:
+    """(the sample time, whether the stamps keep to it). It is a round number if their scatter allows one."""
+    steps = np.diff(t)
+    steps = steps[steps > 0]
+    usual = float(np.quantile(steps[:: len(steps) // 50_000 + 1], 0.5, method="lower"))
+    single = steps[np.abs(steps - usual) < 0.5 * usual]
+    mean, scatter = float(single.mean()), float(single.std())
+    ratios = steps[steps < 5 * mean] / mean
+    even = bool(np.mean(np.abs(ratios - np.maximum(np.rint(ratios), 1)) > _JITTER) < 0.02)
+    error = max(3 * scatter / np.sqrt(len(single)), 1e-9 * mean, 2 * np.spacing(np.abs(t).max()) / len(single))
+    for digits in range(1, 10):
+        # A loop that sleeps for a round time runs a little slow, by less than it jitters.
+        slack = max(error, min(scatter, 0.005 * mean)) if digits <= 2 else error
+        for candidate in (float(f"{mean:.{digits}g}"), 1 / float(f"{1 / mean:.{digits}g}")):
+            if abs(candidate - mean) <= slack:
+                return candidate, even
+    return mean, even
+
+
+def on_grid(t: Array, restarts: Rows, run: Run, step: float, even: bool, max_gap: int, notes: list[str]) -> list[Run]:
+    """One row per step, in runs that end at each restart of the clock and at each gap of over `max_gap` rows."""
+    counts = np.maximum(np.rint(np.diff(t) / step), 1)
+    counts[restarts - 1] = 1
+    gaps = np.flatnonzero(counts > max_gap + 1) + 1
+    if len(gaps):
+        longest = (t[gaps] - t[gaps - 1]).max()
+        notes.append(f"Split the record at {len(gaps)} gap(s), of up to {longest:.6g} s.")
+    counts[gaps - 1] = 1
+    check_size(int(counts.sum()), run[0].shape[1] + run[1].shape[1])
+    parts = [slice(*ends) for ends in pairwise([0, *np.union1d(gaps, restarts), len(t)])]
+    if not even:
+        notes.append(f"The stamps are uneven: resampled to {step:.6g} s, holding inputs and interpolating outputs.")
+        return [_interpolated(t[part], run[0][part], run[1][part], step) for part in parts]
+    places = np.concatenate([[0], np.cumsum(counts)]).astype(np.intp)
+    if lost := places[-1] + 1 - len(t):
+        notes.append(f"{lost} row(s) are missing in short dropouts: inputs are held and outputs masked.")
+    return [_spread(places[part] - places[part.start], run[0][part], run[1][part]) for part in parts]
+
+
+def with_inputs_held(run: Run, max_gap: int) -> Iterator[Run]:
+    """The stretches of a run over which every input is known, holding its last value for `max_gap` rows at most."""
+    u, y = run
+    missing = np.isnan(u)
+    if not missing.any():
+        yield run
+        return
+    u, usable, rows = u.copy(), np.ones(len(u), dtype=bool), np.arange(len(u))
+    for j in np.flatnonzero(missing.any(axis=0)):
+        before = np.maximum.accumulate(np.where(missing[:, j], -1, rows))
+        after = np.minimum.accumulate(np.where(missing[:, j], len(u), rows)[::-1])[::-1]
+        usable &= (before >= 0) & (after - before <= max_gap + 1)
+        u[:, j] = u[before, j]
+    for start, stop in np.flatnonzero(np.diff(usable, prepend=False, append=False)).reshape(-1, 2):
+        yield u[start:stop], y[start:stop]
+
+
+def resampled(run: Run, step: float, dt: float) -> Run:
+    """A run at the sample time `dt`. Inputs are held. Outputs are low-pass filtered without delay, or masked."""
+    u, y = run
+    ratio = dt / step
+    count = int((len(u) - 1) / ratio + 1e-6) + 1
+    check_size(count, u.shape[1] + y.shape[1])
+    places, rows = np.arange(count) * ratio, np.arange(len(u))
+    nearest = np.rint(places).astype(np.intp)
+    outputs = np.full((count, y.shape[1]), np.nan)
+    for i, measured in enumerate(~np.isnan(y.T)):
+        if measured.any():
+            signal = np.interp(rows, rows[measured], y[measured, i])
+            kept = measured[nearest] & (np.abs(places - nearest) <= ratio / 2)
+            outputs[kept, i] = np.interp(places[kept], rows, _low_pass(signal, ratio) if ratio > 1 else signal)
+    return u[(places + 1e-6).astype(np.intp)], outputs
+
+
+def _low_pass(signal: Array, ratio: float) -> Array:
+    from scipy.signal import firwin, oaconvolve
+
+    reach = min(int(_FILTER_REACH * ratio), len(signal) - 1)
+    padded = np.pad(signal, reach, mode="reflect", reflect_type="odd")
+    return oaconvolve(padded, firwin(2 * reach + 1, 1 / ratio), mode="valid")
+
+
+def _spread(places: Rows, u: Array, y: Array) -> Run:
+    if places[-1] + 1 == len(u):
+        return u, y
+    outputs = np.full((places[-1] + 1, y.shape[1]), np.nan)
+    outputs[places] = y
+    return np.repeat(u, np.diff(places, append=places[-1] + 1), axis=0), outputs
+
+
+def _interpolated(t: Array, u: Array, y: Array, step: float) -> Run:
+    """Uneven rows on an even grid. An output is masked where no measurement lies within a step."""
+    t = (t - t[0]) / step
+    grid = np.arange(int(t[-1] + 1e-6) + 1)
+    outputs = np.full((len(grid), y.shape[1]), np.nan)
+    for i, measured in enumerate(~np.isnan(y.T)):
+        if measured.any():
+            times = t[measured]
+            nearest = times[np.rint(np.interp(grid, times, np.arange(len(times)))).astype(np.intp)]
+            near = np.abs(nearest - grid) < 0.75
+            outputs[near, i] = np.interp(grid[near], times, y[measured, i])
+    return u[np.searchsorted(t, grid + 1e-6) - 1], outputs

@@ -1,0 +1,179 @@
+"""Where the names, the units and the first row of data are, among the top rows of a text file or a sheet."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from statistics import mode
+
+import pandas as pd
+
+from mpcc_hybrid.signals.logs.numbers import decimal_mark, is_number
+from mpcc_hybrid.signals.logs.stamps import is_stamp, is_time_name
+from mpcc_hybrid.signals.logs.table import Column, Table, check_size, likeness
+
+HEAD_ROWS = 400
+
+_UNIT = re.compile(
+    r"[(\[].*[)\]]|.*[%°/^²³].*|-|deg ?[CFK]?|sec(onds?)?|min|hr?|rpm|psi[ag]?|barg?|ppm|pH|volts?"
+    r"|[kMmcµμn]?([smgAVWNJKlLCF]|Pa|Hz|bar|rad|Nm|mol)"
+)
+_INDEX_TITLE = re.compile(r"|Unnamed: \d+(\.\d+)?|index|level_0")
+_SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average|avg|min(imum)?|max(imum)?|std ?(dev)?|count):?", re.I)
+
+
+@dataclass(frozen=True)
+class Header:
+    """What the top rows say.
+
+    Attributes:
+        start: The index of the first row of data.
+        width: The number of cells in a row of data.
+        titles: One per column, or none at all.
+        units: One per column, or none at all.
+        decimal: The decimal mark that the first rows of data show, if any.
+    """
+
+    start: int
+    width: int
+    titles: Sequence[str]
+    units: Sequence[str]
+    decimal: str | None
+
+
+def find_header(top: Sequence[Sequence[str]], wanted: Sequence[str]) -> Header:
+    """Tell the header from title lines above it, and from a row of units or a rule below it.
+
+    Args:
+        top: The first rows, as text.
+        wanted: The names that the user asked for. Of several rows of words, theirs is the header.
+    """
+    check_size(1, max(map(len, top), default=0))
+    lines = [index for index, row in enumerate(top) if any(cell.strip() for cell in row)]
+    rows = [[cell.strip() for cell in top[index]] for index in lines]
+    sample = [row for row in rows if any(map(_is_value, row))][-20:]
+    if not sample:
+        raise ValueError(f"There is no row of numbers{f' in the first {HEAD_ROWS} rows' * (len(top) >= HEAD_ROWS)}.")
+    counts = Counter(j for row in sample for j, cell in enumerate(row) if _is_value(cell))
+    numeric = sorted(j for j, count in counts.items() if 2 * count >= max(counts.values()))
+    first = _first_data_row(rows, numeric)
+    below = next((i + 1 for i in reversed(range(first)) if _is_labels(rows[i], numeric)), 0)
+    above = below
+    while above and _is_labels(rows[above - 1], numeric):
+        above -= 1
+    if below:
+        titles, units = _titles_and_units(rows[above:below], wanted)
+    elif _is_numbered_header(rows[0], rows[1:]):
+        titles, units, below = rows[0], [], 1
+    else:
+        titles, units, below = [], [], first
+        while below and len(rows[below - 1]) == len(rows[first]) and _is_value(rows[below - 1][numeric[0]]):
+            below -= 1
+    width = mode(map(len, sample))
+    if titles and len(titles) <= numeric[-1]:
+        padding = _unnamed_columns(titles, sample, numeric[-1] + 1)
+        titles, units = [*padding, *titles], [*[""] * len(padding), *units]
+    decimal = decimal_mark(cell for row in rows[below : below + 20] + sample for cell in row)
+    return Header(lines[below], width, titles, units, decimal)
+
+
+def table_under(header: Header, body: pd.DataFrame, decimal: str | None) -> Table:
+    """The Table of the rows from `header.start` on, without empty rows, rows of totals and index columns."""
+    notes = []
+    body = body.dropna(how="all")
+    while len(body) > 1 and _is_summary(body.iloc[-1], body.iloc[:-1].tail(50)):
+        notes.append(f"Left out the summary in {body.index.name} {body.index[-1]}.")
+        body = body.iloc[:-1]
+    titles, units = (dict(enumerate(cells)) for cells in (header.titles, header.units))
+    columns = [Column(titles.get(j, ""), body.iloc[:, j], units.get(j, "")) for j in range(body.shape[1])]
+    columns = [column for column in columns if column.title or column.cells.count()]
+    return Table(without_index(columns) if header.titles else columns, decimal, tuple(notes))
+
+
+def without_index(columns: list[Column]) -> list[Column]:
+    """The columns after the row numbers that a table program left at their front."""
+    while len(columns) > 1 and _INDEX_TITLE.fullmatch(columns[0].title) and _counts_rows(columns[0].cells[:50]):
+        columns = columns[1:]
+    return columns
+
+
+@lru_cache(maxsize=4096)
+def _is_value(cell: str) -> bool:
+    return (is_number(cell) and not re.search(r"[^\W\d]{4}", cell)) or is_stamp(cell)
+
+
+def _cells(row: Sequence[str], columns: Sequence[int]) -> list[str]:
+    return [row[j] if j < len(row) else "" for j in columns]
+
+
+def _is_labels(row: Sequence[str], numeric: Sequence[int]) -> bool:
+    cells = _cells(row, numeric)
+    return 2 * sum(map(bool, cells)) >= len(cells) and not any(map(_is_value, cells))
+
+
+def _first_data_row(rows: Sequence[Sequence[str]], numeric: Sequence[int]) -> int:
+    """The first of three rows that are mostly numbers. One alone may be a line of settings above the header."""
+
+    def share(row: Sequence[str]) -> float:
+        return sum(map(_is_value, _cells(row, numeric))) / len(numeric)
+
+    for index in range(len(rows)):
+        if all(share(row) > 0.5 for row in rows[index : index + 3]):
+            return index
+    return max(range(len(rows)), key=lambda index: share(rows[index]))
+
+
+def _titles_and_units(block: Sequence[Sequence[str]], wanted: Sequence[str]) -> tuple[list[str], list[str]]:
+    block = [[row[0].lstrip("#% ") or row[0], *row[1:]] for row in block]
+
+    def unit_share(row: Sequence[str]) -> float:
+        return sum(bool(_UNIT.fullmatch(cell[:40])) and " (" not in cell for cell in row) / sum(map(bool, row))
+
+    def merit(index: int) -> tuple[int, bool, int, int]:
+        row = block[index]
+        matches = sum(any(likeness(name, cell) for cell in row) for name in wanted) if len(block) > 1 else 0
+        return matches, unit_share(row) <= 0.5, len({cell for cell in row if re.search(r"\w", cell)}), index
+
+    chosen = max(range(len(block)), key=merit)
+    units = max(block[chosen + 1 :], key=unit_share, default=[])
+    if not units or not unit_share(units):
+        return block[chosen], []
+    return block[chosen], [re.sub(r"^[(\[](.*)[)\]]$|^-+$", r"\1", unit) for unit in units]
+
+
+def _is_numbered_header(row: Sequence[str], rest: Sequence[Sequence[str]]) -> bool:
+    """Whether the top row names channels by numbers: "time,101,102", or the "0,1,2" of an unnamed DataFrame."""
+    if not rest or len(row) != len(rest[0]) or len(row) < 2:
+        return False
+    names = list(row[1:] if not row[0] else row)
+    counted = names == [str(j) for j in range(len(names))] and not any(
+        cell.isdecimal() for cell in rest[0][-len(names) :]
+    )
+    return counted or is_time_name(row[0])
+
+
+def _unnamed_columns(titles: Sequence[str], sample: Sequence[Sequence[str]], width: int) -> list[str]:
+    """The titles to put in front of a header that is shorter than its rows."""
+    if len(titles) + 1 == width:
+        if _counts_rows(pd.Series([row[0] for row in sample])):
+            return [""]
+        if all(map(is_stamp, sample[0][:2])):
+            return ["date"]
+    raise ValueError(
+        f"The header has {len(titles)} name(s), {list(titles)[:8]}, but the rows have {width} values. "
+        "Check the separator, and that numbers and names do not contain it."
+    )
+
+
+def _counts_rows(cells: pd.Series) -> bool:
+    steps = pd.to_numeric(cells, errors="coerce").diff().iloc[1:] if cells.dtype.kind not in "mMb" else pd.Series()
+    return bool(len(steps)) and bool((steps.abs() == 1).mean() > 0.5)
+
+
+def _is_summary(row: pd.Series, before: pd.DataFrame) -> bool:
+    """Whether a row has a label such as "Total" which is not the usual entry of a column of words."""
+    return any(
+        isinstance(cell, str) and _SUMMARY.fullmatch(cell.strip()) and not (before[j] == cell).any()
+        for j, cell in row.items()
+    )

@@ -1,0 +1,196 @@
+"""From a Table to evenly sampled runs of the chosen channels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mpcc_hybrid.signals.arrays import Array
+from mpcc_hybrid.signals.logs import grid, stamps
+from mpcc_hybrid.signals.logs.numbers import as_numbers
+from mpcc_hybrid.signals.logs.options import Options
+from mpcc_hybrid.signals.logs.table import Column, Key, Table, split_unit
+
+MAX_CHANNELS = 1000
+SAME_RATE = 0.01  # sample times this close are taken as one
+
+Choice = Sequence[tuple[str | None, Key]]  # (the name to give, if any; the column to take)
+
+
+@dataclass(frozen=True, eq=False)
+class Log:
+    """What was read.
+
+    Attributes:
+        runs: (u, y) of each run, both (samples, channels).
+        dt: The sample time, or None if nothing states it.
+        input_names: One per column of u.
+        output_names: One per column of y.
+        units: By channel name.
+        notes: What was changed or assumed.
+    """
+
+    runs: Sequence[grid.Run]
+    dt: float | None
+    input_names: Sequence[str]
+    output_names: Sequence[str]
+    units: dict[str, str]
+    notes: Sequence[str]
+
+
+def extract(table: Table, inputs: Choice, outputs: Choice, options: Options) -> Log:
+    """Read the chosen columns of a table, and put them on an even grid of time."""
+    notes = list(table.notes)
+    chosen = _channels(table, inputs, "u")
+    m = len(chosen)
+    chosen += _channels(table, outputs, "y")
+    names, columns = [name for name, _ in chosen], [column for _, column in chosen]
+    _check_columns(names, columns)
+    parsed = [as_numbers(column, table.decimal, notes) for column in columns]
+    values = np.column_stack([numbers for numbers, _ in parsed])
+    rows = _filled_rows(values, names, columns, m, notes)
+    runs, step, dt = _timed(table, columns, rows, (values[rows, :m], values[rows, m:]), options, notes)
+    runs = _usable(runs, names[:m], options.max_gap, notes)
+    if step is not None and dt is not None and abs(dt / step - 1) > SAME_RATE:
+        runs = [grid.resampled(run, step, dt) for run in runs]
+        outcome = "filtered" if dt > step else "masked between measurements"
+        notes.append(f"Resampled from {step:.6g} s to {dt:.6g} s: inputs are held and outputs {outcome}.")
+    units = {name: unit for name, (_, unit) in zip(names, parsed, strict=True) if unit}
+    return Log(runs, dt or step, names[:m], names[m:], units, notes)
+
+
+def _channels(table: Table, choice: Choice, prefix: str) -> list[tuple[str, Column]]:
+    """Each chosen column with its name: the one given to it, or as it was asked for, or as in the file."""
+    bare = [split_unit(column.title)[0] for column in table.columns]
+    chosen: list[tuple[str, Column]] = []
+    for given, key in choice:
+        found = table.find(key)
+        for j, column in enumerate(found):
+            by_name = isinstance(key, str) and not key.strip().isdecimal()
+            name = str(key).strip() if by_name else column.title or f"{prefix}{len(chosen) + 1}"
+            # Brackets that tell two columns apart, as in "T (in)" and "T (out)", hold no unit.
+            name = given or (name if bare.count(split_unit(column.title)[0]) > 1 else split_unit(name)[0])
+            chosen.append((f"{name}[{j}]" if len(found) > 1 else name, column))
+    return chosen
+
+
+def _check_columns(names: Sequence[str], columns: Sequence[Column]) -> None:
+    if len(columns) > MAX_CHANNELS:
+        raise ValueError(f"{len(columns):,} channels were chosen, and the limit is {MAX_CHANNELS:,}.")
+    for name, column in zip(names, columns, strict=True):
+        if columns.count(column) > 1:
+            raise ValueError(f"The column of {name!r} was chosen twice.")
+        _check_length(name, column, columns[0])
+
+
+def _check_length(name: str, column: Column, first: Column) -> None:
+    if len(column.cells) != len(first.cells):
+        raise ValueError(
+            f"Unequal lengths: {first.title!r} has {len(first.cells)} samples and {name!r} has {len(column.cells)}."
+        )
+
+
+def _filled_rows(values: Array, names: Sequence[str], columns: Sequence[Column], m: int, notes: list[str]) -> slice:
+    """The rows from the first with a number to the last. Notes each channel's missing samples between them."""
+    missing = np.isnan(values)
+    if len(values) > 1 and not missing.any():
+        return slice(None)
+    for name, column, count in zip(names, columns, (~missing).sum(axis=0), strict=True):
+        if count < 2:
+            example = "".join(f" Its first cell is {str(cell)[:40]!r}." for cell in column.cells.dropna()[:1])
+            raise ValueError(f"Too few samples: column {name!r} holds {count} number(s).{example}")
+    filled = np.flatnonzero(~missing.all(axis=1))
+    rows = slice(filled[0], filled[-1] + 1)
+    for j in np.flatnonzero(missing[rows].any(axis=0)):
+        first = filled[0] + missing[rows, j].argmax()
+        cell = columns[j].cells.iloc[first]
+        word = f"{cell.strip()[:30]!r} in " if isinstance(cell, str) else ""
+        notes.append(
+            f"{names[j]!r} has no number in {missing[rows, j].sum()} row(s) (first: {word}{columns[j].place(first)}) "
+            f"and is {'held' if j < m else 'masked'} there."
+        )
+    return rows
+
+
+def _timed(
+    table: Table, channels: Sequence[Column], rows: slice, run: grid.Run, options: Options, notes: list[str]
+) -> tuple[list[grid.Run], float | None, float | None]:
+    """(the runs, the time between their rows, the sample time that was asked for)."""
+    dt = options.dt
+    if isinstance(dt, str):
+        dt = stamps.sample_time_in(table.find_one(dt), table.decimal)
+    if options.time is not None:
+        keys = options.time if isinstance(options.time, list | tuple) else [options.time]
+        clock = [table.find_one(key) for key in keys]
+        if clock[0].cells.count() == 1:
+            return [run], stamps.sample_time_in(clock[0], table.decimal), dt
+        return *_stamped(clock, channels, rows, run, table.decimal, options, notes), dt
+    clock = stamps.find_time(table, channels)
+    if dt is None and clock:
+        return *_stamped(clock, channels, rows, run, table.decimal, options, notes), None
+    if dt is None:
+        stated = stamps.find_sample_time(table, channels)
+        return [run], stated and stamps.sample_time_in(stated, table.decimal), None
+    if not clock:
+        return [run], dt, dt
+    # The user's dt is the time between rows. Stamps still show the order and the gaps, if they can.
+    changes: list[str] = []
+    try:
+        runs, step = _stamped(clock, channels, rows, run, table.decimal, options, changes)
+    except ValueError:
+        notes.append(f"Column {clock[-1].title!r} was not used as time; rows are taken as {dt:g} apart.")
+        return [run], dt, dt
+    if abs(dt / step - 1) > SAME_RATE:
+        notes.append(
+            f"Rows are taken as {dt:g} apart, though {clock[-1].title!r} advances by {step:g}; "
+            "give time= as well to resample."
+        )
+        if sum(len(u) for u, _ in runs) < len(run[0]):  # stamps coarser than the rows
+            return [run], dt, dt
+    notes += changes
+    return runs, dt, dt
+
+
+def _stamped(
+    clock: Sequence[Column],
+    channels: Sequence[Column],
+    rows: slice,
+    run: grid.Run,
+    decimal: str | None,
+    options: Options,
+    notes: list[str],
+) -> tuple[list[grid.Run], float]:
+    """(the runs, their sample time) by the stamps in `clock`."""
+    for column in clock:
+        _check_length(column.title, column, channels[0])
+    t = stamps.as_seconds(clock, options.time_format, decimal, notes)[rows]
+    try:
+        kept, restarts = grid.in_order(t, options.max_gap, notes)
+    except ValueError as error:
+        example = "".join(f", such as {str(cell)[:40]!r}" for cell in clock[-1].cells.dropna()[:1])
+        raise ValueError(
+            f"Column {clock[-1].title!r} gives no sample time: {error}{example}. "
+            "Give time_format=, or dt= in place of time=."
+        ) from None
+    if len(kept) < len(t) or (np.diff(kept) < 0).any():
+        t, run = t[kept], (run[0][kept], run[1][kept])
+    step, even = grid.sample_time(t)
+    return grid.on_grid(t, restarts, run, step, even, options.max_gap, notes), step
+
+
+def _usable(runs: Sequence[grid.Run], input_names: Sequence[str], max_gap: int, notes: list[str]) -> list[grid.Run]:
+    """The stretches of at least two samples in which the inputs are known."""
+    kept = [part for run in runs for part in grid.with_inputs_held(run, max_gap) if len(part[0]) > 1]
+    before, after = (sum(len(u) for u, _ in group) for group in (runs, kept))
+    if 2 * after < before:
+        missing = sum(np.isnan(u).sum(axis=0) for u, _ in runs)
+        cause = f"Input {input_names[int(np.argmax(missing))]!r} is missing" if np.any(missing) else "There are gaps"
+        raise ValueError(
+            f"{cause} for so long that only {after} of {before} rows are usable. "
+            f"If a value stands until the next one is logged, raise max_gap (now {max_gap} rows)."
+        )
+    if after < before:
+        notes.append(
+            f"Left out {before - after} row(s) with unknown inputs or no neighbour, which leaves {len(kept)} run(s)."
+        )
+    return kept

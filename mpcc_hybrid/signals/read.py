@@ -1,0 +1,165 @@
+"""Reading logs as rigs write them."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from mpcc_hybrid.signals.dataset import Dataset
+from mpcc_hybrid.signals.logs.formats import frame_table, open_table
+from mpcc_hybrid.signals.logs.log import SAME_RATE, Choice, Log, extract
+from mpcc_hybrid.signals.logs.options import Options
+from mpcc_hybrid.signals.logs.table import Key
+
+Source = str | os.PathLike[str] | pd.DataFrame
+Columns = Key | Iterable[Key] | Mapping[str, Key | Sequence[Key]]
+
+
+class ReadWarning(UserWarning):
+    """Something in a log was changed or assumed. The same words are in the Dataset's `notes`."""
+
+
+def read(
+    source: Source | Sequence[Source],
+    inputs: Columns,
+    outputs: Columns,
+    *,
+    time: Key | Sequence[Key] | None = None,
+    dt: float | str | None = None,
+    time_format: str | None = None,
+    max_gap: int = Options.max_gap,
+    sheet: str | int | None = None,
+    decimal: str | None = None,
+    delimiter: str | None = None,
+    encoding: str | None = None,
+) -> Dataset:
+    """Read a log: delimited text, Excel, Parquet, MAT or a DataFrame.
+
+    Whatever is changed or assumed goes into the Dataset's `notes`, and into one `ReadWarning`.
+
+    Args:
+        source: A local file or a DataFrame. A list of them is several runs.
+        inputs: Columns, by name or by position from 0. A name matches despite case, spaces and a unit in
+            brackets. A mapping such as `{"valve": "U"}` renames, and `{"valve": ["u1", "u2"]}` takes one run
+            from each column.
+        outputs: In the same form.
+        time: The column of stamps, or those of the date and the time of day. By default a column that is
+            called time or holds date-times. With none, and no `Ts` in the file, time counts samples.
+        dt: The time between rows, or the name of the column that holds it. With `time`, the sample time to
+            resample to.
+        time_format: The unit of numeric stamps ("ms", "s", "min", "h", "d"), or a `strptime` pattern.
+        max_gap: The most rows over which inputs are held. A longer gap starts a new run.
+        sheet: The sheet of a workbook, where several hold the columns.
+        decimal: "." or ",", where the file does not show it.
+        delimiter: The separator of a text file; " " is any run of spaces and tabs.
+        encoding: Of a text file that is not in UTF-8, UTF-16 or Windows-1252.
+    """
+    options = Options(time, dt, time_format, max_gap, sheet, decimal, delimiter, encoding)
+    data = as_dataset(read_log(source, inputs, outputs, options))
+    if data.notes:
+        warnings.warn(summary(data.notes), ReadWarning, stacklevel=2)
+    return data
+
+
+def read_log(source: Source | Sequence[Source], inputs: Columns, outputs: Columns, options: Options) -> Log:
+    """As `read`, but with no warning, and `outputs` may be empty."""
+    sources = list(source) if isinstance(source, list | tuple) else [source]
+    if not sources:
+        raise ValueError("The list of logs is empty.")
+    choices = _choices(inputs, outputs)
+    wanted = [key for part in choices[0] for _, key in part if isinstance(key, str)]
+    logs = []
+    for index, one in enumerate(sources):
+        origin = f"DataFrame {index}" if isinstance(one, pd.DataFrame) else os.fspath(_local_file(one))
+        try:
+            table = (
+                frame_table(one, options)
+                if isinstance(one, pd.DataFrame)
+                else open_table(Path(origin), wanted, options)
+            )
+            logs += [(origin, extract(table, *choice, options)) for choice in choices]
+        except ValueError as error:
+            if isinstance(one, pd.DataFrame) and len(sources) == 1:
+                raise
+            raise ValueError(f"{origin}: {error}") from error.__cause__
+    return _joined(logs, several=len(sources) > 1)
+
+
+def as_dataset(log: Log) -> Dataset:
+    """The Dataset of a Log. Without a sample time, time counts samples."""
+    assumed = ["No time column was found, so time counts samples (dt=1); give time= or dt=."] * (log.dt is None)
+    return Dataset(
+        [u for u, _ in log.runs],
+        [y for _, y in log.runs],
+        log.dt or 1.0,
+        input_names=log.input_names,
+        output_names=log.output_names,
+        units=log.units,
+        allow_missing=True,
+        notes=[*assumed, *log.notes],
+    )
+
+
+def summary(notes: Sequence[str], most: int = 4) -> str:
+    """The first few notes on one line."""
+    return " ".join(notes[:most]) + f" ({len(notes) - most} more in the Dataset's notes.)" * (len(notes) > most)
+
+
+def _local_file(source: Any) -> Path:
+    if not isinstance(source, str | os.PathLike):
+        raise TypeError(f"A log is a path or a DataFrame, not {type(source).__name__}. For arrays, use Dataset.")
+    path = Path(source).expanduser()
+    if not path.is_file():
+        cause = "is not a regular file" if path.exists() else "does not exist"
+        raise FileNotFoundError(
+            f"{os.fspath(source)!r} {cause}.{' Only local files are read.' * ('://' in str(source))}"
+        )
+    return path
+
+
+def _choices(inputs: Columns, outputs: Columns) -> list[tuple[Choice, Choice]]:
+    """The inputs and outputs of each run that one table holds."""
+
+    def listed(keys: Any) -> list[Any]:
+        return list(keys) if isinstance(keys, Iterable) and not isinstance(keys, str) else [keys]
+
+    sides: list[list[tuple[str | None, list[Key]]]] = [
+        [(name, listed(keys)) for name, keys in side.items()]
+        if isinstance(side, Mapping)
+        else [(None, [key]) for key in listed(side)]
+        for side in (inputs, outputs)
+    ]
+    if not sides[0]:
+        raise ValueError("Choose at least one input.")
+    counts = {len(keys) for side in sides for _, keys in side}
+    if len(counts) > 1 or 0 in counts:
+        raise ValueError("Every channel needs the same number of columns, one for each run.")
+    return [
+        ([(name, keys[run]) for name, keys in sides[0]], [(name, keys[run]) for name, keys in sides[1]])
+        for run in range(counts.pop())
+    ]
+
+
+def _joined(logs: Sequence[tuple[str, Log]], several: bool) -> Log:
+    """One Log of the runs of all, which must agree in their channels, units and sample time."""
+    name, first = logs[0]
+    units: dict[str, str] = {}
+    for origin, log in logs:
+        if (len(log.input_names), len(log.output_names)) != (len(first.input_names), len(first.output_names)):
+            raise ValueError(f"{origin} and {name} differ in their number of channels.")
+        if log.dt != first.dt and not (log.dt and first.dt and abs(log.dt / first.dt - 1) <= SAME_RATE):
+            rates = [f"{dt:g}" if dt else "not stated" for dt in (first.dt, log.dt)]
+            raise ValueError(
+                f"The sample time is {rates[0]} in {name} and {rates[1]} in {origin}. Give time= and dt= to resample."
+            )
+        for channel, unit in log.units.items():
+            if units.setdefault(channel, unit).casefold() != unit.casefold():
+                raise ValueError(f"{channel!r} is in {unit!r} in {origin}, but in {units[channel]!r} before it.")
+    notes = [f"{Path(origin).name}: {note}" if several else note for origin, log in logs for note in log.notes]
+    runs = [run for _, log in logs for run in log.runs]
+    return Log(runs, first.dt, first.input_names, first.output_names, units, list(dict.fromkeys(notes)))
