@@ -128,15 +128,16 @@ def typical_state(model: Model) -> Array:
     return model.to_outer("x", mean)
 
 
+def slopes_at_typical_state(model: Model) -> list[Array]:
+    """[A, B, C, D] at the typical state and the mean input, with zero for a slope that is not finite."""
+    symbols = model.graph.sx_in()
+    slopes = ca.Function("slopes", symbols, [ca.jacobian(f, v) for f in model.graph(*symbols) for v in symbols])
+    return [np.nan_to_num(s.full(), posinf=0.0, neginf=0.0) for s in slopes(typical_state(model), model.inputs.mean)]
+
+
 def _covariances(model: Model, noise: Kalman) -> tuple[Array, Array]:
     """(Q, R), each as given or by default."""
-    x, u = model.graph.sx_in()
-    following, y = model.graph(x, u)
-    slopes = ca.Function("slopes", [x, u], [ca.jacobian(following, x), ca.jacobian(following, u), ca.jacobian(y, x)])
-    A, B, C = (
-        np.nan_to_num(matrix.full(), posinf=0.0, neginf=0.0)
-        for matrix in slopes(typical_state(model), model.inputs.mean)
-    )
+    A, B, C, _ = slopes_at_typical_state(model)
     n, layout = len(A), model.equations.layout
     if model.statistics is None:
         # In place of a spread in training: how far random inputs move the state, with a little on every state.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -86,6 +87,21 @@ class Tape:
                 values.append(apply(index, op, *[values[i] for i in operands]))
         return [[values[i] for i in output] for output in self.outputs]
 
+    def degrees(self, inputs: Sequence[Sequence[float]]) -> list[list[float]]:
+        """The polynomial degree of each result, given that of each input. Infinite for what is no polynomial."""
+
+        def apply(index: int, op: str, *operands: float) -> float:
+            if not any(operands) or op in ("add", "sub", "neg", "twice") or (op == "div" and not operands[1]):
+                return max(operands)
+            if op in ("mul", "sq"):
+                return operands[0] + operands[-1]
+            exponent = self.nodes[self.nodes[index][-1]]
+            if op in ("pow", "constpow") and exponent[0] == "const" and exponent[1] in (1, 2):
+                return operands[0] * exponent[1]
+            return math.inf
+
+        return self.replay(inputs, apply, lambda _: 0)
+
     def graph(self, inputs: Sequence[ca.SX], apply: Callable[..., ca.SX] | None = None) -> list[ca.SX]:
         """The results as CasADi columns of the given columns. `apply` may rewrite operations on the way."""
         results = self.replay([ca.vertsplit(column) for column in inputs], apply or casadi_operation, ca.SX)
@@ -95,6 +111,14 @@ class Tape:
 def casadi_operation(_index: int, op: str, *operands: ca.SX) -> ca.SX:
     """One operation of a tape, on CasADi scalars."""
     return (ca.SX.unary if len(operands) == 1 else ca.SX.binary)(_CODES[op], *operands)
+
+
+def with_flat_roots(index: int, op: str, *operands: ca.SX) -> ca.SX:
+    """`casadi_operation`, with the slope of a root at zero taken as zero. That of sqrt(max(x, 0)) is NaN otherwise."""
+    base, *exponent = operands
+    if op not in ("sqrt", "pow", "constpow") or any(e.is_constant() and not 0 < float(e) < 1 for e in exponent):
+        return casadi_operation(index, op, *operands)
+    return (base != 0) * casadi_operation(index, op, base + (base == 0), *exponent)
 
 
 def column_of(entries: Sequence[Any]) -> ca.SX:

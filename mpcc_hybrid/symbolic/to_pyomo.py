@@ -10,8 +10,8 @@ from pyomo.mpec import Complementarity, complements
 
 from mpcc_hybrid.symbolic.tape import KINKS, Tape, casadi_operation, column_of
 
-_SAME_NAME = "sqrt exp log sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh".split()  # noqa: SIM905
-_SMOOTH: dict[str, Callable[..., Any]] = {
+_SAME_NAME = "sqrt exp log sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh floor ceil".split()  # noqa: SIM905
+_OPERATIONS: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
@@ -25,6 +25,15 @@ _SMOOTH: dict[str, Callable[..., Any]] = {
     "expm1": lambda a: pyo.exp(a) - 1,
     "log1p": lambda a: pyo.log(1 + a),
     "hypot": lambda a, b: pyo.sqrt(a**2 + b**2),
+    "sign": lambda a: _truth(a > 0) - _truth(a < 0),
+    "lt": lambda a, b: _truth(a < b),
+    "le": lambda a, b: _truth(a <= b),
+    "eq": lambda a, b: _truth(a == b),
+    "ne": lambda a, b: 1 - _truth(a == b),
+    "not": lambda a: _truth(a == 0),
+    "and": lambda a, b: 1 - _truth(a * b == 0),
+    "or": lambda a, b: 1 - _truth(a == 0) * _truth(b == 0),
+    "if_else_zero": lambda a, b: pyo.Expr_if(a == 0, 0.0, b),
     **{name: getattr(pyo, name) for name in _SAME_NAME},
 }
 
@@ -61,14 +70,14 @@ class Lifting:
 
         def apply(index: int, op: str, *operands: Any) -> Any:
             if index not in self._lifted:
-                return _SMOOTH[op](*operands)
+                return _OPERATIONS[op](*operands)
             k = self._lifted[index]
             z = block.z[k]
             if op in KINKS:
                 a, b = operands if op != "fabs" else (operands[0], -operands[0])
                 pairs[k] = complements(a - z >= 0, b - z >= 0) if op == "fmin" else complements(z - a >= 0, z - b >= 0)
             else:
-                definitions[k] = z == _SMOOTH[op](*operands)
+                definitions[k] = z == _OPERATIONS[op](*operands)
             return z
 
         results = self._tape.replay(inputs, apply, float)
@@ -82,6 +91,10 @@ class Lifting:
             variable.set_value(value, skip_validation=True)
 
 
+def _truth(condition: Any) -> Any:
+    return pyo.Expr_if(condition, 1.0, 0.0)
+
+
 def _nodes_to_lift(tape: Tape) -> dict[int, int]:
     """The nodes that get a variable, each with that variable's index."""
     uses = tape.uses()
@@ -90,10 +103,8 @@ def _nodes_to_lift(tape: Tape) -> dict[int, int]:
     for index, (op, *operands) in enumerate(tape.nodes):
         if op in ("input", "const"):
             continue
-        if op not in KINKS and op not in _SMOOTH:
-            raise ValueError(
-                f"The model uses {op!r}, which has no form in Pyomo. Write it with smooth functions, max, min and abs."
-            )
+        if op not in KINKS and op not in _OPERATIONS:
+            raise ValueError(f"The model uses the function {op!r}, which Pyomo does not have.")
         constant = [tape.nodes[i][0] == "const" for i in operands]
         affine = op in ("add", "sub", "neg", "twice") or (op == "mul" and any(constant))
         affine = affine or (op == "div" and constant[1])
