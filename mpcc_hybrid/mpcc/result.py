@@ -1,0 +1,89 @@
+"""What a solve gives back: why it stopped and, apart from that, what was proved."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from math import inf, isfinite, nan
+
+
+class Status(StrEnum):
+    """Why a solver stopped."""
+
+    CONVERGED = "converged"
+    ITERATION_LIMIT = "iteration limit"
+    TIME_LIMIT = "time limit"
+    INFEASIBLE = "infeasible"
+    """Proven, which only a global solver does."""
+    LOCALLY_INFEASIBLE = "no feasible point found"
+    UNBOUNDED = "unbounded"
+    INVALID_NUMBER = "invalid number"
+    FAILED = "failed"
+
+
+class Proof(StrEnum):
+    """What is known of the point, from the strongest claim to the weakest."""
+
+    GLOBAL_OPTIMUM = "global optimum"
+    LOCAL_OPTIMUM = "certified local optimum"
+    STATIONARY = "stationary point"
+    FEASIBLE = "feasible point"
+    NOTHING = "nothing"
+
+
+@dataclass(frozen=True)
+class Result:
+    """The outcome of a solve. Every figure is computed on the user's model, and is NaN where there is no point.
+
+    Attributes:
+        status: Why the solver stopped.
+        proof: What is known of the point.
+        solver: The back end that ran.
+        message: The cause of a failure, with the component's name where one is to blame.
+        objective: In the model's own sense.
+        violation: The largest violation of a bound, a constraint, a side of a pair or integrality.
+        complementarity: The largest min(G, H) of a pair 0 <= G _|_ H >= 0.
+        stationarity: The strongest class shown, "S", "M", "C" or "W". None if none holds or none was tested.
+        b_stationary: Whether no branch has a direction of descent. None if that was not settled.
+        bound: A global solver's limit on how good the objective can be.
+        iterations: Of the NLP solver in all, or the nodes of a branch-and-bound tree.
+        time: Seconds spent solving.
+        read_time: Seconds spent reading the Pyomo model.
+    """
+
+    status: Status
+    proof: Proof = Proof.NOTHING
+    solver: str = ""
+    message: str = ""
+    objective: float = nan
+    violation: float = nan
+    complementarity: float = nan
+    stationarity: str | None = None
+    b_stationary: bool | None = None
+    bound: float = nan
+    iterations: int = 0
+    time: float = 0.0
+    read_time: float = 0.0
+
+    @property
+    def success(self) -> bool:
+        """Whether the solver converged, to a point that passed the checks."""
+        return self.status is Status.CONVERGED and self.feasible
+
+    @property
+    def feasible(self) -> bool:
+        """Whether there is a feasible point, as there may be after a limit too."""
+        return self.proof is not Proof.NOTHING
+
+    @property
+    def gap(self) -> float:
+        """|objective - bound| / max(1, |objective|). Infinite without a feasible point or a bound."""
+        if not (self.feasible and isfinite(self.bound)):
+            return inf
+        return abs(self.objective - self.bound) / max(1.0, abs(self.objective))
+
+    def __str__(self) -> str:
+        text = f"{self.solver}: {self.status} after {self.time:.3g} s"
+        if self.feasible:
+            text += f", {self.proof} with objective {self.objective:.8g}"
+        if isfinite(self.gap):
+            text += f", gap {self.gap:.2g}"
+        return f"{text}. {self.message}".rstrip()
