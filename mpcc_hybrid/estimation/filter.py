@@ -11,6 +11,7 @@ from mpcc_hybrid.models.family import Sample
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.signals.arrays import Array, as_finite
 from mpcc_hybrid.symbolic.machine import Compiled, call, kernel
+from mpcc_hybrid.symbolic.tape import Tape, with_flat_roots
 
 _PROCESS_TO_MEASUREMENT = 0.5  # the default ratio of the two noises, as seen at the outputs
 
@@ -49,8 +50,8 @@ class Filter:
     """The estimate of a model's state, in the user's units. A lagged model takes its lags as they were measured."""
 
     def __init__(self, model: Model, noise: Kalman | None = None) -> None:
-        x, u = symbols = model.graph.sx_in()
-        following, y = model.graph(x, u)
+        symbols, (following, y) = _differentiable(model)
+        x = symbols[0]
         n, p = x.numel(), y.numel()
         direct = noise is None and model.equations.lagged and not model.feedthrough
         jacobians = [ca.SX(0, 1) if direct else ca.densify(ca.jacobian(f, x).T) for f in (following, y)]
@@ -109,8 +110,6 @@ def advance(f: FilterArrays, u: Array) -> None:
         for b in range(n):
             AP[a, b] = 0.0
         for c in range(n):
-            if not np.isfinite(A[a, c]):  # the slope of a square root at zero
-                A[a, c] = 0.0
             if A[a, c] != 0.0:
                 for b in range(n):
                     AP[a, b] += A[a, c] * P[c, b]
@@ -130,9 +129,14 @@ def typical_state(model: Model) -> Array:
 
 def slopes_at_typical_state(model: Model) -> list[Array]:
     """[A, B, C, D] at the typical state and the mean input, with zero for a slope that is not finite."""
-    symbols = model.graph.sx_in()
-    slopes = ca.Function("slopes", symbols, [ca.jacobian(f, v) for f in model.graph(*symbols) for v in symbols])
+    symbols, results = _differentiable(model)
+    slopes = ca.Function("slopes", symbols, [ca.jacobian(f, v) for f in results for v in symbols])
     return [np.nan_to_num(s.full(), posinf=0.0, neginf=0.0) for s in slopes(typical_state(model), model.inputs.mean)]
+
+
+def _differentiable(model: Model) -> tuple[list[ca.SX], list[ca.SX]]:
+    symbols = model.graph.sx_in()
+    return symbols, Tape.of(model.graph).graph(symbols, with_flat_roots)
 
 
 def _covariances(model: Model, noise: Kalman) -> tuple[Array, Array]:

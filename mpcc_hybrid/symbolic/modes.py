@@ -49,10 +49,10 @@ def _terms(tape: Tape) -> dict[int, list[int]]:
     terms: dict[int, list[int]] = {}
     for index, (op, *operands) in enumerate(tape.nodes):
         if op in KINKS:
-            inner = [op != "fabs" and tape.nodes[i][0] == op and uses[i] == 1 for i in operands]
-            terms[index] = [
-                leaf for i, fold in zip(operands, inner, strict=True) for leaf in (terms.pop(i) if fold else [i])
-            ]
+            terms[index] = []
+            for i in operands:
+                is_link = op != "fabs" and tape.nodes[i][0] == op and uses[i] == 1
+                terms[index] += terms.pop(i) if is_link else [i]
     return terms
 
 

@@ -1,0 +1,208 @@
+"""A controller in closed loop with a simulated plant."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mpcc_hybrid.control.mpc import MPC
+from mpcc_hybrid.control.observer import RestFinder
+from mpcc_hybrid.control.ocp import OCP
+from mpcc_hybrid.control.options import weights
+from mpcc_hybrid.models.model import Model
+from mpcc_hybrid.mpcc.result import Status
+from mpcc_hybrid.signals.arrays import Array, as_count, as_finite, as_floats
+from mpcc_hybrid.signals.plots import Trace, label, plot_panels
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ClosedLoop:
+    """A simulated run. Row k holds the output at sample k, and the input that was decided on it.
+
+    Attributes:
+        ocp: The controller's problem.
+        u: (steps, inputs).
+        y: The plant's outputs, without measurement noise, (steps, outputs).
+        reference: (steps, outputs).
+        disturbance: (steps, measured disturbances).
+        status: Of each step.
+        success: Whether each step was normal.
+        outside_training: Whether a channel was outside the range of the training data at each step.
+        seconds: How long each step took.
+        cost: The OCP's output, input and move costs, summed over the run from y[1] on.
+    """
+
+    ocp: OCP
+    u: Array
+    y: Array
+    reference: Array
+    disturbance: Array
+    status: tuple[Status, ...]
+    success: Any
+    outside_training: Any
+    seconds: Array
+    cost: float
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row per step, indexed by time."""
+        import pandas as pd
+
+        dynamics = self.ocp.dynamics
+        names = [*dynamics.input_names, *dynamics.disturbance_names, *dynamics.output_names]
+        names += [f"{name} reference" for name in dynamics.output_names]
+        signals = pd.DataFrame(np.hstack([self.u, self.disturbance, self.y, self.reference]), columns=names)
+        steps = {"status": list(map(str, self.status)), "success": self.success}
+        steps |= {"outside training": self.outside_training, "seconds": self.seconds}
+        frame = pd.concat([signals, pd.DataFrame(steps)], axis=1)
+        return frame.set_axis(pd.Index(np.arange(len(frame)) * dynamics.model.dt, name="time"))
+
+    def plot(self, ax: Any = None) -> Any:
+        """Plot outputs with their references and inputs, with bounds and failed steps. Returns the axes."""
+        dynamics, now, units = self.ocp.dynamics, self.ocp.statement.get, self.ocp.model.units
+
+        def limits(signal: str, k: int) -> list[Trace]:
+            levels = [now(f"{signal}_{side}") for side in ("min", "max")]
+            finite = [level[k] for level in levels if level is not None and np.isfinite(level[k])]
+            style = {"color": "tab:red", "linestyle": ":"}
+            return [Trace(np.full(len(self.u), v), None if i else "bound", style=style) for i, v in enumerate(finite)]
+
+        panels = []
+        for i, name in enumerate(dynamics.output_names):
+            wanted = [Trace(self.reference[:, i], "reference", True, {"color": "0.3", "linestyle": "--"})]
+            panels.append(
+                (label(name, units), [Trace(self.y[:, i]), *wanted * int(self.ocp.tracked[i]), *limits("y", i)])
+            )
+        for j, name in enumerate(dynamics.input_names):
+            traces = [Trace(self.u[:, j], held=True), *limits("u", j)]
+            if not self.success.all():
+                style = {"color": "tab:red", "linestyle": "none", "marker": "x"}
+                traces.append(Trace(np.where(self.success, np.nan, self.u[:, j]), "flagged step", style=style))
+            panels.append((label(name, units), traces))
+        for k, name in enumerate(dynamics.disturbance_names):
+            panels.append((label(name, units), [Trace(self.disturbance[:, k], held=True)]))
+        return plot_panels(panels, dynamics.model.dt, ax)
+
+    def __repr__(self) -> str:
+        return (
+            f"ClosedLoop({len(self.u)} steps, {np.count_nonzero(~self.success)} flagged, cost={self.cost:.6g}, "
+            f"median step {1e3 * np.median(self.seconds):.3g} ms)"
+        )
+
+
+def closed_loop(
+    mpc: MPC,
+    plant: Any = None,
+    *,
+    reference: ArrayLike | None = None,
+    steps: int | None = None,
+    x0: ArrayLike | None = None,
+    output: Callable[[Any], ArrayLike] | None = None,
+    disturbance: ArrayLike | None = None,
+    preview: bool = True,
+    noise: Any = 0.0,
+    seed: int = 0,
+) -> ClosedLoop:
+    """Run a controller against a plant, going on from whatever the controller has seen before.
+
+    Args:
+        mpc: The controller.
+        plant: A model, a `plants.Plant`, or a function (x, u) -> x+. It gets all of the model's inputs, measured
+            disturbances too. By default the controller's own model.
+        reference: (outputs,), or one row per sample. The last row is held.
+        steps: By default the rows of the reference.
+        x0: The plant's first state. A function needs it. A model starts by default at rest under the last input.
+        output: For a function, x -> y. By default y = x.
+        disturbance: Measured disturbances, in the form of `reference`.
+        preview: Whether the controller sees both ahead over its horizon.
+        noise: Standard deviation of the white noise on each measurement.
+        seed: Of that noise.
+    """
+    ocp, dynamics = mpc.ocp, mpc.ocp.dynamics
+    wanted, known = _rows(reference, dynamics.p, "reference"), _rows(disturbance, len(dynamics.measured), "disturbance")
+    if steps is None and max(len(wanted), len(known)) < 2:
+        raise ValueError("Give steps, or a reference with one row per sample.")
+    steps = max(len(wanted), len(known)) if steps is None else as_count(steps, "steps")
+    wanted, known = (np.pad(rows, ((0, steps + ocp.horizon), (0, 0)), mode="edge") for rows in (wanted, known))
+    first = mpc.u_prev
+    last = dynamics.u_mean if first is None else first
+    advance, measure, x = _simulator(
+        ocp.model if plant is None else plant, ocp, x0, output, dynamics.joined(last, known[0])
+    )
+    errors = np.random.default_rng(seed).standard_normal((steps, dynamics.p)) * weights(
+        noise, ocp.output_names, 0, "noise"
+    )
+    u, y, seconds = np.empty((steps, dynamics.m)), np.empty((steps, dynamics.p)), np.empty(steps)
+    flags = []
+    for k in range(steps):
+        measured = np.ravel(as_floats(measure(x, dynamics.joined(last, known[k])), "The plant's output"))
+        if len(measured) != dynamics.p:
+            raise ValueError(
+                f"The plant gives {len(measured)} output(s), but the model has {dynamics.p}. Give output=."
+            )
+        y[k] = measured
+        ahead = (wanted[k + 1 : k + 1 + ocp.horizon], known[k : k + ocp.horizon]) if preview else (wanted[k], known[k])
+        start = time.perf_counter()
+        step = mpc.step(
+            y[k] + errors[k],
+            None if reference is None else ahead[0],
+            disturbance=None if disturbance is None else ahead[1],
+        )
+        seconds[k], u[k], last = time.perf_counter() - start, step.u, step.u
+        flags.append((step.status, step.success, bool(step.outside_training)))
+        x = advance(x, np.array(dynamics.joined(last, known[k])))
+    status, success, outside = zip(*flags, strict=True)
+    if reference is None:
+        wanted[:] = ocp.model.outputs.mean
+    cost = _cost(ocp, u, y[1:] - wanted[1:steps], first)
+    return ClosedLoop(
+        ocp, u, y, wanted[:steps], known[:steps], status, np.array(success), np.array(outside), seconds, cost
+    )
+
+
+def _rows(values: ArrayLike | None, channels: int, what: str) -> Array:
+    """(samples, channels), from one row or many."""
+    array = np.zeros(channels) if values is None else as_floats(values, what)
+    rows = array.reshape(-1, 1) if channels == 1 and array.ndim < 2 else np.atleast_2d(array)
+    if rows.ndim != 2 or rows.shape[1] != channels or not len(rows):
+        raise ValueError(f"{what} must have shape ({channels},) or (samples, {channels}), not {array.shape}.")
+    return rows
+
+
+def _simulator(plant: Any, ocp: OCP, x0: Any, output: Any, inputs: list[float]) -> tuple[Any, Any, Any]:
+    """((x, u) -> x+, (x, u) -> y, the first state)."""
+    if isinstance(plant, Model):
+        # The controller's channels, numbered, come back in the plant's order.
+        dynamics = ocp.dynamics
+        numbered = plant.matched(ocp.model.dataset([range(len(inputs))], [range(dynamics.p)]))
+        u_order, y_order = numbered.u[0].astype(int), np.argsort(numbered.y[0])
+        rest = None if x0 is not None else RestFinder(plant).find(None, np.array(inputs)[u_order], [])[0]
+        return (
+            lambda x, u: plant.graph(x, u[u_order])[0],
+            lambda x, u: plant.graph(x, np.array(u)[u_order])[1].full()[y_order],
+            plant.initial_state(x0 if rest is None else rest, None),
+        )
+    advance, x0 = getattr(plant, "step", plant), getattr(plant, "x0", None) if x0 is None else x0
+    if not callable(advance):
+        raise TypeError(f"The plant must be a model or a function (x, u) -> next x, not {type(plant).__name__}.")
+    if x0 is None:
+        raise ValueError("A plant that is a function needs its first state, x0.")
+    return advance, lambda x, _: x if output is None else output(x), np.atleast_1d(as_finite(x0, "x0"))
+
+
+def _cost(ocp: OCP, u: Array, errors: Array, u_prev: Array | None) -> float:
+    now = ocp.statement.get
+    terms = {
+        "output_weight": np.where(now("output_weight") > 0, errors, 0.0),
+        "input_weight": u - now("input_target"),
+        "move_weight": np.diff(u, axis=0, prepend=u[:1] if u_prev is None else u_prev[None]),
+    }
+    sizes = [now(name) * np.abs(term) ** (2 if ocp.norm == 2 else 1) for name, term in terms.items()]
+    return float(sum((size.max(axis=1) if ocp.norm == np.inf else size).sum() for size in sizes))

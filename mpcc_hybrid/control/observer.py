@@ -1,0 +1,146 @@
+"""The state of the plant, and what the model misses of it.
+
+The filter runs on the model as it is. What it has to add to the state at each sample, and what is then left of the
+output error, are smoothed into the offset [dx, dy] of x+ = f(x, u) + dx, y = h(x, u) + dy. At rest those two
+equations hold exactly, which gives offset-free tracking. The offset is no state of the filter, so an integrating
+plant stays detectable, and it integrates nothing, so it cannot wind up.
+"""
+
+from typing import Any
+
+import casadi as ca
+import numpy as np
+
+from mpcc_hybrid.estimation.filter import Filter, FilterArrays, Kalman, advance, correct, typical_state
+from mpcc_hybrid.models.model import Model
+from mpcc_hybrid.signals.arrays import Array
+from mpcc_hybrid.signals.dataset import Dataset
+from mpcc_hybrid.symbolic.machine import call, kernel
+
+_FILTERED_HISTORY = 50
+
+
+class Observer:
+    """Inputs here are all of the model's, in its order.
+
+    Attributes:
+        x: The estimate of the state. Of no meaning until `started`.
+        offset: [dx, dy].
+    """
+
+    def __init__(self, model: Model, noise: Kalman | None, adaptation: float) -> None:
+        self._model, self._adaptation = model, adaptation
+        self._filter = Filter(model, noise)
+        self.x = self._filter.arrays.x
+        self.offset = np.zeros(len(self.x) + len(model.outputs))
+        self._scratch = np.zeros(len(self.x))
+        self._rest = RestFinder(model)
+        u = model.inputs.mean.copy()
+        self._updates, self._due = 0, True
+        self.update(u, u, model.outputs.mean.copy())  # compiles now, and not in the first step
+        self.started = False
+
+    def start_at(self, x: Array) -> None:
+        """Take this as the state at the next measurement."""
+        self._filter.reset(x)
+        self.offset[:] = 0.0
+        self.started, self._due, self._updates = True, False, 0
+
+    def start_at_rest(self, y: Array, u: Array, unknown: list[int]) -> None:
+        """Take the plant to have been at y under u for long. The inputs `unknown` are set to what would explain y."""
+        x, u[unknown] = self._rest.find(y, u, unknown)
+        self.start_at(x)
+        self._due = True
+        # The filter's own fixed point, so that nothing drifts while the plant stays where it is.
+        _observe(self._filter.arrays, self._scratch, self.offset, 1.0, 200 + len(x), u, u, y)
+        if unknown:
+            self.offset[: len(x)] = 0.0  # it would rest on inputs that were only guessed
+        self._check()
+
+    def start_after(self, history: Dataset) -> None:
+        """Take in the samples just before the next measurement."""
+        model, u, y = self._model, history.u.copy(), history.y.copy()
+        first = max(model.history_needed, len(u) // 2, len(u) - _FILTERED_HISTORY)
+        recent = slice(-max(2 * _FILTERED_HISTORY, model.history_needed), None)
+        if not np.ptp(u[recent], axis=0).any() and (np.ptp(y[recent], axis=0) <= 0.02 * model.outputs.scale).all():
+            self.start_at_rest(y[recent].mean(axis=0), u[-1], [])
+            return
+        self.start_at(model.state_from(history[:first]))
+        for k in range(first, len(u)):
+            self.update(u[k - 1], u[k], y[k])
+
+    def update(self, u_before: Array, u_now: Array, y: Array) -> None:
+        """Go on one sample under `u_before`, and take in y, measured under `u_now`. NaN is not measured."""
+        if self._due:
+            # Until there are enough residuals to smooth, their mean replaces what was assumed at the start.
+            self._updates += 1
+            gain = max(self._adaptation, 1 / self._updates)
+            _observe(self._filter.arrays, self._scratch, self.offset, gain, 1, u_before, u_now, y)
+        else:
+            correct(self._filter.arrays, u_now, y)
+        self._due = True
+        self._check()
+
+    def _check(self) -> None:
+        self.started = bool(abs(self.x.sum() + self.offset.sum()) < 1e150)
+
+
+class RestFinder:
+    """Least squares on x = f(x, u) and y = h(x, u), from the typical state and by the shortest steps."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        x, u = model.graph.sx_in()
+        following, y = model.graph(x, u)
+        residual = ca.vertcat((following - x) / model.scaling["x"][1], y / model.outputs.scale)
+        self._residual = ca.Function("rest", [ca.vertcat(x, u)], [residual, ca.jacobian(residual, ca.vertcat(x, u))])
+
+    def find(self, y: Array | None, u: Array, unknown: list[int]) -> tuple[Array, Array]:
+        """(x, the inputs `unknown`). Without y, any state at rest under u."""
+        model, n = self._model, self._model.equations.states
+        point = np.concatenate([typical_state(model), u])
+        free = [*range(n), *(n + j for j in unknown)]
+        scale = np.concatenate([model.scaling["x"][1], model.inputs.scale])[free]
+        target = np.concatenate([np.zeros(n), [] if y is None else y / model.outputs.scale])
+
+        def linearised(at: Array) -> Any:
+            residual, slopes = (matrix.full()[: len(target)] for matrix in self._residual(at))
+            return residual[:, 0] - target, np.nan_to_num(slopes[:, free] * scale, posinf=0.0, neginf=0.0)
+
+        residual, slopes = linearised(point)
+        length = 1.0
+        for _ in range(40):
+            if not np.linalg.norm(residual) > 1e-12 or length < 1e-3:
+                break
+            trial = point.copy()
+            trial[free] -= length * scale * np.linalg.lstsq(slopes, residual, rcond=1e-9)[0]
+            there = linearised(trial)
+            if np.linalg.norm(there[0]) < (1 - 1e-4) * np.linalg.norm(residual):
+                point, (residual, slopes), length = trial, there, 1.0
+            else:
+                length /= 4
+        return point[:n], point[n:][unknown]
+
+
+@kernel
+def _observe(
+    f: FilterArrays, predicted: Array, offset: Array, gain: float, repeats: int, u_before: Array, u_now: Array, y: Array
+) -> None:
+    x, n = f.x, len(f.x)
+    seen = 0
+    for i in range(len(y)):
+        seen += np.isfinite(y[i])
+    for _ in range(repeats):
+        advance(f, u_before)
+        for a in range(n):
+            predicted[a] = x[a]
+        correct(f, u_now, y)
+        for a in range(n):
+            if seen == 0 or (f.direct and a < len(y) and not np.isfinite(y[a])):
+                x[a] += offset[a]  # coast on the model and its offset
+            else:
+                offset[a] += gain * (x[a] - predicted[a] - offset[a])
+        call(f.linearised, (x, u_now, f.following, f.y, f.A, f.C))
+        for i in range(len(y)):
+            if np.isfinite(y[i]):
+                offset[n + i] += gain * (y[i] - f.y[i] - offset[n + i])

@@ -1,0 +1,290 @@
+"""The optimal control problem: its options, and the way to its solvers."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mpcc_hybrid.control import options
+from mpcc_hybrid.control.dead_time import with_dead_time
+from mpcc_hybrid.control.dynamics import Dynamics
+from mpcc_hybrid.control.plan import Plan
+from mpcc_hybrid.control.prepared import Prepared
+from mpcc_hybrid.control.sqp.reading import Unsupported
+from mpcc_hybrid.control.sqp.stage import Stage
+from mpcc_hybrid.control.statement import Statement
+from mpcc_hybrid.models.block import Chain, Step
+from mpcc_hybrid.models.model import Model
+from mpcc_hybrid.signals.arrays import Array, as_count
+
+MAX_HORIZON = 10_000
+
+
+class OCP:
+    """Find the inputs u[0..T-1] that minimise, with `norm=2`,
+
+        sum over t = 1..T of    output_weight * (y[t] - r[t])^2
+        + sum over t = 0..T-1 of  input_weight * (u[t] - input_target)^2 + move_weight * (u[t] - u[t-1])^2
+        + terminal_weight * (y[T] - r[T])^2 + the penalty on soft bounds + the costs that were added.
+
+    With feedthrough, y[0] is costed against r[1] and bounded too, and y[T] holds the last input.
+
+    An option is in the user's units. It is a number, a list with one per channel, or a dictionary by channel name.
+    Bounds are a pair (lower, upper) of those or a dictionary of pairs, with None for no bound. Below, a scale is
+    a channel's standard deviation in training, or 1 for a model given by hand; it is squared only with `norm=2`.
+
+    Args:
+        model: A model of any family, or an `LCModel`.
+        horizon: T, in samples.
+        output_weight: 1 / scale^2 by default. An output of weight 0 is only bounded, not tracked.
+        input_weight: 0 by default, or 0.01 / scale^2 for an input that has a target.
+        move_weight: 0.01 / scale^2 by default. Without `u_prev` the first move is free.
+        terminal_weight: More weight on y[T]; 0 by default.
+        input_target: Where `input_weight` pulls an input; 0 by default.
+        u_bounds: Always hard.
+        move_limit: The greatest |u[t] - u[t-1]|. Always hard.
+        y_bounds: Soft unless `soft` says otherwise; `plan.excess` says by how much they are exceeded.
+        soft: Whether the bounds of each output are soft.
+        excess_weight: The cost of a unit of excess for one sample. By default so high that a soft bound is
+            exceeded only when it must be.
+        terminal_bounds: Hard bounds on y[T].
+        terminal_constraint: Whether y[T] must equal r[T], for each output that is tracked.
+        blocks: Lengths of the stretches over which inputs are held, such as (1, 2, 7), or a number of free moves.
+            The last stretch lasts to the end of the horizon.
+        disturbances: The model's inputs that are measured and not moved. They are in no `u`.
+        dead_time: Samples by which each of the model's inputs acts later than the model says.
+        on_off: Inputs that are at one of their two bounds, by default 0 and 1. They need "highs" or "scip".
+        norm: 2; 1 for absolute values in place of squares; or inf for the greatest of them in each sum's term.
+        form: "chain" for one pair per two-way max, or "paper" for the linear complementarity form (7).
+
+    Attributes:
+        pyomo: The Pyomo model, with `u[t, j]`, `x[t, i]` and `y[t, i]`. Add any variable or constraint to it.
+        model: The model, with any `dead_time` in its state.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        horizon: int = 10,
+        *,
+        output_weight: Any = None,
+        input_weight: Any = None,
+        move_weight: Any = None,
+        terminal_weight: Any = None,
+        input_target: Any = None,
+        u_bounds: Any = None,
+        move_limit: Any = None,
+        y_bounds: Any = None,
+        soft: Any = True,
+        excess_weight: Any = None,
+        terminal_bounds: Any = None,
+        terminal_constraint: bool = False,
+        blocks: int | Sequence[int] | None = None,
+        disturbances: Any = (),
+        dead_time: Any = 0,
+        on_off: Any = (),
+        norm: float = 2,
+        form: str = "chain",
+    ) -> None:
+        if not hasattr(model, "state_names"):
+            raise TypeError(f"OCP needs a model, such as fit.model, not {type(model).__name__}.")
+        if as_count(horizon, "horizon") > MAX_HORIZON:
+            raise ValueError(f"The horizon is {horizon:,}, and the limit is {MAX_HORIZON:,}.")
+        if norm not in (1, 2, np.inf, "inf"):
+            raise ValueError(f"norm must be 1, 2 or inf, not {norm!r}.")
+        self.horizon, self.norm, self.form = int(horizon), float(norm), form
+        self.model = _delayed(model, dead_time)
+        dynamics = self.dynamics = Dynamics(
+            self.model, options.positions(disturbances, model.inputs.names, "disturbances")
+        )
+        self.input_names, self.output_names = dynamics.input_names, dynamics.output_names
+        self.on_off = options.positions(on_off, self.input_names, "on_off")
+        self._soft = np.flatnonzero(options.per_channel(soft, self.output_names, 1, "soft")).tolist()
+        self._solvers: dict[Any, Prepared] = {}
+        statement = self.statement = Statement(dynamics, self.horizon, self.norm)
+        self.pyomo = statement.model
+
+        power = 2 if self.norm == 2 else 1
+        light = 0.01 / dynamics.u_scale**power
+        has_target = np.isfinite(options.per_channel(input_target, self.input_names, np.inf, "input_target"))
+        statement.put(
+            output_weight=1 / model.outputs.scale**power,
+            terminal_weight=np.zeros(dynamics.p),
+            input_weight=light * has_target,
+            move_weight=light,
+            input_target=np.zeros(dynamics.m),
+            excess_weight=np.zeros(dynamics.p),
+            excess_share=1 / model.outputs.scale,
+        )
+        statement.add_costs()
+        self.update(
+            output_weight=output_weight,
+            input_weight=input_weight,
+            move_weight=move_weight,
+            terminal_weight=terminal_weight,
+            input_target=input_target,
+            u_bounds=self._with_on_off_bounds(u_bounds),
+            move_limit=move_limit,
+            y_bounds=y_bounds,
+            excess_weight=excess_weight,
+            terminal_bounds=terminal_bounds,
+        )
+        if terminal_constraint:
+            statement.add_terminal_equality(np.flatnonzero(self.tracked).tolist())
+        if held := options.held_steps(blocks, self.horizon):
+            statement.add_blocks(held)
+        if self.on_off:
+            statement.add_on_off(self.on_off)
+        self._step = _step_of(self.model, form)
+        statement.add_dynamics(self._step, dynamics.sizes(self.input_sizes(), self.horizon))
+
+    def update(self, **changes: Any) -> None:
+        """Change weights, `input_target`, bounds or `move_limit`, given as to the constructor.
+
+        Solvers and controllers follow at no cost, except on the first use of a kind of bound. Channels that a
+        dictionary leaves out stay as they are, and so does an option that is None. A refused call changes nothing.
+        """
+        statement, values = self.statement, {}
+        for name, given in changes.items():
+            if name not in _CHANGEABLE:
+                raise TypeError(f"{name!r} cannot be updated; these can: {', '.join(_CHANGEABLE)}.")
+            if given is not None:
+                values |= self._read_option(name, given)
+        new = {name for name in values if not statement.has(name)}
+        statement.put(**values)
+        if "move_limit" in new:
+            statement.add_move_limits()
+        if "y_min" in new:
+            statement.add_output_bounds(self._soft)
+        if "terminal_min" in new:
+            statement.add_terminal_bounds()
+
+    def add_cost(self, expression: Any) -> Any:
+        """Add a Pyomo expression to the cost. Returns it as a named expression; `.expr = 0` takes it out again."""
+        m = self.pyomo
+        index = len(m.added_cost)
+        m.added_cost[index] = expression
+        m.cost.expr = m.cost.expr + m.added_cost[index]
+        return m.added_cost[index]
+
+    def prepare(self, solver: Any = None) -> Prepared:
+        """A solver for many solves. It follows later changes of the Pyomo model.
+
+        Args:
+            solver: "sqp", "ipopt", "highs", "scip", "slsqp", "direct", or a solver object. By default "sqp"
+                where it applies, a mixed-integer solver for integer variables, and otherwise "ipopt".
+        """
+        return Prepared(self, solver)
+
+    def solve(self, x0: Any = None, *, solver: Any = None, **given: Any) -> Plan:
+        """Solve once, and load a feasible plan into the Pyomo model. See `prepare` and `Prepared.solve`."""
+        key = repr(solver)
+        if key not in self._solvers:
+            self._solvers[key] = self.prepare(solver)
+        plan = self._solvers[key].solve(x0, **given)
+        if plan.feasible:
+            self._solvers[key].load(plan)
+        return plan
+
+    @property
+    def tracked(self) -> Any:
+        """Whether each output has a weight."""
+        return self.statement.get("output_weight") + self.statement.get("terminal_weight") > 0
+
+    @cached_property
+    def stage(self) -> Stage:
+        """The compiled stage, which every solver of this problem shares."""
+        if not isinstance(self.model, Model):
+            raise Unsupported("an LC model")
+        return Stage(self.dynamics)
+
+    def load(self, x: Array, y: Array, u: Array, disturbance: Array) -> None:
+        """Give the variables of the trajectory, and those inside the dynamics, the values of a simulation."""
+        m = self.pyomo
+        for component, values in ((m.x, x), (m.y, y), (m.u, u)):
+            for variable, value in zip(component.values(), values.ravel().tolist(), strict=True):
+                if not variable.fixed:
+                    variable.set_value(value, skip_validation=True)
+        for t, block in m.dynamics.step.items():
+            held = min(t, self.horizon - 1)
+            self._step.start(
+                block, x[t], np.array(self.dynamics.joined(u[held], disturbance[held])), last=t == self.horizon
+            )
+
+    def input_sizes(self) -> Array:
+        """The typical size of each input: its scale in training, or else a quarter of the span of its bounds."""
+        span = self.statement.get("u_max") - self.statement.get("u_min")
+        return np.where((span > 0) & (span < np.inf) & (not self.dynamics.fitted), span / 4, self.dynamics.u_scale)
+
+    def admissible(self, u: Array, u_prev: Array | None) -> Array:
+        """The nearest inputs, step by step, that keep the move limits, the bounds and the on/off levels.
+
+        Where a bound is out of reach of the move limit, the bound wins.
+        """
+        m, u = self.pyomo, np.array(u, dtype=np.float64)
+        limit = self.statement.get("move_limit", np.full(self.dynamics.m, np.inf))
+        for t, j in np.ndindex(u.shape):
+            variable, before = m.u[t, j], u[t - 1] if t else u_prev
+            low, high = (variable.value,) * 2 if variable.fixed else variable.bounds
+            low, high = -np.inf if low is None else low, np.inf if high is None else high
+            if before is not None and self.statement.has("move_bound") and m.move_bound[t, j].active:
+                u[t, j] = min(max(u[t, j], before[j] - limit[j]), before[j] + limit[j])
+            u[t, j] = min(max(u[t, j], low), high)
+            if j in self.on_off:
+                u[t, j] = low if u[t, j] - low <= high - u[t, j] else high
+        return u
+
+    def __repr__(self) -> str:
+        return f"OCP({self.model!r}, horizon={self.horizon}, norm={self.norm:g})"
+
+    def _read_option(self, name: str, given: Any) -> dict[str, Array]:
+        """The Params that an option sets."""
+        now, names = self.statement.get, self.input_names if _CHANGEABLE[name] == "u" else self.output_names
+        if name.endswith("_bounds"):
+            low, high = (name.replace("bounds", side) for side in ("min", "max"))
+            pair = options.bounds(given, names, (now(low, -np.inf), now(high, np.inf)), name)
+            if name == "u_bounds" and not np.isfinite(np.array(pair)[:, self.on_off]).all():
+                raise ValueError("An on/off input needs both bounds: they are its two levels.")
+            return {low: pair[0], high: pair[1]}
+        if name == "input_target":
+            target = options.per_channel(given, names, now(name), name)
+            if not np.isfinite(target).all():
+                raise ValueError("input_target must be finite.")
+            return {name: target}
+        if name == "excess_weight":
+            before = np.where(now("excess_share") > 0, np.inf, now(name))
+            price = options.weights(given, names, before, name, infinite=True)
+            exact = np.isinf(price)
+            return {name: np.where(exact, 0.0, price), "excess_share": exact / self.model.outputs.scale}
+        return {name: options.weights(given, names, now(name, np.inf), name, infinite=name == "move_limit")}
+
+    def _with_on_off_bounds(self, u_bounds: Any) -> tuple[Array, Array]:
+        low, high = options.bounds(u_bounds, self.input_names, (-np.inf, np.inf), "u_bounds")
+        for j in self.on_off:
+            if (low[j], high[j]) == (-np.inf, np.inf):
+                low[j], high[j] = 0.0, 1.0
+        return low, high
+
+
+_CHANGEABLE = {
+    **dict.fromkeys(("output_weight", "terminal_weight", "y_bounds", "terminal_bounds", "excess_weight"), "y"),
+    **dict.fromkeys(("input_weight", "move_weight", "input_target", "u_bounds", "move_limit"), "u"),
+}
+
+
+def _delayed(model: Any, dead_time: Any) -> Any:
+    delays = options.weights(dead_time, model.inputs.names, 0, "dead_time")
+    if (delays % 1).any():
+        raise ValueError(f"dead_time counts whole samples, not {dead_time!r}.")
+    if delays.any() and not isinstance(model, Model):
+        raise ValueError("dead_time needs a model of a family. Put the delay into the states of an LC model.")
+    return with_dead_time(model, delays.astype(int).tolist())
+
+
+def _step_of(model: Any, form: str) -> Step:
+    if form not in ("chain", "paper"):
+        raise ValueError(f"form must be 'chain' or 'paper', not {form!r}.")
+    if isinstance(model, Model):
+        return Chain(model)
+    return model.step

@@ -1,0 +1,116 @@
+"""The answer to one optimal control problem."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from mpcc_hybrid.mpcc.result import Proof, Status
+from mpcc_hybrid.signals.arrays import Array
+from mpcc_hybrid.signals.dataset import Dataset
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from mpcc_hybrid.control.dynamics import Dynamics
+    from mpcc_hybrid.control.ocp import OCP
+
+
+class Setting(NamedTuple):
+    """What the plans of one solver share, as long as no Param changes."""
+
+    solver: str
+    dynamics: Dynamics
+    y_min: Array
+    y_max: Array
+    untracked: list[int]
+
+    @classmethod
+    def of(cls, ocp: OCP, solver: str) -> Setting:
+        now = ocp.statement.get
+        return cls(
+            solver, ocp.dynamics, now("y_min", -np.inf), now("y_max", np.inf), np.flatnonzero(~ocp.tracked).tolist()
+        )
+
+
+@dataclass(slots=True, eq=False)
+class Plan:
+    """Inputs over the horizon, with what the model predicts for them.
+
+    Whatever the status, `u` is finite and keeps the input bounds and the move limits.
+
+    Attributes:
+        u: (horizon, inputs), u[0..T-1].
+        y: (horizon + 1, outputs), y[0..T], from a simulation of `u`.
+        x: (horizon + 1, states), likewise.
+        objective: The whole cost of that simulation.
+        status: Why the solver stopped.
+        proof: What was shown about the plan, whatever the status.
+        iterations: Of the solver.
+        violated: The name of the hard constraint that is violated most, if any is.
+    """
+
+    u: Array
+    y: Array
+    x: Array = field(repr=False)
+    objective: float
+    status: Status
+    proof: Proof
+    iterations: int
+    setting: Setting = field(repr=False)
+    violated: str | None = None
+
+    @property
+    def success(self) -> bool:
+        """Whether the solver converged on a plan that keeps every hard constraint."""
+        return self.status is Status.CONVERGED and self.feasible
+
+    @property
+    def feasible(self) -> bool:
+        """Whether every hard constraint holds, as it may in a plan that was cut short."""
+        return self.proof is not Proof.NOTHING
+
+    @property
+    def solver(self) -> str:
+        """The name of the solver that ran."""
+        return self.setting.solver
+
+    @property
+    def excess(self) -> Array:
+        """How far each output goes past its bounds at worst, (outputs,)."""
+        y = self.y[0 if self.setting.dynamics.model.feedthrough else 1 :]
+        return np.maximum(y - self.setting.y_max, self.setting.y_min - y).max(axis=0, initial=0.0)
+
+    @property
+    def message(self) -> str:
+        """The outcome in a sentence or two."""
+        dynamics = self.setting.dynamics
+        text = f"{self.status}; proved: {self.proof}."
+        if self.violated:
+            return f"{text} The plan violates {self.violated}."
+        for name, excess, scale in zip(dynamics.output_names, self.excess, dynamics.model.outputs.scale, strict=True):
+            if excess > 1e-6 * scale:
+                text += f" {name!r} exceeds its bounds by {excess:.4g}."
+        return text
+
+    def to_frame(self) -> pd.DataFrame:
+        """Inputs and outputs by time. The last row holds the last input."""
+        return self._dataset().to_frame()
+
+    def plot(self, ax: Any = None) -> Any:
+        """Plot the predicted outputs and the inputs, and return the axes."""
+        return self._dataset().plot(ax)
+
+    def _dataset(self) -> Dataset:
+        dynamics = self.setting.dynamics
+        return Dataset(
+            np.vstack([self.u, self.u[-1]]),
+            np.where(np.isfinite(self.y), self.y, np.nan),
+            dynamics.model.dt,
+            input_names=dynamics.input_names,
+            output_names=dynamics.output_names,
+            units=dynamics.model.units,
+            allow_missing=True,
+        )

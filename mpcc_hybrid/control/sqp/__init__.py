@@ -1,0 +1,1 @@
+"""The `sqp` solver: sequential quadratic programming that knows the kinks of a model."""

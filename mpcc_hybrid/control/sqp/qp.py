@@ -1,0 +1,179 @@
+"""The QP of one iteration, by the method of multipliers.
+
+Each round minimises a convex piecewise quadratic by Newton steps. The first ones are taken whole and change every
+support at once, which from a warm start ends within a few. If it does not, the QP starts again with softer groups
+and an exact line search, which cannot cycle. A duality gap decides when it is solved.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from mpcc_hybrid.control.sqp.newton import newton_step
+from mpcc_hybrid.control.sqp.support import (
+    FLIP,
+    NEVER,
+    clear,
+    curvature,
+    find_events,
+    gather,
+    next_event,
+    settle,
+    toggle,
+)
+from mpcc_hybrid.control.sqp.workspace import inner
+
+# The stiffness of a group, relative to the curvature of the cost.
+_SOFT, _STIFF, _STIFFEST = 1e1, 1e7, 1e11
+_WHOLE_STEPS = 10
+_ROUNDS = 20
+
+
+@inner
+def solve_qp(w: Any) -> None:
+    """Leaves the step in `dz`, the multipliers and supports, and `predicted`, `gap` and `feedback` in the state."""
+    state = w.state[0]
+    rigidity, whole_steps, rounds, last_gap = _STIFF, _WHOLE_STEPS, 0, np.inf
+    _restart(w, rigidity)
+    for _ in range(100 + 4 * len(w.reduced) + w.static_groups):
+        gather(w)
+        state.feedback = newton_step(w)
+        state.newton_steps += 1
+        bend, waiting = _bend(w), find_events(w)
+        if waiting and whole_steps == 0:
+            rigidity, whole_steps = _SOFT, -1
+            for g in range(len(w.count)):
+                clear(w, g)
+            _restart(w, rigidity)
+            _settle_all(w)
+            continue
+        if waiting and whole_steps > 0:
+            whole_steps -= 1
+            _jump(w, waiting)
+        _advance(w, _line_search(w, waiting, bend) if waiting and whole_steps < 0 else 1.0)
+        if waiting:
+            continue
+        gather(w)
+        _assess(w)
+        rounds += 1
+        if state.gap <= 0.02 * state.predicted or state.gap + state.predicted <= state.enough or rounds == _ROUNDS:
+            return
+        if rigidity < _STIFF or state.gap > 0.1 * last_gap:
+            rigidity = min(100 * rigidity, _STIFFEST)
+        last_gap = state.gap
+        _recentre(w, rigidity)
+        if whole_steps < 0:
+            _settle_all(w)
+    gather(w)
+    _assess(w)
+
+
+@inner
+def _restart(w: Any, rigidity: float) -> None:
+    dz, pull, gradient, level, value = w.dz, w.pull, w.gradient, w.level, w.value
+    for a in range(len(dz)):
+        dz[a], pull[a] = 0.0, gradient[a]
+    for row in range(len(level)):
+        level[row] = value[row]
+    _recentre(w, rigidity)
+
+
+@inner
+def _recentre(w: Any, rigidity: float) -> None:
+    centre, multiplier, stiffness, length, unit = w.centre, w.multiplier, w.stiffness, w.length, w.state[0].unit
+    for row in range(len(centre)):
+        centre[row] = multiplier[row]
+    for g in range(len(stiffness)):
+        stiffness[g] = rigidity * unit / length[g] ** 2
+
+
+@inner
+def _settle_all(w: Any) -> None:
+    w.change.fill(0.0)
+    for k in range(find_events(w)):
+        settle(w, w.waiting[k])
+
+
+@inner
+def _bend(w: Any) -> float:
+    """The quadratic's Hessian times the step, into `bend`. Returns its second derivative along the step."""
+    bend, direction, q_row, q_column, q_value = w.bend, w.direction, w.q_row, w.q_column, w.q_value
+    for a in range(len(bend)):
+        bend[a] = 0.0
+    total = 0.0
+    for k in range(len(q_value)):
+        term = q_value[k] * direction[q_column[k]]
+        bend[q_row[k]] += term
+        total += term * direction[q_row[k]]
+    return total
+
+
+@inner
+def _jump(w: Any, waiting: int) -> None:
+    """Change each support that fails. A row that leaves may make room for another, as at an equality."""
+    for k in range(waiting):
+        g = w.waiting[k]
+        row = w.event_row[g]
+        toggle(w, g, row)
+        if row != FLIP and not w.inside[row] and next_event(w, g) < NEVER and w.event_row[g] != FLIP:
+            toggle(w, g, w.event_row[g])
+
+
+@inner
+def _line_search(w: Any, waiting: int, bend: float) -> float:
+    """Follow the step from one change of a support to the next, as long as the objective falls."""
+    event, groups = w.event, w.waiting
+    second = bend
+    for g in range(len(event)):
+        if w.count[g]:
+            second += curvature(w, g)
+    first, length = -second, 0.0
+    for _ in range(8 * waiting + 8):
+        g = groups[0]
+        for k in range(waiting):
+            if event[groups[k]] < event[g]:
+                g = groups[k]
+        reach = min(max(event[g], length), 1.0)
+        if first + second * (reach - length) > 0.0:
+            return length - first / second
+        first, length = first + second * (reach - length), reach
+        if event[g] == NEVER:
+            break
+        second -= curvature(w, g)
+        toggle(w, g, w.event_row[g])
+        second = max(second + curvature(w, g), bend)
+        next_event(w, g)
+    return length
+
+
+@inner
+def _advance(w: Any, length: float) -> None:
+    dz, pull, level, direction, bend, change = w.dz, w.pull, w.level, w.direction, w.bend, w.change
+    for a in range(len(dz)):
+        dz[a] += length * direction[a]
+        pull[a] += length * bend[a]
+    for row in range(len(level)):
+        level[row] += length * change[row]
+
+
+@inner
+def _assess(w: Any) -> None:
+    """Raise the merit's penalties above the multipliers. Find its predicted fall, and how much more is possible."""
+    dz, gradient, pull, group_start, count = w.dz, w.gradient, w.pull, w.group_start, w.count
+    value, level, multiplier, penalty, cap = w.value, w.level, w.multiplier, w.penalty, w.cap
+    predicted = gap = 0.0
+    for a in range(len(dz)):
+        predicted -= 0.5 * (gradient[a] + pull[a]) * dz[a]
+    for g in range(len(count)):
+        if g >= w.static_groups and count[g] == 0:
+            continue
+        before = after = total = work = 0.0
+        for row in range(group_start[g], group_start[g + 1]):
+            before, after = max(before, value[row]), max(after, level[row])
+            if multiplier[row] != 0.0:
+                total += multiplier[row]
+                work += multiplier[row] * level[row]
+        penalty[g] = min(cap[g], max(penalty[g], 2 * total))
+        predicted += penalty[g] * (before - after)
+        gap += penalty[g] * after - work
+    w.state[0].predicted, w.state[0].gap = predicted, gap
