@@ -6,7 +6,7 @@ import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 
@@ -16,8 +16,8 @@ from mpcc_hybrid.signals.logs.log import SAME_RATE, Choice, Log, extract
 from mpcc_hybrid.signals.logs.options import Options
 from mpcc_hybrid.signals.logs.table import Key
 
-Source = str | os.PathLike[str] | pd.DataFrame
-Columns = Key | Iterable[Key] | Mapping[str, Key | Sequence[Key]]
+Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
+Columns: TypeAlias = Key | Iterable[Key] | Mapping[str, Key | Sequence[Key]]
 
 
 class ReadWarning(UserWarning):

@@ -65,7 +65,7 @@ def _read_workbook(path: Path, wanted: Sequence[str], options: Options) -> Table
             _check_bytes(sum(entry.file_size for entry in zipfile.ZipFile(file).infolist()))
         with pd.ExcelFile(file) as book:
             sheet = _sheet(book, wanted, options.sheet)
-            cells = book.parse(sheet, header=None, dtype=object, keep_default_na=False, na_values=[""])
+            cells = pd.read_excel(book, sheet, header=None, dtype=object, keep_default_na=False, na_values=[""])
     header = find_header(_as_text(cells.head(HEAD_ROWS)), wanted)
     body = cells.set_axis(pd.RangeIndex(1, len(cells) + 1, name="row")).iloc[header.start :]
     texts = (cell for cell in body.head(20).to_numpy().flat if isinstance(cell, str))
@@ -84,7 +84,9 @@ def _sheet(book: pd.ExcelFile, wanted: Sequence[str], given: str | int | None) -
     matches = {}
     for name in names if len(names) > 1 else ():
         try:
-            titles = find_header(_as_text(book.parse(name, header=None, dtype=object, nrows=HEAD_ROWS)), wanted).titles
+            titles = find_header(
+                _as_text(pd.read_excel(book, name, header=None, dtype=object, nrows=HEAD_ROWS)), wanted
+            ).titles
         except ValueError:
             continue  # a sheet of notes
         matches[name] = sum(any(likeness(key, title) for title in titles) for key in wanted)

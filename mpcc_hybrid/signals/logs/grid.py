@@ -14,25 +14,27 @@ Rows = NDArray[np.intp]
 
 _JITTER = 0.3  # of a step: how far from a whole number of steps two rows may lie
 _DISORDER = 0.1  # the share of backward steps above which rows are in no order at all
+_BLOCK = 2000  # the sample time of a long record is taken from twenty blocks of this many rows
 _FILTER_REACH = 4  # new samples, to each side
 
 
-def in_order(t: Array, max_gap: int, notes: list[str]) -> tuple[Rows, Rows]:
+def in_order(t: Array, max_gap: int, notes: list[str]) -> tuple[Rows | slice, Rows]:
     """(the rows to keep, in order of time; the places among them where the clock starts again)."""
+    if (t[1:] > t[:-1]).all():
+        return slice(None), np.empty(0, dtype=np.intp)
     rows = np.flatnonzero(~np.isnan(t))
     if len(rows) < max(2, len(t) / 2):
         raise ValueError(f"only {len(rows)} of its {len(t)} rows hold a time")
     if len(rows) < len(t):
         notes.append(f"Left out {len(t) - len(rows)} row(s) without a time.")
     steps = np.diff(t[rows])
-    if (steps > 0).all():
-        return rows, rows[:0]
     if (steps < 0).sum() > (steps > 0).sum():
         rows, steps = rows[::-1], -steps[::-1]
         notes.append("The rows were in reverse order.")
     clock = np.zeros(len(rows), dtype=np.intp)
     if (steps < 0).any():
-        leaps = steps < -(max_gap + 1) * np.median(steps[steps > 0])
+        back = -steps / np.median(steps[steps > 0])
+        leaps = (back > max_gap + 1) | ((back > 1.5) & (t[rows[1:]] <= t[rows[0]]))
         if (steps < 0).mean() < _DISORDER:
             clock[1:] = np.cumsum(leaps)
         if clock[-1]:
@@ -50,14 +52,15 @@ def in_order(t: Array, max_gap: int, notes: list[str]) -> tuple[Rows, Rows]:
 
 def sample_time(t: Array) -> tuple[float, bool]:
     """(the sample time, whether the stamps keep to it). It is a round number if their scatter allows one."""
-    steps = np.diff(t)
+    blocks = t[: len(t) // _BLOCK * _BLOCK].reshape(-1, _BLOCK)
+    steps = np.diff(blocks[:: len(blocks) // 20] if len(blocks) > 20 else t).ravel()
     steps = steps[steps > 0]
-    usual = float(np.quantile(steps[:: len(steps) // 50_000 + 1], 0.5, method="lower"))
+    usual = float(np.quantile(steps, 0.5, method="lower"))
     single = steps[np.abs(steps - usual) < 0.5 * usual]
     mean, scatter = float(single.mean()), float(single.std())
     ratios = steps[steps < 5 * mean] / mean
     even = bool(np.mean(np.abs(ratios - np.maximum(np.rint(ratios), 1)) > _JITTER) < 0.02)
-    error = max(3 * scatter / np.sqrt(len(single)), 1e-9 * mean, 2 * np.spacing(np.abs(t).max()) / len(single))
+    error = max(3 * scatter / np.sqrt(len(single)), 1e-9 * mean, 2 * np.spacing(abs(t[-1])) / len(single))
     for digits in range(1, 10):
         # A loop that sleeps for a round time runs a little slow, by less than it jitters.
         slack = max(error, min(scatter, 0.005 * mean)) if digits <= 2 else error
@@ -69,7 +72,10 @@ def sample_time(t: Array) -> tuple[float, bool]:
 
 def on_grid(t: Array, restarts: Rows, run: Run, step: float, even: bool, max_gap: int, notes: list[str]) -> list[Run]:
     """One row per step, in runs that end at each restart of the clock and at each gap of over `max_gap` rows."""
-    counts = np.maximum(np.rint(np.diff(t) / step), 1)
+    steps = np.diff(t)
+    if even and 0.5 * step < steps.min() and steps.max() < 1.5 * step:
+        return [run]
+    counts = np.rint(steps / step)
     counts[restarts - 1] = 1
     gaps = np.flatnonzero(counts > max_gap + 1) + 1
     if len(gaps):
@@ -82,9 +88,17 @@ def on_grid(t: Array, restarts: Rows, run: Run, step: float, even: bool, max_gap
         notes.append(f"The stamps are uneven: resampled to {step:.6g} s, holding inputs and interpolating outputs.")
         return [_interpolated(t[part], run[0][part], run[1][part], step) for part in parts]
     places = np.concatenate([[0], np.cumsum(counts)]).astype(np.intp)
-    if lost := places[-1] + 1 - len(t):
+    if crowded := (counts == 0).sum():
+        notes.append(f"Left out {crowded} row(s) that the next row follows within half a step.")
+    if lost := places[-1] + 1 - len(t) + crowded:
         notes.append(f"{lost} row(s) are missing in short dropouts: inputs are held and outputs masked.")
     return [_spread(places[part] - places[part.start], run[0][part], run[1][part]) for part in parts]
+
+
+def take(run: Run, rows: Rows | slice) -> Run:
+    """Some rows of a run, whose channels each lie together in memory."""
+    u, y = (part[rows] if isinstance(rows, slice) else part.T.take(rows, axis=1).T for part in run)
+    return u, y
 
 
 def with_inputs_held(run: Run, max_gap: int) -> Iterator[Run]:
@@ -94,13 +108,12 @@ def with_inputs_held(run: Run, max_gap: int) -> Iterator[Run]:
     if not missing.any():
         yield run
         return
-    u, usable, rows = u.copy(), np.ones(len(u), dtype=bool), np.arange(len(u))
-    for j in np.flatnonzero(missing.any(axis=0)):
-        before = np.maximum.accumulate(np.where(missing[:, j], -1, rows))
-        after = np.minimum.accumulate(np.where(missing[:, j], len(u), rows)[::-1])[::-1]
-        usable &= (before >= 0) & (after - before <= max_gap + 1)
-        u[:, j] = u[before, j]
-    for start, stop in np.flatnonzero(np.diff(usable, prepend=False, append=False)).reshape(-1, 2):
+    u, usable = u.copy(order="K"), np.ones(len(u), dtype=bool)
+    for j, holes in enumerate(missing.T):
+        starts, stops = _stretches(holes).T
+        u[holes, j] = np.repeat(u[starts - 1, j], stops - starts)
+        usable[holes] &= np.repeat((starts > 0) & (stops - starts <= max_gap), stops - starts)
+    for start, stop in _stretches(usable):
         yield u[start:stop], y[start:stop]
 
 
@@ -121,6 +134,11 @@ def resampled(run: Run, step: float, dt: float) -> Run:
     return u[(places + 1e-6).astype(np.intp)], outputs
 
 
+def _stretches(flags: NDArray[np.bool_]) -> Rows:
+    """One row (start, stop) for each stretch of True."""
+    return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2)
+
+
 def _low_pass(signal: Array, ratio: float) -> Array:
     from scipy.signal import firwin, oaconvolve
 
@@ -130,11 +148,14 @@ def _low_pass(signal: Array, ratio: float) -> Array:
 
 
 def _spread(places: Rows, u: Array, y: Array) -> Run:
-    if places[-1] + 1 == len(u):
+    """Each row at its place. Of two rows at one place, the later is kept."""
+    spans = np.diff(places, append=places[-1] + 1)
+    if (spans == 1).all():
         return u, y
-    outputs = np.full((places[-1] + 1, y.shape[1]), np.nan)
-    outputs[places] = y
-    return np.repeat(u, np.diff(places, append=places[-1] + 1), axis=0), outputs
+    source = np.repeat(np.arange(len(u)), spans)
+    u, y = take((u, y), source)
+    y[np.flatnonzero(source[1:] == source[:-1]) + 1] = np.nan
+    return u, y
 
 
 def _interpolated(t: Array, u: Array, y: Array, step: float) -> Run:

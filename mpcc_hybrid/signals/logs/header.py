@@ -5,8 +5,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import islice
 from statistics import mode
 
+import numpy as np
 import pandas as pd
 
 from mpcc_hybrid.signals.logs.numbers import decimal_mark, is_number
@@ -42,17 +44,18 @@ class Header:
     decimal: str | None
 
 
-def find_header(top: Sequence[Sequence[str]], wanted: Sequence[str]) -> Header:
+def find_header(top: Sequence[Sequence[str]], wanted: Sequence[str], *, spaced: bool = False) -> Header:
     """Tell the header from title lines above it, and from a row of units or a rule below it.
 
     Args:
         top: The first rows, as text.
         wanted: The names that the user asked for. Of several rows of words, theirs is the header.
+        spaced: Whether spaces part the cells, so that a name with a space looks like two.
     """
     check_size(1, max(map(len, top), default=0))
     lines = [index for index, row in enumerate(top) if any(cell.strip() for cell in row)]
     rows = [[cell.strip() for cell in top[index]] for index in lines]
-    sample = [row for row in rows if any(map(_is_value, row))][-20:]
+    sample = list(islice((row for row in reversed(rows) if any(map(_is_value, row))), 20))[::-1]
     if not sample:
         raise ValueError(f"There is no row of numbers{f' in the first {HEAD_ROWS} rows' * (len(top) >= HEAD_ROWS)}.")
     counts = Counter(j for row in sample for j, cell in enumerate(row) if _is_value(cell))
@@ -71,17 +74,24 @@ def find_header(top: Sequence[Sequence[str]], wanted: Sequence[str]) -> Header:
         while below and len(rows[below - 1]) == len(rows[first]) and _is_value(rows[below - 1][numeric[0]]):
             below -= 1
     width = mode(map(len, sample))
-    if titles and len(titles) <= numeric[-1]:
-        padding = _unnamed_columns(titles, sample, numeric[-1] + 1)
-        titles, units = [*padding, *titles], [*[""] * len(padding), *units]
     decimal = decimal_mark(cell for row in rows[below : below + 20] + sample for cell in row)
+    if titles and (len(titles) <= numeric[-1] or (spaced and len(titles) > width)):
+        if padding := _unnamed_column(titles, sample, numeric[-1] + 1):
+            titles, units = [*padding, *titles], ["", *units]
+        elif not wanted and (decimal or spaced or len(titles) == 1):
+            titles, units = [], []  # a title line, and no header
+        else:
+            raise ValueError(
+                f"The header has {len(titles)} name(s), {titles[:8]}, but the rows have {width} cells. "
+                "Check the separator, and that numbers and names do not contain it."
+            )
     return Header(lines[below], width, titles, units, decimal)
 
 
 def table_under(header: Header, body: pd.DataFrame, decimal: str | None) -> Table:
     """The Table of the rows from `header.start` on, without empty rows, rows of totals and index columns."""
     notes = []
-    body = body.dropna(how="all")
+    body = _without_empty_rows(body)
     while len(body) > 1 and _is_summary(body.iloc[-1], body.iloc[:-1].tail(50)):
         notes.append(f"Left out the summary in {body.index.name} {body.index[-1]}.")
         body = body.iloc[:-1]
@@ -96,6 +106,17 @@ def without_index(columns: list[Column]) -> list[Column]:
     while len(columns) > 1 and _INDEX_TITLE.fullmatch(columns[0].title) and _counts_rows(columns[0].cells[:50]):
         columns = columns[1:]
     return columns
+
+
+def _without_empty_rows(body: pd.DataFrame) -> pd.DataFrame:
+    empty = np.ones(len(body), dtype=bool)
+    for j in range(1, body.shape[1]):
+        empty &= body.iloc[:, j].isna().to_numpy()
+        if not empty.any():
+            return body
+    first = body.iloc[empty, 0]
+    empty[empty] = first.isna() | first.astype(str).str.strip().eq("")
+    return body[~empty] if empty.any() else body
 
 
 @lru_cache(maxsize=4096)
@@ -153,17 +174,14 @@ def _is_numbered_header(row: Sequence[str], rest: Sequence[Sequence[str]]) -> bo
     return counted or is_time_name(row[0])
 
 
-def _unnamed_columns(titles: Sequence[str], sample: Sequence[Sequence[str]], width: int) -> list[str]:
-    """The titles to put in front of a header that is shorter than its rows."""
+def _unnamed_column(titles: Sequence[str], sample: Sequence[Sequence[str]], width: int) -> list[str]:
+    """The title to put in front of a header that leaves out the row number, or has one name for date and time."""
     if len(titles) + 1 == width:
         if _counts_rows(pd.Series([row[0] for row in sample])):
             return [""]
         if all(map(is_stamp, sample[0][:2])):
             return ["date"]
-    raise ValueError(
-        f"The header has {len(titles)} name(s), {list(titles)[:8]}, but the rows have {width} values. "
-        "Check the separator, and that numbers and names do not contain it."
-    )
+    return []
 
 
 def _counts_rows(cells: pd.Series) -> bool:

@@ -47,7 +47,7 @@ def extract(table: Table, inputs: Choice, outputs: Choice, options: Options) -> 
     names, columns = [name for name, _ in chosen], [column for _, column in chosen]
     _check_columns(names, columns)
     parsed = [as_numbers(column, table.decimal, notes) for column in columns]
-    values = np.column_stack([numbers for numbers, _ in parsed])
+    values = np.array([numbers for numbers, _ in parsed]).T
     rows = _filled_rows(values, names, columns, m, notes)
     runs, step, dt = _timed(table, columns, rows, (values[rows, :m], values[rows, m:]), options, notes)
     runs = _usable(runs, names[:m], options.max_gap, notes)
@@ -101,7 +101,7 @@ def _filled_rows(values: Array, names: Sequence[str], columns: Sequence[Column],
             raise ValueError(f"Too few samples: column {name!r} holds {count} number(s).{example}")
     filled = np.flatnonzero(~missing.all(axis=1))
     rows = slice(filled[0], filled[-1] + 1)
-    for j in np.flatnonzero(missing[rows].any(axis=0)):
+    for j in np.flatnonzero(missing[rows].any(axis=0)).tolist():
         first = filled[0] + missing[rows, j].argmax()
         cell = columns[j].cells.iloc[first]
         word = f"{cell.strip()[:30]!r} in " if isinstance(cell, str) else ""
@@ -120,7 +120,9 @@ def _timed(
     if isinstance(dt, str):
         dt = stamps.sample_time_in(table.find_one(dt), table.decimal)
     if options.time is not None:
-        keys = options.time if isinstance(options.time, list | tuple) else [options.time]
+        keys = (
+            options.time if isinstance(options.time, Sequence) and not isinstance(options.time, str) else [options.time]
+        )
         clock = [table.find_one(key) for key in keys]
         if clock[0].cells.count() == 1:
             return [run], stamps.sample_time_in(clock[0], table.decimal), dt
@@ -130,7 +132,7 @@ def _timed(
         return *_stamped(clock, channels, rows, run, table.decimal, options, notes), None
     if dt is None:
         stated = stamps.find_sample_time(table, channels)
-        return [run], stated and stamps.sample_time_in(stated, table.decimal), None
+        return [run], stamps.sample_time_in(stated, table.decimal) if stated else None, None
     if not clock:
         return [run], dt, dt
     # The user's dt is the time between rows. Stamps still show the order and the gaps, if they can.
@@ -172,8 +174,7 @@ def _stamped(
             f"Column {clock[-1].title!r} gives no sample time: {error}{example}. "
             "Give time_format=, or dt= in place of time=."
         ) from None
-    if len(kept) < len(t) or (np.diff(kept) < 0).any():
-        t, run = t[kept], (run[0][kept], run[1][kept])
+    t, run = t[kept], grid.take(run, kept)
     step, even = grid.sample_time(t)
     return grid.on_grid(t, restarts, run, step, even, options.max_gap, notes), step
 

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,7 @@ _WRITTEN_WITH = {
     )
     for mark, other in (".,", ",.")
 }
+_INFINITY = re.compile(r"\s*[+-]?(inf(inity)?|\u221e)\s*", re.IGNORECASE)
 _SWAP_MARKS = str.maketrans(".,", ",.")
 _GARBLED_SHARE = 0.02  # more unreadable numbers than this are a notation, not line noise
 
@@ -49,10 +51,7 @@ def as_numbers(column: Column, decimal: str | None, notes: list[str]) -> tuple[A
     if cells.dtype.kind in "biuf":
         values = cells.to_numpy(dtype=np.float64, na_value=np.nan)
     else:
-        objects = cells.to_numpy(dtype=object)
-        if decimal == ",":
-            objects = np.array([c.translate(_SWAP_MARKS) if type(c) is str else c for c in objects], dtype=object)
-        values = np.array(pd.to_numeric(objects, errors="coerce"), dtype=np.float64)
+        values = _plain_numbers(cells, decimal)
         rest = np.flatnonzero(np.isnan(values))
         rest = rest[cells.iloc[rest].notna().to_numpy()]
         if len(rest):
@@ -61,6 +60,23 @@ def as_numbers(column: Column, decimal: str | None, notes: list[str]) -> tuple[A
     if np.isinf(values).any():
         raise ValueError(f"Column {column.title!r} holds infinity in {column.place(int(np.isinf(values).argmax()))}.")
     return values, unit
+
+
+def _plain_numbers(cells: pd.Series, decimal: str | None) -> Array:
+    """The cells that are a number and nothing else, with NaN for the others."""
+    if isinstance(cells.dtype, pd.StringDtype):
+        # The usual column is numbers and a few words, which sort after the digits. A cast takes it many times faster.
+        plain = (cells < ":").to_numpy(dtype=bool, na_value=False)
+        if decimal == ",":
+            plain = plain & ~cells.str.contains(".", regex=False).to_numpy(dtype=bool, na_value=False)
+        numbers, values = cells.array[plain], np.full(len(cells), np.nan)
+        with suppress(ValueError):
+            values[plain] = (pd.Series(numbers).str.replace(",", ".") if decimal == "," else numbers).astype("Float64")
+            return values
+    objects = cells.to_numpy(dtype=object)
+    if decimal == ",":
+        objects = np.array([c.translate(_SWAP_MARKS) if type(c) is str else c for c in objects], dtype=object)
+    return np.array(pd.to_numeric(objects, errors="coerce"), dtype=np.float64)
 
 
 def _spelled_out(column: Column, rows: np.ndarray, decimal: str | None, notes: list[str]) -> tuple[Array, str]:
@@ -81,7 +97,7 @@ def _spelled_out(column: Column, rows: np.ndarray, decimal: str | None, notes: l
     if most and len(units) > 1:
         raise ValueError(f"Column {column.title!r} mixes the units {units[0]!r} and {units[1]!r}.")
     decimal = decimal_mark(texts) or decimal
-    values = np.full(len(texts), np.nan)
+    values = np.array([np.inf if _INFINITY.fullmatch(text) else np.nan for text in texts])
     regrouped = []
     for index, ((number, unit), mark) in enumerate(zip(parts, marks, strict=True)):
         if not mark or (unit and not most):

@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from statistics import mode
 
 import numpy as np
@@ -14,6 +15,7 @@ from mpcc_hybrid.signals.logs.numbers import as_numbers
 from mpcc_hybrid.signals.logs.table import Column, Table, plain, split_unit
 
 _DAY = 86400.0
+_MANY_ROWS = 1000
 _SECONDS = {
     name: seconds
     for seconds, names in {
@@ -118,8 +120,8 @@ def as_seconds(columns: Sequence[Column], form: str | None, decimal: str | None,
 
 def _examples(column: Column) -> list[str]:
     """A few filled cells, from all along the column."""
-    cells = column.cells
-    return [str(cell).strip() for cell in cells.iloc[:: max(1, len(cells) // 9)].dropna()]
+    rows = np.arange(0, len(column.cells), len(column.cells) // 9 + 1)
+    return [str(cell).strip() for cell in column.cells.take(rows).dropna()]
 
 
 def _shape(column: Column) -> str:
@@ -139,7 +141,7 @@ def _shape(column: Column) -> str:
 
 def _unit_by_size(column: Column, values: Array) -> str:
     """Seconds, unless the numbers are the size of a present-day Unix time in a finer unit."""
-    known = values[~np.isnan(values)][:1000]
+    known = values[:1000][~np.isnan(values[:1000])]
     if len(known) < 2:
         return "s"
     for unit in ("ms", "us", "ns"):
@@ -155,7 +157,25 @@ def _unit_by_size(column: Column, values: Array) -> str:
 
 
 def _as_text(cells: pd.Series) -> pd.Series:
-    return cells.astype("Int64").astype(str) if cells.dtype.kind == "f" else cells.astype(str).str.strip()
+    texts = (cells.astype("Int64") if cells.dtype.kind == "f" else cells).astype(str)
+    return texts.str.strip() if texts[:: len(texts) // 99 + 1].str.contains(r"^\s|\s$").any() else texts
+
+
+def _parsed(texts: pd.Series, pattern: str) -> pd.Series:
+    """Date-times in UTC, with NaT for cells that do not fit the pattern."""
+    if pattern == "ISO8601" and getattr(texts.dtype, "storage", "") == "pyarrow":
+        with suppress(ValueError):
+            return texts.astype("timestamp[us][pyarrow]").astype("datetime64[us]")
+    # Parsing is slow and a minute has many rows: parse each minute once, and add the seconds as numbers.
+    example = str(texts.iloc[len(texts) // 2])
+    if len(texts) > _MANY_ROWS and (found := re.search(r"\d:\d\d:(\d\d(\.\d+)?)", example)):
+        start, stop = found.start(1) - len(example), found.end(1) - len(example) or None
+        codes, minutes = pd.factorize(texts.str.slice_replace(start, stop, re.sub(r"\d", "0", found[1])))
+        with suppress(ValueError):
+            seconds = texts.str.slice(start, stop).astype("Float64").to_numpy(dtype=np.float64, na_value=0.0)
+            starts = pd.to_datetime(minutes, format=pattern, utc=True).as_unit("ns").take(codes, fill_value=pd.NaT)
+            return pd.Series(starts + np.rint(seconds * 1e9).astype(np.int64).view("m8[ns]"), texts.index)
+    return pd.to_datetime(texts, format=pattern, errors="coerce", utc=True)
 
 
 def _from_text(column: Column, notes: list[str]) -> Array:
@@ -164,7 +184,7 @@ def _from_text(column: Column, notes: list[str]) -> Array:
     if re.search(r":\d\d,\d", example):
         texts, example = texts.str.replace(r"(:\d\d),", r"\1.", regex=True), re.sub(r"(:\d\d),", r"\1.", example)
     if re.match(r"\d{4}-\d\d-\d\d|\d{8}T", example):
-        return _elapsed(pd.to_datetime(texts, format="ISO8601", errors="coerce", utc=True))
+        return _elapsed(_parsed(texts, "ISO8601"))
     if re.fullmatch(r"(\d+ days?,? )?\d+:\d\d:\d\d(\.\d+)?", example):
         return _unwrapped(pd.to_timedelta(texts, errors="coerce").dt.total_seconds().to_numpy(), _DAY)
     patterns = _patterns(example)
@@ -208,14 +228,12 @@ def _patterns(example: str) -> list[str]:
 
 
 def _by_pattern(texts: pd.Series, pattern: str) -> Array:
-    stamps = pd.to_datetime(texts, format=pattern, errors="coerce", utc=True)
+    stamps = _parsed(texts, pattern)
     # Writers leave out a fraction of zero, and the time at midnight.
     whole = pattern.replace(".%f", "")
     for other in dict.fromkeys((whole, whole.replace("%S", "%S.%f"), re.sub(r"[ T_,]+%[HI].*", "", pattern))):
         if other != pattern and (failed := stamps.isna()).any():
-            stamps = stamps.dt.as_unit("us").fillna(
-                pd.to_datetime(texts[failed], format=other, errors="coerce", utc=True)
-            )
+            stamps = stamps.dt.as_unit("ns").fillna(_parsed(texts[failed], other))
     if re.search("%[dj]", pattern):
         return _elapsed(stamps)
     return _unwrapped(_elapsed(stamps), _DAY if re.search("%[HI]", pattern) else 3600.0)

@@ -7,16 +7,17 @@ from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 from statistics import mode
+from typing import Any
 
 import charset_normalizer
 import pandas as pd
 
-from mpcc_hybrid.signals.logs.header import HEAD_ROWS, Header, find_header, table_under
+from mpcc_hybrid.signals.logs.header import HEAD_ROWS, find_header, table_under
 from mpcc_hybrid.signals.logs.table import Table
 
 _DELIMITERS = "\t;|, "  # in order of preference: a comma beside a tab or a semicolon is a decimal mark
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-_HEAD_BYTES = 2**16
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # in order of preference
+_BLOCK = 2**18
 _MAX_LINE = 2**20
 _SPACED_CELL = re.compile(r'"[^"]*"|\S+(?: [(\[][^\s()\[\]]+[)\]])?')
 
@@ -33,32 +34,42 @@ def read_text(
     lines[0] = lines[0].lstrip("\ufeff")
     delimiter = delimiter or _delimiter(lines)
     top = _spaced_cells(lines) if delimiter == " " else _delimited_cells(lines, delimiter)
-    header = find_header(top, wanted)
+    header = find_header(top, wanted, spaced=delimiter == " ")
     decimal = decimal or header.decimal or {",": ".", ";": ","}.get(delimiter)
-    width = max(header.width, len(header.titles), len(top[header.start]))
-    with path.open(encoding=encoding, errors="replace") as file:
-        for _ in range(header.start):
-            file.readline()
-        body = _body(file, header, width, delimiter, decimal)
+    width, first = max(header.width, len(header.titles)), top[header.start]
+    if any(first[width:]):
+        raise _uneven(header.start + 1, len(first), width)
+    width = max(width, len(first))
+    dialect = {
+        "sep": r"\s+" if delimiter == " " else delimiter,
+        "decimal": "," if decimal == "," != delimiter else ".",
+        "skipinitialspace": any(f"{delimiter} " in line for line in lines[header.start :]),
+        "encoding": encoding,
+        "encoding_errors": "strict" if encoding == "utf_8" else "replace",  # strict UTF-8 is pandas' fast path
+    }
+    body = _body(path, header.start, width, dialect)
     if delimiter == " ":
         _check_aligned(body, header.width)
     return table_under(header, body, decimal)
 
 
 def _encoding(path: Path) -> str:
+    """The encoding of the first block that is not plain ASCII."""
     with path.open("rb") as file:
-        head = file.read(_HEAD_BYTES)
-    while len(head) > _HEAD_BYTES // 2 and head[-1] > 127:  # do not end inside a character
-        head = head[:-2]
-    match = charset_normalizer.from_bytes(head, cp_isolation=_ENCODINGS, threshold=1.0).best()
-    if match is None:
+        sample = next((block for block in iter(lambda: file.read(_BLOCK), b"") if not block.isascii()), b"")
+        sample += file.read(_BLOCK)
+    while len(sample) > _BLOCK and sample[-1] > 127:  # do not end inside a character
+        sample = sample[:-2]
+    matches = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, threshold=1.0)
+    if not matches:
         raise ValueError("This is not text in UTF-8, UTF-16 or Windows-1252. If it is other text, give encoding=.")
-    return match.encoding
+    return min((name for match in matches for name in match.could_be_from_charset), key=_ENCODINGS.index)
 
 
 def _delimiter(lines: Sequence[str]) -> str:
     """The separator of the table's rows, which are the lines with the most usual number of separators."""
-    rows = [re.sub(r'"[^"]*"|[^\t;|, ]+', "x", line.strip(" \n")) for line in lines if re.search(r"\d", line)]
+    numbered = [line.strip(" \n") for line in lines if re.search(r"\d", line)]
+    rows = [re.sub(r'"[^"]*"|[^\t;|, ]+', "x", line) for line in numbered[-40:]]
     if not rows:
         raise ValueError("There is no row of numbers.")
     sniffer = csv.Sniffer()
@@ -70,12 +81,10 @@ def _delimiter(lines: Sequence[str]) -> str:
 
 
 def _delimited_cells(lines: Sequence[str], delimiter: str) -> list[list[str]]:
-    """One list of cells per line. The lines that continue a quoted cell are empty."""
-    reader = csv.reader((line.replace("\0", "") for line in lines), delimiter=delimiter, skipinitialspace=True)
-    rows: list[list[str]] = []
-    for row in reader:
-        rows += [row] + [[]] * (reader.line_num - len(rows) - 1)
-    return rows
+    try:
+        return list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
+    except csv.Error as error:
+        raise ValueError(f"The rows cannot be read: {error}.") from None
 
 
 def _spaced_cells(lines: Sequence[str]) -> list[list[str]]:
@@ -87,35 +96,44 @@ def _spaced_cells(lines: Sequence[str]) -> list[list[str]]:
     return [cells if len(row) > width == len(cells) else row for row, cells in zip(rows, wide, strict=True)]
 
 
-def _body(file: object, header: Header, width: int, delimiter: str, decimal: str | None) -> pd.DataFrame:
-    spaced = delimiter == " "
+def _body(path: Path, start: int, width: int, dialect: dict[str, Any]) -> pd.DataFrame:
+    """The rows from `start` on, indexed by line."""
     try:
         with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
             body = pd.read_csv(
-                file,
-                sep=r"\s+" if spaced else delimiter,
+                path.absolute(),  # pandas reads a path on several cores, and an absolute one is never a URL
+                compression=None,
+                skiprows=start,
                 names=range(width),
                 index_col=False,
-                decimal="," if decimal == "," != delimiter else ".",
-                skipinitialspace=True,
                 skip_blank_lines=False,
                 keep_default_na=False,  # a row of NaN is a lost sample, and an empty row is nothing
                 na_values=[""],
+                **dialect,
             )
+    except UnicodeDecodeError:
+        raise ValueError(
+            "It starts as UTF-8 but holds other bytes. To read past them, give encoding='utf-8'."
+        ) from None
     except pd.errors.ParserError as error:
         if counts := re.search(r"Expected (\d+) fields in line (\d+), saw (\d+)", str(error)):
-            line = int(counts[2]) + header.start
-            raise ValueError(f"Line {line} has {counts[3]} cells, where the table has {counts[1]}.") from None
+            raise _uneven(int(counts[2]), int(counts[3]), width) from None
         raise ValueError(f"The rows cannot be read: {str(error).strip()}") from None
-    return body.set_axis(pd.RangeIndex(header.start + 1, header.start + 1 + len(body), name="line"))
+    return body.set_axis(pd.RangeIndex(start + 1, start + 1 + len(body), name="line"))
 
 
 def _check_aligned(body: pd.DataFrame, width: int) -> None:
     """Refuse a short row of numbers: between spaces, nothing says which of its cells is the empty one."""
+    if not body[width - 1].hasnans:
+        return
     short = body[body[width - 1].isna()].loc[: body[width - 1].last_valid_index()]
     numeric = short.apply(pd.to_numeric, errors="coerce").notna().any(axis=1) & ~short[0].astype(str).str.startswith(
         "#"
     )
     if numeric.any():
         line = numeric.idxmax()
-        raise ValueError(f"Line {line} has {short.loc[line].count()} cells, where the table has {width}.")
+        raise _uneven(line, short.loc[line].count(), width)
+
+
+def _uneven(line: int, cells: int, width: int) -> ValueError:
+    return ValueError(f"Line {line} has {cells} cells, where the table has {width}.")
