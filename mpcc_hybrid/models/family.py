@@ -4,16 +4,22 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from functools import cached_property, lru_cache
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import casadi as ca
 import numpy as np
 
-from mpcc_hybrid.signals.arrays import Array, as_finite
+from mpcc_hybrid.signals.arrays import Array, as_count, as_finite
 from mpcc_hybrid.symbolic.machine import Compiled
+from mpcc_hybrid.symbolic.tape import Tape, with_flat_roots
+
+MAX_PARAMETERS = 20_000
+MAX_STATES = 2_000
+MAX_LAG = 1_000
+_ROOTS = (ca.OP_SQRT, ca.OP_POW, ca.OP_CONSTPOW)
 
 Shapes = dict[str, tuple[int, ...]]
 
@@ -26,20 +32,39 @@ class Sample(NamedTuple):
     lag: int
 
 
+class Hints(Protocol):
+    """What training tells a family that makes a start. All of it is in the units of the equations."""
+
+    equations: Equations
+    rng: np.random.Generator
+
+    def linear(self) -> dict[str, Array]:
+        """The parameters of a fitted `Linear` of the family's order and delay, whose states have unit variance."""
+
+    def regression(self, regressors: Sequence[Sample], ahead: int) -> Array:
+        """The least-squares fit of y[k + ahead] to the regressors and 1, (outputs, regressors + 1)."""
+
+
 @dataclass(frozen=True)
 class Family(ABC):
     """The structure of a model, without its parameters.
 
     A subclass is a frozen dataclass whose fields are JSON values, with tuples for lists. Its methods need
     every field set; `fit` chooses those that were left as None.
+
+    Attributes:
+        binary: Whether each output is the probability of a 1. It is then sigmoid(4 h - 2) of the family's own
+            output h, which is close to h around one half.
     """
+
+    binary: bool = field(default=False, kw_only=True, repr=False)
 
     scaled: ClassVar[bool] = True
     """Whether `step` works on standardised inputs and outputs, and not on the user's units."""
 
     @abstractmethod
     def state_layout(self, inputs: int, outputs: int) -> tuple[Sample | str, ...]:
-        """What each state is: a past sample, or the name of a hidden state."""
+        """What each state is: the names of hidden states come first, then past outputs, then past inputs."""
 
     @abstractmethod
     def shapes(self, inputs: int, outputs: int) -> Shapes:
@@ -49,6 +74,51 @@ class Family(ABC):
     def step(self, x: ca.SX, u: ca.SX, p: Mapping[str, ca.SX], outputs: int) -> tuple[ca.SX, ca.SX]:
         """The next state and the present output, as columns."""
 
+    def start(self, hints: Hints) -> dict[str, Array]:
+        """Parameters to train from. Those that are left out start as small random numbers."""
+        return {}
+
+    def held(self) -> tuple[str, ...]:
+        """The parameters that training leaves as they start."""
+        return ()
+
+    def bounds(self) -> dict[str, tuple[float, float]]:
+        """(lower, upper) of the parameters that have bounds."""
+        return {}
+
+    def sizes(self) -> dict[str, float]:
+        """The typical size of each parameter where that is not 1."""
+        return {}
+
+    def typical_state(self) -> Array | float:
+        """Where the search for a hidden state begins if no data say better."""
+        return 0.0
+
+    def repaired(self, p: dict[str, Array]) -> dict[str, Array]:
+        """Replacements for those of the parameters that break a promise of the family, such as stability."""
+        return {}
+
+    def encoded(self, past: ca.SX, p: Mapping[str, ca.SX]) -> ca.SX:
+        """The hidden state from the `encoder_lags` rows [u, y] before it, oldest first, as one column."""
+        raise NotImplementedError
+
+    @property
+    def encoder_lags(self) -> int:
+        """How many past samples give the hidden state. With 0 the state is fitted to them instead."""
+        return 0
+
+    def check_counts(self, **ranges: tuple[int, int]) -> None:
+        """For `__post_init__`: each named field that is set must be a whole number from least to most."""
+        for name, (least, most) in ranges.items():
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, count_within(getattr(self, name), name, least, most))
+
+    def __str__(self) -> str:
+        """The call that makes this family, less the settings that are at their defaults."""
+        shown = (f.name for f in fields(self) if f.name == "states" or getattr(self, f.name) != f.default)
+        settings = (f"{name}={getattr(self, name)!r}" for name in shown if getattr(self, name) is not None)
+        return f"{type(self).__name__}({', '.join(settings)})"
+
 
 class Equations:
     """A family at given numbers of inputs and outputs. Get one from `equations_of`, which compiles once.
@@ -56,18 +126,28 @@ class Equations:
     Attributes:
         graph: (x, u, theta) -> (x+, y). The vector theta holds the named parameters in turn, each by rows.
         slices: Where each named parameter lies in theta.
+        hidden: How many states, from the first, are hidden.
+        moving: How many states, from the first, depend on the parameters. The rest are past inputs.
+        reach: How many samples back the oldest sample in the state lies.
     """
 
     def __init__(self, family: Family, inputs: int, outputs: int) -> None:
         self.family, self.inputs, self.outputs = family, inputs, outputs
         self.layout = family.state_layout(inputs, outputs)
         self.states = len(self.layout)
+        samples = [entry for entry in self.layout if isinstance(entry, Sample)]
+        self.hidden = self.states - len(samples)
+        self.moving = self.states - sum(sample.signal == "u" for sample in samples)
+        self.reach = max((sample.lag for sample in samples), default=0)
         self.shapes = family.shapes(inputs, outputs)
         self.slices: dict[str, slice] = {}
         self.parameters = 0
         for name, shape in self.shapes.items():
             self.slices[name] = slice(self.parameters, self.parameters + math.prod(shape))
             self.parameters += math.prod(shape)
+        for what, count, most in (("parameters", self.parameters, MAX_PARAMETERS), ("states", self.states, MAX_STATES)):
+            if count > most:
+                raise ValueError(f"{family} is too large to compile: {count:,} {what}, and the limit is {most:,}.")
 
     def __reduce__(self) -> tuple[object, ...]:
         """Machine code belongs to one process, so another one compiles its own."""
@@ -76,12 +156,24 @@ class Equations:
     @cached_property
     def graph(self) -> ca.Function:
         x, u, theta = ca.SX.sym("x", self.states), ca.SX.sym("u", self.inputs), ca.SX.sym("p", self.parameters)
-        named = {}
-        for name, shape in self.shapes.items():
-            rows, columns = (*shape, 1, 1)[:2]
-            named[name] = ca.reshape(theta[self.slices[name], 0], columns, rows).T
-        results = self.family.step(x, u, named, self.outputs)
-        return ca.Function("step", [x, u, theta], [ca.densify(result) for result in results])
+        following, y = self.family.step(x, u, self.named(theta), self.outputs)
+        y = sigmoid(4 * y - 2) if self.family.binary else y
+        return ca.Function("step", [x, u, theta], [ca.densify(following), ca.densify(y)])
+
+    @cached_property
+    def differentiable(self) -> ca.Function:
+        """The graph with the slope of a root at zero taken as zero. That of sqrt(max(x, 0)) is NaN otherwise."""
+        if not any(self.graph.instruction_id(k) in _ROOTS for k in range(self.graph.n_instructions())):
+            return self.graph
+        symbols = self.graph.sx_in()
+        return ca.Function("step", symbols, Tape.of(self.graph).graph(symbols, with_flat_roots))
+
+    @cached_property
+    def encoder(self) -> ca.Function:
+        """(past samples, theta) -> hidden state, for a family with `encoder_lags`."""
+        past = ca.SX.sym("v", self.family.encoder_lags * (self.inputs + self.outputs))
+        theta = ca.SX.sym("p", self.parameters)
+        return ca.Function("encoder", [past, theta], [ca.densify(self.family.encoded(past, self.named(theta)))])
 
     @cached_property
     def step(self) -> Compiled:
@@ -97,7 +189,25 @@ class Equations:
     @property
     def lagged(self) -> bool:
         """Whether the whole state is past samples."""
-        return all(isinstance(entry, Sample) for entry in self.layout)
+        return not self.hidden
+
+    def named(self, theta: ca.SX) -> dict[str, ca.SX]:
+        """The named parameters of a symbolic theta. A vector is a column."""
+        named = {}
+        for name, shape in self.shapes.items():
+            rows, columns = (*shape, 1, 1)[:2]
+            named[name] = ca.reshape(theta[self.slices[name], 0], columns, rows).T
+        return named
+
+    def spread(self, named: Mapping[str, Any], default: float) -> Array:
+        """A vector like theta, with the given number or array for each named parameter and the default elsewhere."""
+        vector = np.full(self.parameters, default, dtype=float)
+        views = self.unpack(vector)
+        for name, value in named.items():
+            if name not in views:
+                raise ValueError(f"{self.family} has no parameter {name!r}. It has {', '.join(views)}.")
+            views[name][...] = value
+        return vector
 
     def pack(self, named: Mapping[str, object]) -> Array:
         """The vector theta of the named parameters."""
@@ -123,3 +233,15 @@ def equations_of(family: Family, inputs: int, outputs: int) -> Equations:
 def hidden_states(count: int) -> tuple[str, ...]:
     """The layout of a state that has no physical meaning."""
     return tuple(f"x{i + 1}" for i in range(count))
+
+
+def count_within(value: Any, what: str, least: int, most: int) -> int:
+    """A whole number from least to most."""
+    if as_count(value, what, least) > most:
+        raise ValueError(f"Too large to compile: {what} is {value:,}, and the limit is {most:,}.")
+    return int(value)
+
+
+def sigmoid(a: ca.SX) -> ca.SX:
+    """1 / (1 + exp(-a)), in a form whose slope is finite everywhere."""
+    return 0.5 + 0.5 * ca.tanh(0.5 * a)

@@ -6,24 +6,141 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mpcc_hybrid.models.family import Sample
+from mpcc_hybrid.models.derivatives import Indices, jacobian_of
+from mpcc_hybrid.models.family import Equations, Sample
 from mpcc_hybrid.models.simulation import run
+from mpcc_hybrid.models.sweeps import SQUARED, Record, costs, normal_equations
 from mpcc_hybrid.signals.arrays import Array
 
 if TYPE_CHECKING:
     from mpcc_hybrid.models.model import Model
 
+FITTED_SAMPLES = 100
+"""A hidden state is fitted to this many measured samples at the end of a history, or to 4 per state if that is more."""
+_GUESSES = 5
+
 
 def history_needed(model: Model) -> int:
     """The fewest samples from which the state can be had."""
-    return 1 + max((entry.lag for entry in model.equations.layout if isinstance(entry, Sample)), default=0)
+    equations = model.equations
+    if model.family.encoder_lags:
+        return max(model.family.encoder_lags, equations.reach + 1)
+    # Without a prior, each hidden state takes one measurement.
+    return equations.reach + max(1, -(-equations.hidden // equations.outputs) if model.statistics is None else 1)
 
 
 def state_after(model: Model, u: Array, y: Array) -> Array:
     """The state one sample after the last row of u and y."""
-    if not model.equations.lagged:
-        raise NotImplementedError
-    return _lagged_state(model, u, y)
+    equations = model.equations
+    if equations.lagged:
+        return _lagged_state(model, u, y)
+    end = np.array([len(u)])
+    if model.family.encoder_lags and not np.isnan(past := past_samples(equations, u, y, end)[0]).any():
+        x = known_states(equations, u, y, end)[0]
+        x[: equations.hidden] = equations.encoder(past, model.theta).full()[:, 0]
+        return x
+    measured = equations.reach + np.flatnonzero(~np.isnan(y[equations.reach :]).all(axis=1))
+    if not len(measured):
+        raise ValueError("The history has no measured output from which to tell the state.")
+    first = measured[-max(FITTED_SAMPLES, 4 * equations.hidden) :][0] - equations.reach
+    u, y = np.array(u[first:], order="C"), np.array(y[first:], order="C")
+    x = fitted_states(model, u, y, np.array([[equations.reach, len(u)]]))[0]
+    if not np.isfinite(x).all():
+        raise ValueError("The model diverges on this history from every state that was tried.")
+    return x
+
+
+def fitted_states(model: Model, u: Array, y: Array, spans: Indices) -> Array:
+    """The state after each span of samples: the end of the free run that explains the span best.
+
+    What training saw is a weak prior on where that run begins. Several guesses are tried, since the fit of a
+    nonlinear model has local minima. A span on which all of them diverge gets NaN.
+    """
+    equations, hidden, statistics = model.equations, model.equations.hidden, model.statistics
+    weight = model.scaling["y"][1] / model.outputs.scale
+    if statistics is None:
+        mean, precision = np.zeros(hidden) + model.family.typical_state(), np.zeros((hidden, hidden))
+        root = np.diag(np.where(mean == 0, 1.0, 0.5 * np.abs(mean)))
+    else:
+        mean, covariance = statistics.state_mean[:hidden], statistics.state_covariance[:hidden, :hidden]
+        size = np.sqrt(np.maximum(np.diag(covariance), 0)) + 1e-6 * np.abs(mean) + 1e-9
+        variances, axes = np.linalg.eigh(covariance / np.outer(size, size))
+        root = size[:, None] * axes * np.sqrt(np.maximum(variances, 0) + 1e-4)
+        precision = np.linalg.inv(root).T @ np.linalg.inv(root)
+        weight = 1 / np.maximum(statistics.error, 1e-9 / weight)
+    draws = np.random.default_rng(0).standard_normal((_GUESSES, hidden))
+    draws[0] = 0
+    record = Record(u, y, weight, np.repeat(spans, _GUESSES, axis=0), SQUARED)
+    x0 = known_states(equations, u, y, record.spans[:, 0])
+    x0[:, :hidden] = np.tile(mean + draws @ root.T, (len(spans), 1))
+    cost, ends = settle(equations, model.theta, record, x0, (mean, precision), 30)
+    cost, ends = cost.reshape(len(spans), -1), ends.reshape(len(spans), _GUESSES, -1)
+    # The first guess stands unless another is clearly better, so that what the data cannot see stays typical.
+    first_stands = cost[:, 0] <= 1.001 * cost.min(axis=1) + 1e-18 * np.nansum((weight * y[slice(*spans[0])]) ** 2)
+    best = np.where(first_stands, 0, cost.argmin(axis=1))
+    return np.where(np.isfinite(cost.min(axis=1))[:, None], ends[np.arange(len(spans)), best], np.nan)
+
+
+def settle(
+    equations: Equations, theta: Array, record: Record, x0: Array, prior: tuple[Array, Array], iterations: int
+) -> tuple[Array, Array]:
+    """Move the hidden part of each window's x0 to where it fits best, by Levenberg-Marquardt steps.
+
+    The prior (mean, precision) adds (x0 - mean)' precision (x0 - mean). Returns each window's cost and last state.
+    """
+    theta, hidden, (mean, precision) = np.require(theta, float, "CW"), equations.hidden, prior
+    jacobian, mean = jacobian_of(equations, ()), np.broadcast_to(mean, (len(x0), hidden))
+
+    def tried(windows: Indices, x: Array) -> tuple[Array, Array]:
+        ends, away = np.empty_like(x), x[:, :hidden] - mean[windows]
+        cost = costs(equations.step.address, record._replace(spans=record.spans[windows]), theta, x, np.inf, ends)
+        return cost + ((away @ precision) * away).sum(axis=1), ends
+
+    with np.errstate(all="ignore"):
+        cost, ends = tried(np.arange(len(x0)), x0)
+        damping, live = np.full(len(x0), 1e-9), np.flatnonzero(np.isfinite(cost))
+        for _ in range(iterations):
+            if not len(live):
+                break
+            spans, x = record.spans[live], x0[live]
+            _, _, H, _, g = normal_equations(jacobian.rows, record._replace(spans=spans), theta, x, 0, hidden)
+            g = g + 2 * (x[:, :hidden] - mean[live]) @ precision
+            move = _damped_steps(H + 2 * precision, g, damping[live])
+            promised = -(move * g).sum(axis=1)
+            x[:, :hidden] += move
+            new_cost, new_ends = tried(live, x)
+            better, going = new_cost < cost[live], promised > 1e-5 * cost[live]
+            x0[live[better]], cost[live[better]], ends[live[better]] = x[better], new_cost[better], new_ends[better]
+            damping[live] = np.where(
+                better, np.maximum(damping[live] / 30, 1e-14), np.maximum(damping[live] * 10, 1e-3)
+            )
+            live = live[going & (damping[live] < 1e4)]
+    return cost, ends
+
+
+def known_states(equations: Equations, u: Array, y: Array, times: Indices) -> Array:
+    """The states at these times, (times, states), as far as they are samples. Hidden states are zero."""
+    x = np.zeros((len(times), equations.states))
+    for i, entry in enumerate(equations.layout):
+        if isinstance(entry, Sample):
+            x[:, i] = (u if entry.signal == "u" else y)[times - entry.lag, entry.channel]
+    return x
+
+
+def past_samples(equations: Equations, u: Array, y: Array, times: Indices) -> Array:
+    """What the encoder reads to give the state at each of these times."""
+    rows = times[:, None] + np.arange(-equations.family.encoder_lags, 0)
+    return np.concatenate([u[rows], y[rows]], axis=2).reshape(len(times), -1)
+
+
+def _damped_steps(H: Array, g: Array, damping: Array) -> Array:
+    """Solve (H + damping diag(H)) step = -g for each window. One whose numbers overflowed gets no step."""
+    diagonal = np.einsum("wii->wi", H)
+    size = np.sqrt(diagonal + 1e-24 * diagonal.max(axis=1, keepdims=True) + 1e-300)
+    scaled, right = H / size[:, :, None] / size[:, None, :], g / size
+    bad = ~np.isfinite(scaled.sum(axis=(1, 2)) + right.sum(axis=1))
+    scaled[bad], right[bad], size[bad] = 0.0, 0.0, 1.0
+    return -np.linalg.solve(scaled + damping[:, None, None] * np.eye(H.shape[1]), right[..., None])[..., 0] / size
 
 
 def _lagged_state(model: Model, u: Array, y: Array) -> Array:

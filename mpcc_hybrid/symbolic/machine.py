@@ -123,20 +123,19 @@ def _assembly(tape: Tape, inputs: int) -> str:
 def call(typing_context: Any, address: Any, arguments: Any) -> Any:
     """In a Numba function, `call(address, (input, ..., output, ...))` runs compiled code.
 
-    Each argument is a contiguous float array, or the result of `at`.
+    Each argument is a contiguous array, or the result of `at`. A graph takes float arrays only.
     """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pointer = ir.DoubleType().as_pointer()
         pointers = [
             context.make_array(kind)(context, builder, value).data if isinstance(kind, types.Array) else value
             for kind, value in zip(arguments, cgutils.unpack_tuple(builder, values[1]), strict=True)
         ]
-        function = ir.FunctionType(ir.VoidType(), [pointer] * len(pointers))
+        function = ir.FunctionType(ir.VoidType(), [pointer.type for pointer in pointers])
         builder.call(builder.inttoptr(values[0], function.as_pointer()), pointers)
         return context.get_dummy_value()
 
-    if all(kind.dtype == types.float64 and getattr(kind, "layout", "C") == "C" for kind in arguments):
+    if all(getattr(kind, "layout", "C") == "C" for kind in arguments):
         return types.void(types.intp, arguments), generate
     return None
 

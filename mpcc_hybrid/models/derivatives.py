@@ -1,0 +1,73 @@
+"""The derivatives of a step function as machine code, compiled once for each structure."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import casadi as ca
+import numpy as np
+from numpy.typing import NDArray
+
+from mpcc_hybrid.models.family import Equations
+from mpcc_hybrid.symbolic.machine import MAX_OPERATIONS, Compiled
+
+Indices = NDArray[np.int64]
+
+
+class Rows(NamedTuple):
+    """A compiled (x, u, theta) -> (x+, y, nonzeros of J), with J = d[moving states, y] / d[moving states, theta].
+
+    The nonzeros of row r start at `starts[r]` with those by states, and go on at `splits[r]` with those by
+    parameters. `columns` has the index of each one's state or parameter.
+    """
+
+    address: int
+    starts: Indices
+    splits: Indices
+    columns: Indices
+
+
+class Jacobian:
+    """The owner of `rows`, for the parameters theta[by]. Get one from `jacobian_of`."""
+
+    def __init__(self, equations: Equations, by: tuple[int, ...]) -> None:
+        moving = equations.moving
+        symbols = x, _, theta = equations.graph.sx_in()
+        following, y = equations.differentiable(*symbols)
+        results, variables = ca.vertcat(following[:moving, 0], y), ca.vertcat(x[:moving, 0], theta[list(by), 0])
+        entries = ca.jacobian_sparsity(results, variables).nnz()
+        if 2 * entries > MAX_OPERATIONS:
+            raise ValueError(
+                f"The Jacobian of {equations.family} is too large to compile: {entries:,} entries, and the limit is "
+                f"{MAX_OPERATIONS // 2:,}. Train it with LBFGS or Adam."
+            )
+        transposed = ca.jacobian(results, variables).T
+        self._code = Compiled(symbols, [following, y, transposed])
+        starts, columns = (np.array(part, dtype=np.int64) for part in transposed.sparsity().get_ccs())
+        splits = starts[:-1] + [np.sum(row < moving) for row in np.split(columns, starts[1:-1])]
+        self.rows = Rows(self._code.address, starts, splits, np.where(columns < moving, columns, columns - moving))
+
+
+@lru_cache(maxsize=512)
+def jacobian_of(equations: Equations, by: tuple[int, ...]) -> Jacobian:
+    """The Jacobian of one step by its state and by theta[by]."""
+    return Jacobian(equations, by)
+
+
+@lru_cache(maxsize=128)
+def adjoint_of(equations: Equations, by: tuple[int, ...]) -> Compiled:
+    """One step backwards: (x, u, theta, dV/dx+, dV/dy, a sum) -> (dV/dx, that sum + dV/dtheta[by])."""
+    moving = equations.moving
+    symbols = x, _, theta = equations.graph.sx_in()
+    following, y = equations.differentiable(*symbols)
+    costate, slope, total = ca.SX.sym("l", moving), ca.SX.sym("s", equations.outputs), ca.SX.sym("g", len(by))
+    variables = ca.vertcat(x[:moving, 0], theta[list(by), 0])
+    back = ca.densify(ca.gradient(ca.dot(costate, following[:moving, 0]) + ca.dot(slope, y), variables))
+    return Compiled([*symbols, costate, slope, total], [back[:moving, 0], total + back[moving:, 0]])
+
+
+@lru_cache(maxsize=32)
+def encoder_of(equations: Equations) -> Compiled:
+    """(past samples, theta) -> (hidden state, its dense Jacobian by theta, by rows)."""
+    symbols = equations.encoder.sx_in()
+    state = equations.encoder(*symbols)
+    return Compiled(symbols, [state, ca.densify(ca.jacobian(state, symbols[1]).T)])

@@ -1,0 +1,218 @@
+"""The simulation error over windows of a record, with its gradient and its Gauss-Newton matrix.
+
+These loops serve every family and every loss, which they call as machine code. None keeps more than one window's
+trajectory. Sums are over the outputs that were measured.
+"""
+
+from typing import NamedTuple
+
+import numba
+import numpy as np
+from numba.extending import get_cython_function_address
+
+from mpcc_hybrid.models.derivatives import Indices, Rows
+from mpcc_hybrid.signals.arrays import Array
+from mpcc_hybrid.symbolic.machine import at, call, kernel
+
+SQUARED = 0
+"""In place of a loss's address: the squared error, which needs no call."""
+SYRK = get_cython_function_address("scipy.linalg.cython_blas", "dsyrk")
+"""BLAS's update of a symmetric matrix, for `gauss_newton`."""
+_CHUNK = 128  # rows of the Jacobian that are gathered for one such update
+
+
+class Record(NamedTuple):
+    """Samples in the units of the equations, as writeable C arrays.
+
+    Attributes:
+        u: (samples, inputs).
+        y: (samples, outputs), with NaN where nothing was measured.
+        weight: (outputs,). The loss sees each output times its weight.
+        spans: The first sample of each window and the one after its last, (windows, 2).
+        loss: `SQUARED`, or the address of [measured, predicted] -> [loss, slope, curvature].
+    """
+
+    u: Array
+    y: Array
+    weight: Array
+    spans: Indices
+    loss: int
+
+
+@numba.njit(inline="always")
+def loss_terms(loss: int, measured: float, predicted: float, weight: float, work: Array) -> tuple[float, float, float]:
+    """The loss of one output, and its slope and curvature by the prediction. `work` has 5 entries."""
+    if loss == SQUARED:
+        error = weight * (predicted - measured)
+        return error * error, 2 * weight * error, 2 * weight * weight
+    work[0], work[1] = weight * measured, weight * predicted
+    call(loss, (at(work, 0), at(work, 2)))
+    return work[2], weight * work[3], weight * weight * work[4]
+
+
+@kernel
+def costs(step: int, record: Record, theta: Array, x0: Array, limit: float, ends: Array) -> Array:
+    """The loss of each window from its row of x0, and in `ends` the state after it.
+
+    A window that diverges costs infinity, as do all that are left once the sum has passed the limit.
+    """
+    u, y, weight, spans, loss = record
+    n, m, p = x0.shape[1], u.shape[1], y.shape[1]
+    x, predicted, work = np.empty((2, n)), np.empty(p), np.empty(5)
+    result = np.full(len(spans), np.inf)
+    for w in range(len(spans)):
+        total, now = 0.0, 0
+        for i in range(n):
+            x[0, i] = x0[w, i]
+        for k in range(spans[w, 0], spans[w, 1]):
+            call(step, (at(x, now * n), at(u, k * m), theta, at(x, (1 - now) * n), at(predicted, 0)))
+            now = 1 - now
+            for i in range(p):
+                if not np.isnan(y[k, i]):
+                    total += loss_terms(loss, y[k, i], predicted[i], weight[i], work)[0]
+            if not total <= limit:
+                break
+        for i in range(n):
+            ends[w, i] = x[now, i]
+        if total <= limit:
+            result[w] = total
+        if limit < np.inf:
+            if not total <= limit:
+                break
+            limit -= total
+    return result
+
+
+@kernel
+def gradient(step: int, back: int, record: Record, theta: Array, x0: Array, by_theta: Array, by_x0: Array) -> float:
+    """The loss of all windows. Fills its gradient by the parameters of `back`, and by the moving states of x0."""
+    u, y, weight, spans, loss = record
+    n, m, p, count, moving = x0.shape[1], u.shape[1], y.shape[1], len(by_theta), by_x0.shape[1]
+    longest = 0
+    for w in range(len(spans)):
+        longest = max(longest, spans[w, 1] - spans[w, 0])
+    x, slopes, work = np.empty((longest + 1, n)), np.empty((longest, p)), np.empty(5)
+    sums, costate = np.zeros((2, count)), np.empty((2, moving))
+    total, now = 0.0, 0
+    for w in range(len(spans)):
+        first, length = spans[w, 0], spans[w, 1] - spans[w, 0]
+        for i in range(n):
+            x[0, i] = x0[w, i]
+        for k in range(length):
+            call(step, (at(x, k * n), at(u, (first + k) * m), theta, at(x, (k + 1) * n), at(slopes, k * p)))
+            for i in range(p):
+                value, slope = 0.0, 0.0
+                if not np.isnan(y[first + k, i]):
+                    value, slope, _ = loss_terms(loss, y[first + k, i], slopes[k, i], weight[i], work)
+                total += value
+                slopes[k, i] = slope
+        if not total < np.inf:
+            return np.inf
+        for i in range(moving):
+            costate[now, i] = 0.0
+        for k in range(length - 1, -1, -1):
+            point = at(x, k * n), at(u, (first + k) * m), at(theta, 0)
+            later = at(costate, now * moving), at(slopes, k * p), at(sums, now * count)
+            now = 1 - now
+            call(back, (*point, *later, at(costate, now * moving), at(sums, now * count)))
+        for i in range(moving):
+            by_x0[w, i] = costate[now, i]
+    for j in range(count):
+        by_theta[j] = sums[now, j]
+    return total
+
+
+@kernel
+def chain(rows: Rows, values: Array, before: Array, after: Array) -> None:
+    """after = J_states @ before + J_theta, for the sparse J with these nonzeros. The parameters come first."""
+    _, starts, splits, columns = rows
+    width = before.shape[1]
+    for r in range(len(splits)):
+        for j in range(width):
+            after[r, j] = 0.0
+        e = starts[r]
+        while e + 4 <= splits[r]:  # four rows in a pass: the loop is bound by its stores
+            a, b, c, d = values[e], values[e + 1], values[e + 2], values[e + 3]
+            ia, ib, ic, id_ = columns[e], columns[e + 1], columns[e + 2], columns[e + 3]
+            for j in range(width):
+                after[r, j] += a * before[ia, j] + b * before[ib, j] + c * before[ic, j] + d * before[id_, j]
+            e += 4
+        for rest in range(e, splits[r]):
+            a, ia = values[rest], columns[rest]
+            for j in range(width):
+                after[r, j] += a * before[ia, j]
+        for e in range(splits[r], starts[r + 1]):
+            after[r, np.uint64(columns[e])] += values[e]
+
+
+@kernel
+def gauss_newton(rows: Rows, syrk: int, record: Record, theta: Array, x0: Array, shared: Array, own: Array) -> None:
+    """Sum the Gauss-Newton matrix and the gradient by forward sensitivities.
+
+    The variables are the parameters of `rows` and then the hidden states of x0. With g the gradient, `shared` gets
+    the lower triangle of [[H, g], [g', .]] over them, of which the parameters' part is the sum over all windows.
+    own[w], (hidden + 1, variables + 1), gets the last rows of that matrix for window w alone.
+    """
+    u, y, weight, spans, loss = record
+    n, m, p = x0.shape[1], u.shape[1], y.shape[1]
+    moving, hidden, width = len(rows.splits) - p, own.shape[1] - 1, len(shared) - 1
+    count = width - hidden
+    padded = (width + 15) // 16 * 16 if width > 8 else width  # whole passes of the vectorised loops
+    before, after = np.zeros((moving + p, padded)), np.zeros((moving + p, padded))
+    x, predicted, values, work = np.empty((2, n)), np.empty(p), np.empty(len(rows.columns)), np.empty(5)
+    chunk = np.empty((_CHUNK + p, width + 1))
+    flags, sizes, one = np.empty(2, np.uint8), np.empty(2, np.int32), np.ones(1)
+    flags[0], flags[1], sizes[0] = ord("U"), ord("N"), width + 1
+    for w in range(len(spans)):
+        now, filled = 0, 0
+        for i in range(n):
+            x[0, i] = x0[w, i]
+        for i in range(moving):
+            for j in range(width):
+                before[i, j] = 1.0 if j == count + i else 0.0
+        for k in range(spans[w, 0], spans[w, 1]):
+            call(rows.address, (at(x, now * n), at(u, k * m), theta, at(x, (1 - now) * n), predicted, values))
+            chain(rows, values, before, after)
+            before, after, now = after, before, 1 - now
+            for i in range(p):
+                if not np.isnan(y[k, i]):
+                    _, slope, curvature = loss_terms(loss, y[k, i], predicted[i], weight[i], work)
+                    root = np.sqrt(max(curvature, 1e-12 * weight[i] ** 2))
+                    for j in range(width):
+                        chunk[filled, j] = root * before[moving + i, j]
+                    chunk[filled, width] = slope / root
+                    filled += 1
+            if filled >= _CHUNK or k + 1 == spans[w, 1]:
+                sizes[1], filled = filled, 0
+                call(syrk, (flags, at(flags, 1), sizes, at(sizes, 1), one, chunk, sizes, one, shared, sizes))
+            if k % 16 == 0:  # what x0 leaves behind dies out, and subnormal numbers are slow
+                for i in range(moving):
+                    for j in range(count, width):
+                        if abs(before[i, j]) < 1e-60:
+                            before[i, j] = 0.0
+        for i in range(hidden + 1):
+            for j in range(width + 1):
+                own[w, i, j], shared[count + i, j] = shared[count + i, j], 0.0
+
+
+def normal_equations(
+    rows: Rows, record: Record, theta: Array, x0: Array, count: int, hidden: int
+) -> tuple[Array, Array, Array, Array, Array]:
+    """The blocks of the Gauss-Newton system over `count` parameters t and the `hidden` states s of each window.
+
+    Returns:
+        H_tt (count, count), H_st (windows, hidden, count), H_ss (windows, hidden, hidden), g_t (count,) and
+        g_s (windows, hidden).
+    """
+    width = count + hidden
+    shared, own = np.zeros((width + 1, width + 1)), np.empty((len(x0), hidden + 1, width + 1))
+    gauss_newton(rows, SYRK, record, theta, x0, shared, own)
+    with np.errstate(invalid="ignore", over="ignore"):
+        H_tt, H_ss = _symmetric(shared[:count, :count]), _symmetric(own[:, :hidden, count:width])
+        return H_tt, own[:, :hidden, :count], H_ss, own[:, hidden, :count].sum(axis=0), own[:, hidden, count:width]
+
+
+def _symmetric(lower: Array) -> Array:
+    full = lower + lower.swapaxes(-1, -2)
+    np.einsum("...ii->...i", full)[...] /= 2
+    return full

@@ -1,0 +1,41 @@
+"""A model on its way through training."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from mpcc_hybrid.models.derivatives import Indices
+from mpcc_hybrid.models.family import Equations, Family
+from mpcc_hybrid.models.model import Model
+from mpcc_hybrid.signals.arrays import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """One start of one family. It can be pickled, and a `Task` turns it into the next.
+
+    Attributes:
+        theta: The parameters that training has got to.
+        model: The best that it has been on the held-out samples, or None before it has been judged.
+        error: That model's mean loss per output there, which is 1 - R2 or so for the squared loss.
+        progress: The share of a full training that it has had. At 1 it is done.
+        history: The objective after each iteration.
+        spans: The windows that it was last trained on.
+        x0: The initial state of each of them.
+        memory: The trainer's.
+    """
+
+    equations: Equations
+    theta: Array = field(repr=False)
+    model: Model | None = None
+    error: float = np.inf
+    progress: float = 0.0
+    history: tuple[float, ...] = field(default=(), repr=False)
+    spans: Indices | None = field(default=None, repr=False)
+    x0: Array | None = field(default=None, repr=False)
+    memory: Any = field(default=None, repr=False)
+
+    @property
+    def family(self) -> Family:
+        return self.equations.family

@@ -1,0 +1,201 @@
+"""The training objective of any family: the loss of a free run over windows of a record, plus the penalties."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg.lapack import dpotrf, dpotrs
+
+from mpcc_hybrid.models import sweeps
+from mpcc_hybrid.models.derivatives import adjoint_of, encoder_of, jacobian_of
+from mpcc_hybrid.models.state import known_states, past_samples
+from mpcc_hybrid.signals.arrays import Array
+from mpcc_hybrid.symbolic.machine import at, call, kernel
+from mpcc_hybrid.training.regulariser import Regulariser
+from mpcc_hybrid.training.variables import Variables
+
+_STATE_MEMORY = 10  # about how many samples an initial state shows in
+
+
+@dataclass(frozen=True, eq=False)
+class Quadratic:
+    """The model g' d + d' H d / 2 of the objective's change, with d = [t, the state s of each window].
+
+    No window's state meets another's, so H is an arrow: H_tt (t, t), H_st (windows, s, t) and H_ss (windows, s, s).
+    """
+
+    gradient: Array
+    H_tt: Array
+    H_st: Array
+    H_ss: Array
+
+    def solver(self, damping: float, free: NDArray[np.bool_]) -> Solver | None:
+        """For steps with H + damping I that move only the `free` ones of t. None if that is not positive definite."""
+        H_tt, H_st = (self.H_tt, self.H_st) if free.all() else (self.H_tt[np.ix_(free, free)], self.H_st[..., free])
+        try:
+            roots = np.linalg.inv(np.linalg.cholesky(self.H_ss + damping * np.eye(self.H_ss.shape[1])))
+        except np.linalg.LinAlgError:
+            return None
+        coupling = (roots @ H_st).reshape(roots.shape[0] * roots.shape[1], len(H_tt))
+        schur = H_tt - coupling.T @ coupling
+        np.einsum("ii->i", schur)[:] += damping
+        factor, failed = dpotrf(schur.T, overwrite_a=True, clean=False)
+        return None if failed else Solver(free, roots, coupling, factor)
+
+    def change(self, d: Array) -> float:
+        """The model's value."""
+        t, s = d[: len(self.H_tt)], d[len(self.H_tt) :].reshape(self.H_ss.shape[:2])
+        pulled = self.H_st @ t + 0.5 * (self.H_ss @ s[..., None])[..., 0]
+        return float(self.gradient @ d + 0.5 * t @ self.H_tt @ t + np.vdot(s, pulled))
+
+
+@dataclass(frozen=True, eq=False)
+class Solver:
+    """A `Quadratic` with the states eliminated and the Schur complement factored."""
+
+    free: NDArray[np.bool_]
+    roots: Array
+    coupling: Array
+    factor: Array
+
+    def step(self, gradient: Array) -> Array:
+        """The minimiser for this gradient."""
+        count, shape = len(self.free), (*self.roots.shape[:2], 1)
+        s = (self.roots @ gradient[count:].reshape(shape)).ravel()
+        t = self.coupling.T @ s - gradient[:count][self.free]
+        t = dpotrs(self.factor, t)[0] if len(t) else t
+        step = np.zeros(len(gradient))
+        step[:count][self.free] = t
+        step[count:] = -(self.roots.swapaxes(1, 2) @ (s + self.coupling @ t).reshape(shape)).ravel()
+        return step
+
+
+class Objective:
+    """V(z) = (sum of the loss) / samples + r(t) + state_ridge |x0|^2, over z = [t, the state s of each window].
+
+    The hidden initial states are x0 = `state_size` * s, which makes V about as curved in s as in t. Lagged states
+    are taken from the record, and with an encoder z is t alone.
+
+    Attributes:
+        count: The length of t.
+    """
+
+    def __init__(self, variables: Variables, record: sweeps.Record, regulariser: Regulariser) -> None:
+        self.variables, self.record, self.regulariser = variables, record, regulariser
+        self.equations = equations = variables.equations
+        self.count = len(variables)
+        measured = np.append(0, np.cumsum(~np.isnan(record.y).all(axis=1)))
+        self.samples = int(np.diff(measured[record.spans]).sum())
+        self._x0 = known_states(equations, record.u, record.y, record.spans[:, 0])
+        self._past = past_samples(equations, record.u, record.y, record.spans[:, 0])
+        self.encoded = equations.family.encoder_lags > 0
+        typical = np.abs(np.zeros(equations.hidden) + equations.family.typical_state())
+        self.state_size = np.where(typical > 0, typical, 1.0) * np.sqrt(self.samples / _STATE_MEMORY)
+        self.moved = tuple(variables.moved.tolist())
+
+    def under(self, regulariser: Regulariser) -> Objective:
+        """The same loss with other penalties."""
+        other = copy.copy(self)
+        other.regulariser = regulariser
+        return other
+
+    def pack(self, theta: Array, x0: Array) -> Array:
+        """z of the parameters and of each window's initial state."""
+        states = np.empty(0) if self.encoded else x0[:, : self.equations.hidden] / self.state_size
+        return np.append(self.variables.from_theta(theta), states)
+
+    def unpack(self, z: Array) -> tuple[Array, Array]:
+        """The parameters, and each window's initial state, (windows, states)."""
+        theta, x0, hidden = self.variables.to_theta(z[: self.count]), self._x0.copy(), self.equations.hidden
+        if self.encoded:
+            x0[:, :hidden] = self.encode(theta)[0]
+        else:
+            x0[:, :hidden] = z[self.count :].reshape(len(x0), hidden) * self.state_size
+        return theta, x0
+
+    def feasible(self, z: Array) -> Array:
+        """The nearby point that keeps the bounds and the family's promises."""
+        t, equations = np.clip(z[: self.count], self.regulariser.lower, self.regulariser.upper), self.equations
+        named = equations.unpack(theta := self.variables.to_theta(t))
+        if np.isfinite(t).all() and (repairs := equations.family.repaired(named)):
+            for name, value in repairs.items():
+                named[name][...] = value
+            t = self.variables.from_theta(theta)
+        return np.append(t, z[self.count :])
+
+    def loss(self, z: Array, limit: float = np.inf) -> float:
+        """The mean loss. It is infinite if the model diverges, and may be so if it is above the limit."""
+        theta, x0 = self.unpack(z)
+        costs = sweeps.costs(self.equations.step.address, self.record, theta, x0, limit * self.samples, x0.copy())
+        return float(costs.sum()) / self.samples
+
+    def value(self, z: Array, limit: float = np.inf) -> float:
+        """V, or infinity as for `loss`."""
+        penalty = self._smooth_penalty(z) + self.regulariser.sparse_value(z[: self.count])
+        return self.loss(z, limit - penalty) + penalty if np.isfinite(penalty) else np.inf
+
+    def gradient(self, z: Array) -> tuple[float, Array]:
+        """V less its L1 and group terms, and the gradient of that, by one sweep backwards."""
+        (theta, x0), equations = self.unpack(z), self.equations
+        by_theta, by_x0 = np.zeros(self.count), np.zeros((len(x0), equations.moving))
+        back = adjoint_of(equations, self.moved)
+        total = sweeps.gradient(equations.step.address, back.address, self.record, theta, x0, by_theta, by_x0)
+        gradient = self._gradient_in_z(z, theta, by_theta, by_x0[:, : equations.hidden])
+        value = total / self.samples + self._smooth_penalty(z)
+        return (value, gradient) if np.isfinite(value + gradient.sum()) else (np.inf, np.zeros(len(z)))
+
+    def quadratic(self, z: Array) -> Quadratic:
+        """The generalised Gauss-Newton model of V. L1 and group terms enter as the parabolas that touch them."""
+        (theta, x0), t, size = self.unpack(z), z[: self.count], self.variables.size
+        jacobian, regulariser = jacobian_of(self.equations, self.moved), self.regulariser
+        H_tt, H_st, H_ss, by_theta, by_x0 = sweeps.normal_equations(
+            jacobian.rows, self.record, theta, x0, self.count, self.equations.hidden
+        )
+        gradient = self._gradient_in_z(z, theta, by_theta, by_x0)
+        state_size = self.state_size
+        if self.encoded:
+            E = self.encode(theta)[1]
+            half = np.tensordot(E, H_st + 0.5 * H_ss @ E, axes=([0, 1], [0, 1]))
+            H_tt, H_st, H_ss, state_size = H_tt + half + half.T, H_st[:, :0], H_ss[:, :0, :0], state_size[:0]
+        weights = regulariser.sparse_weights(t)
+        gradient[: self.count] += weights * t
+        H_tt *= np.outer(size, size / self.samples)
+        np.einsum("ii->i", H_tt)[:] += 2 * regulariser.ridge + weights
+        for term in regulariser.custom:
+            H_tt += term.curvature(t)
+        H_ss = H_ss / self.samples + 2 * regulariser.state_ridge * np.eye(len(state_size))
+        H_st = H_st * np.outer(state_size, size / self.samples)
+        return Quadratic(gradient, H_tt, H_st, H_ss * np.outer(state_size, state_size))
+
+    def encode(self, theta: Array) -> tuple[Array, Array]:
+        """The encoder's state for each window, and its Jacobian by the moved parameters, (windows, hidden, count)."""
+        shape = len(self._past), self.equations.hidden
+        states, slopes = np.empty(shape), np.empty((*shape, len(theta)))
+        _encode(encoder_of(self.equations).address, self._past, theta, states, slopes)
+        return states, slopes[..., self.variables.moved]
+
+    def _states(self, z: Array) -> Array:
+        return z[self.count :].reshape(len(self._x0), -1) * self.state_size[: 0 if self.encoded else None]
+
+    def _smooth_penalty(self, z: Array) -> float:
+        states = self._states(z)
+        return self.regulariser.smooth_value(z[: self.count]) + self.regulariser.state_ridge * np.vdot(states, states)
+
+    def _gradient_in_z(self, z: Array, theta: Array, by_theta: Array, by_x0: Array) -> Array:
+        """From the gradient of the summed loss to that of V's smooth part."""
+        if self.encoded:
+            by_theta, by_s = by_theta + np.tensordot(by_x0, self.encode(theta)[1], 2), np.empty(0)
+        else:
+            by_s = (by_x0 / self.samples + 2 * self.regulariser.state_ridge * self._states(z)) * self.state_size
+        by_t = by_theta * self.variables.size / self.samples + self.regulariser.smooth_gradient(z[: self.count])
+        return np.append(by_t, by_s)
+
+
+@kernel
+def _encode(encoder: int, past: Array, theta: Array, states: Array, slopes: Array) -> None:
+    hidden = states.shape[1]
+    for w in range(len(past)):
+        call(encoder, (at(past, w * past.shape[1]), theta, at(states, w * hidden), at(slopes, w * hidden * len(theta))))

@@ -1,0 +1,36 @@
+"""Many starts, of which the weak ones are dropped early."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from mpcc_hybrid.models.family import Family
+from mpcc_hybrid.training.candidate import Candidate
+from mpcc_hybrid.training.jobs import Pool
+from mpcc_hybrid.training.task import Task
+
+ROUNDS = (0.1, 0.3, 0.6, 1.0)
+"""The progress of the candidates that are left at the end of each round."""
+_FINALISTS = 2
+
+
+def starts_of(task: Task, family: Family, count: int, pool: Pool) -> list[Candidate]:
+    """That many starts of the family."""
+    return pool.map(task.start, [(family, index) for index in range(count)], f"{family}: starting")
+
+
+def rounds(task: Task, candidates: Sequence[Candidate], pool: Pool) -> Iterator[list[Candidate]]:
+    """Train, and go on with the better half. After each round, gives all the candidates, the best first."""
+    ranked, left = list(candidates), len(candidates)
+    for progress in ROUNDS if left > _FINALISTS else ROUNDS[-1:]:
+        running = [candidate for candidate in ranked[:left] if candidate.progress < progress]
+        jobs = [(candidate, progress - candidate.progress) for candidate in running]
+        advanced = pool.map(task.advance, jobs, f"{ranked[0].family}: {left} starts to {progress:.0%}")
+        ranked = sorted([*advanced, *(c for c in ranked if c not in running)], key=lambda candidate: candidate.error)
+        left = max(math.ceil(left / 2), _FINALISTS)
+        yield ranked
+
+
+def race(task: Task, candidates: Sequence[Candidate], pool: Pool) -> Candidate:
+    """The best candidate at the end of all rounds."""
+    *_, ranked = rounds(task, candidates, pool)
+    return ranked[0]

@@ -1,0 +1,147 @@
+"""The training data in the units of the equations, and how well a set of parameters does on what is held out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from mpcc_hybrid.estimation.score import DEFAULT_WARMUP
+from mpcc_hybrid.models.derivatives import Indices
+from mpcc_hybrid.models.family import Equations
+from mpcc_hybrid.models.model import Model, Statistics
+from mpcc_hybrid.models.simulation import run
+from mpcc_hybrid.models.state import fitted_states, known_states, past_samples, settle
+from mpcc_hybrid.models.sweeps import SQUARED, Record, costs
+from mpcc_hybrid.signals.arrays import Array
+from mpcc_hybrid.training import windows
+
+DIVERGED = 1e6
+"""What is added to the error of a model whose free run over a whole record leaves the data far behind."""
+_FAR = 100.0  # a mean loss: errors of ten standard deviations
+_STATISTICS_FROM = 20_000  # samples
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """All runs end to end.
+
+    Attributes:
+        u: (samples, inputs).
+        y: (samples, outputs), with NaN where nothing was measured.
+        weight: (outputs,). An output times its weight has unit variance.
+        runs: The span of each run, (runs, 2).
+        held_out: The spans that training does not see, (blocks, 2).
+    """
+
+    u: Array
+    y: Array
+    weight: Array
+    runs: Indices
+    held_out: Indices
+    _windows: dict[tuple[object, ...], Indices] = field(default_factory=dict, init=False, repr=False)
+
+    @cached_property
+    def seen(self) -> Array:
+        """y with NaN where it is held out."""
+        seen = self.y.copy() if len(self.held_out) else self.y
+        for first, end in self.held_out:
+            seen[first:end] = np.nan
+        return seen
+
+    def record(self, equations: Equations, length: int, most: float, loss: int) -> Record:
+        """Windows of about this length for training, with about `most` samples in all or fewer."""
+        key = equations.layout[equations.hidden :], equations.family.encoder_lags, length
+        if key not in self._windows:
+            possible = windows.startable(equations, self.seen, self.runs)
+            self._windows[key] = windows.usable(windows.cut(self.runs, length), self.seen, possible)
+        if not len(self._windows[key]):
+            raise ValueError(
+                f"Too few samples: no run has the measured samples in a row that {equations.family} needs."
+            )
+        return Record(self.u, self.seen, self.weight, windows.thinned(self._windows[key], most), loss)
+
+    def initial_states(self, equations: Equations, theta: Array, record: Record) -> Array:
+        """For each window, the state that fits it, sought from where a free run from a little earlier gets to."""
+        first, hidden = record.spans[:, 0], equations.hidden
+        typical = np.zeros(hidden) + equations.family.typical_state()
+        earliest = windows.runs_of(self.runs, first)[:, 0] + equations.reach
+        lead_in = np.column_stack([np.maximum(earliest, first - np.diff(record.spans)[:, 0]), first])
+        x0 = known_states(equations, self.u, self.seen, lead_in[:, 0] if hidden else first)
+        if not hidden:
+            return x0
+        x0[:, :hidden] = typical
+        cost = costs(equations.step.address, record._replace(spans=lead_in, loss=SQUARED), theta, x0.copy(), np.inf, x0)
+        x0[~(cost <= _FAR * np.diff(lead_in)[:, 0]) | ~np.isfinite(x0).all(axis=1), :hidden] = typical
+        x0[:, hidden:] = known_states(equations, self.u, self.seen, first)[:, hidden:]
+        precision = np.diag(0.01 / np.where(typical == 0, 1.0, typical) ** 2)
+        settle(equations, theta, record._replace(loss=SQUARED), x0, (x0[:, :hidden].copy(), precision), 3)
+        return x0
+
+    def statistics(self, equations: Equations, theta: Array, spans: Indices, x0: Array) -> Statistics:
+        """Of the free runs over these windows from these states."""
+        states, errors = [], []
+        for w in np.searchsorted(spans[:, 0], windows.thinned(spans, _STATISTICS_FROM)[:, 0]):
+            x, predicted = run(equations, theta, x0[w], self.u[slice(*spans[w])])
+            states.append(x[:-1])
+            errors.append(predicted - self.seen[slice(*spans[w])])
+        x, squares = np.concatenate(states), np.concatenate(errors) ** 2
+        mean, counts = x.mean(axis=0), (~np.isnan(squares)).sum(axis=0)
+        error = np.where(counts, np.sqrt(np.nansum(squares, axis=0) / np.maximum(counts, 1)), 1 / self.weight)
+        return Statistics(mean, (x - mean).T @ (x - mean) / len(x), error)
+
+    def error(self, model: Model, loss: int) -> float:
+        """The mean loss of one output in free runs over the held-out blocks, or over all samples if there are none.
+
+        Each block is simulated twice, and neither run sees any of its samples: from the warm-up just before it,
+        and from the warm-up at the start of its run. The first shows a model whose state cannot be told from a
+        warm-up, and the second one that drifts.
+        """
+        whole = np.column_stack([windows.warmed_up(self.runs), self.runs[:, 1]])
+        far, long = self._free_runs(model, whole, loss, (self.y, self._hidden_from_training))
+        short = self._free_runs(model, self.held_out, loss, (self.y,))[0] if len(self.held_out) else far
+        if not len(self.held_out) or np.isnan(long):
+            long = far
+        if np.isnan(short):
+            short = long
+        error = (short + long) / 2 if far < _FAR else short + DIVERGED
+        return error if np.isfinite(error) else np.inf
+
+    def whole(self) -> Samples:
+        """With nothing held out."""
+        return replace(self, held_out=self.held_out[:0])
+
+    @cached_property
+    def _hidden_from_training(self) -> Array:
+        return np.where(np.isnan(self.seen), self.y, np.nan)
+
+    def _free_runs(self, model: Model, spans: Indices, loss: int, targets: tuple[Array, ...]) -> list[float]:
+        """The mean loss against each target, from fresh states. NaN if a target has no sample in the spans."""
+        spans, x0 = self._fresh_starts(model, spans)
+        means, theta = [], model.theta.copy()
+        for y in targets:
+            count = sum(np.count_nonzero(~np.isnan(y[first:end])) for first, end in spans)
+            record = Record(self.u, y, self.weight, spans, loss)
+            total = costs(model.equations.step.address, record, theta, x0, np.inf, x0.copy()).sum() if count else 0
+            means.append(float(total / count) if count else np.nan)
+        return means
+
+    def _fresh_starts(self, model: Model, spans: Indices) -> tuple[Indices, Array]:
+        """The spans from where the model can start, and its state there from the samples before."""
+        equations, lagged = model.equations, int(model.equations.lagged and not model.feedthrough)
+        key = "fresh", equations.layout[equations.hidden :], equations.family.encoder_lags, lagged, spans.tobytes()
+        if key not in self._windows:
+            # A lagged state holds y[k] itself, so such a model starts one sample sooner.
+            possible = windows.startable(equations, self.y, self.runs)
+            self._windows[key] = windows.usable(spans - [lagged, 0], self.y, possible)
+        spans, first = self._windows[key], self._windows[key][:, 0]
+        x0 = known_states(equations, self.u, self.y, first)
+        if model.family.encoder_lags and len(spans):
+            past = past_samples(equations, self.u, self.y, first)
+            x0[:, : equations.hidden] = equations.encoder(past.T, model.theta).full().T
+        elif equations.hidden and len(spans):
+            earliest = windows.runs_of(self.runs, first)[:, 0] + equations.reach
+            warmups = np.column_stack([np.maximum(earliest, first - DEFAULT_WARMUP), first])
+            x0 = fitted_states(model, self.u, self.y, warmups)
+        return spans, x0

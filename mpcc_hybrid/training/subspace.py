@@ -1,0 +1,86 @@
+"""Least-squares fits that need no start: a subspace estimate of a linear model, and a regression on lags."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from mpcc_hybrid.models.derivatives import Indices
+from mpcc_hybrid.models.family import Sample
+from mpcc_hybrid.models.linear import Linear, within_radius
+from mpcc_hybrid.signals.arrays import Array
+from mpcc_hybrid.training.windows import runs_of
+
+_MOST_ROWS = 8_000
+_MOST_COLUMNS = 400
+_LONGEST_BRIDGE = 10
+
+
+def subspace(family: Linear, u: Array, y: Array, runs: Indices, horizon: int) -> dict[str, Array]:
+    """A stable estimate of A, B, C, D, b and d, or nothing if the runs are too short.
+
+    The state is the part of the last `horizon` samples that says most about the next ones, once the inputs to come
+    are accounted for. The matrices are then one regression away.
+    """
+    n, m, p, y = family.states, u.shape[1], y.shape[1], _bridged(y)
+    least = -(-n // p) + 1
+    horizon = max(least, min(horizon, _MOST_COLUMNS // (2 * m + p)))
+    while len(times := _whole(y, runs, horizon + family.delay, horizon)) < 3 * horizon * (2 * m + p):
+        if horizon == least:
+            return {}
+        horizon = max(least, horizon * 2 // 3)
+
+    def rows(signal: Array, first: int, count: int) -> Array:
+        return signal[times[:, None] + np.arange(first, first + count)].reshape(len(times), -1)
+
+    def past(shift: int) -> Array:
+        return np.hstack([rows(u, shift - horizon - family.delay, horizon), rows(y, shift - horizon, horizon)])
+
+    before, ones = past(0), np.ones((len(times), 1))
+    to_come = np.hstack([rows(u, -family.delay, horizon), ones])
+    news = before - to_come @ _least_squares(to_come, before)
+    weights = _least_squares(news, rows(y, 0, horizon))
+    explained = news @ weights
+    to_state = weights @ np.linalg.eigh(explained.T @ explained)[1][:, : -n - 1 : -1]
+    spread = (before @ to_state).std(axis=0)
+    to_state /= spread + 1e-6 * spread.max() + 1e-300
+    x, now = before @ to_state, rows(u, -family.delay, 1)
+    f = _least_squares(np.hstack([x, now, ones]), past(1) @ to_state).T
+    h = _least_squares(np.hstack([x, now * family.feedthrough, ones]), rows(y, 0, 1)).T
+    A = within_radius(f[:, :n], 1 - 1 / len(y))
+    return {"A": A, "B": f[:, n:-1], "b": f[:, -1], "C": h[:, :n], "D": h[:, n:-1], "d": h[:, -1]}
+
+
+def regression(u: Array, y: Array, runs: Indices, regressors: Sequence[Sample], ahead: int) -> Array:
+    """The fit of y[k + ahead] to the regressors and 1, (outputs, regressors + 1)."""
+    signals = {"u": u, "y": _bridged(y)}
+    times = _whole(signals["y"], runs, max(sample.lag for sample in regressors), ahead + 1)
+    columns = [signals[sample.signal][times - sample.lag, sample.channel] for sample in regressors]
+    return _least_squares(np.column_stack([*columns, np.ones(len(times))]), signals["y"][times + ahead]).T
+
+
+def _least_squares(X: Array, Y: Array) -> Array:
+    """With just enough of a ridge for collinear columns."""
+    gram = X.T @ X
+    return np.linalg.solve(gram + (1e-11 * np.trace(gram) / len(gram) + 1e-100) * np.eye(len(gram)), X.T @ Y)
+
+
+def _whole(y: Array, runs: Indices, before: int, after: int) -> Indices:
+    """Times k, evenly thinned, for which y[k - before : k + after] lies in one run and has no gap."""
+    times = np.arange(before, len(y) - after + 1)
+    gaps, (first, end) = np.append(0, np.cumsum(np.isnan(y).any(axis=1))), runs_of(runs, times).T
+    times = times[(gaps[times + after] == gaps[times - before]) & (times - before >= first) & (times + after <= end)]
+    # A fixed stride could keep step with a periodic input, and see it at one phase only.
+    return times[np.linspace(0, len(times) - 1, min(len(times), _MOST_ROWS)).astype(np.int64)]
+
+
+def _bridged(y: Array) -> Array:
+    """With short gaps interpolated. Only starts are made from this: the loss never sees an invented sample."""
+    y = y.copy()
+    for column in y.T:
+        missing, seen = np.flatnonzero(np.isnan(column)), np.flatnonzero(~np.isnan(column))
+        if len(missing) and len(seen):
+            short = missing[
+                np.diff(seen, prepend=-np.inf, append=np.inf)[np.searchsorted(seen, missing)] <= _LONGEST_BRIDGE
+            ]
+            column[short] = np.interp(short, seen, column[seen])
+    return y

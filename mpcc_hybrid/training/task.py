@@ -1,0 +1,212 @@
+"""What a fit is asked to do, and the steps that it is made of: start, advance and finish a candidate.
+
+Each step is a pure function of a task, which can be pickled, so it gives the same result on any worker.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mpcc_hybrid.models.family import Equations, Family, equations_of
+from mpcc_hybrid.models.model import Model
+from mpcc_hybrid.models.sweeps import SQUARED
+from mpcc_hybrid.signals.arrays import Array
+from mpcc_hybrid.signals.channels import Channels, channels_of
+from mpcc_hybrid.signals.dataset import Dataset
+from mpcc_hybrid.training import windows
+from mpcc_hybrid.training.candidate import Candidate
+from mpcc_hybrid.training.losses import CrossEntropy, Loss, Squared, compiled_loss
+from mpcc_hybrid.training.objective import Objective
+from mpcc_hybrid.training.penalties import L2, Bounds, Penalty, regulariser_of
+from mpcc_hybrid.training.samples import DIVERGED, Samples
+from mpcc_hybrid.training.starts import Start
+from mpcc_hybrid.training.trainers.choice import trainers_for
+from mpcc_hybrid.training.trainers.trainer import Trainer
+from mpcc_hybrid.training.variables import Variables
+
+MIN_SAMPLES = 10
+RIDGE = 3.0
+"""The default L2 weight is this times the mean loss over the number of samples: a fixed prior, however good the fit."""
+
+
+class Stage(NamedTuple):
+    """Up to this `progress`, a candidate is trained on windows of this length, with so many samples at most."""
+
+    progress: float
+    window: int
+    samples: float
+
+
+# Short windows have few local minima and cannot diverge far. Long ones show drift.
+STAGES = (Stage(0.1, 100, 6_000), Stage(0.5, 400, 16_000), Stage(1.0, 2_000, np.inf))
+_JUDGED_EVERY = 0.1
+_LAST_SHARE = 0.15
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """The data and the settings of a fit, which `fit` describes.
+
+    Attributes:
+        trainers: Empty for the default. All but the last are warm starts.
+    """
+
+    data: Dataset
+    loss: Loss = Squared()  # noqa: RUF009 (it is immutable)
+    penalties: tuple[Penalty, ...] = ()
+    trainers: tuple[Trainer, ...] = ()
+    effort: float = 1.0
+    holdout: float = 0.2
+    window: int | None = None
+    seed: int = 0
+    scaling: tuple[Channels, Channels] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what was derived, which a worker makes again."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @cached_property
+    def channels(self) -> tuple[Channels, Channels]:
+        """The inputs and the outputs of every model of this task."""
+        inputs, outputs = self.scaling or channels_of(self.data)
+        if isinstance(self.loss, CrossEntropy):
+            outputs = replace(outputs, mean=np.zeros(len(outputs)), scale=np.ones(len(outputs)))
+        return inputs, outputs
+
+    @cached_property
+    def samples(self) -> Samples:
+        """The standardised data."""
+        (u, y), (inputs, outputs) = self.data.stacked(), self.channels
+        ends = np.cumsum([0, *map(len, self.data.runs)])
+        runs = np.column_stack([ends[:-1], ends[1:]])
+        u, y = (u - inputs.mean) / inputs.scale, (y - outputs.mean) / outputs.scale
+        return Samples(u, y, np.ones(len(outputs)), runs, windows.held_out_blocks(runs, self.holdout))
+
+    def equations(self, family: Family) -> Equations:
+        """Those of the family at this task's channels and loss."""
+        if isinstance(self.loss, CrossEntropy) and family.scaled:
+            family = replace(family, binary=True)
+        return equations_of(family, len(self.data.input_names), len(self.data.output_names))
+
+    def affords(self, family: Family) -> bool:
+        """Whether there are as many measured values as parameters."""
+        return self.equations(family).parameters <= np.count_nonzero(~np.isnan(self.samples.y))
+
+    def start(self, family: Family, index: int = 0) -> Candidate:
+        """The family's start number `index`. It has not been judged yet."""
+        equations, rng = self.equations(family), np.random.default_rng([self.seed, index])
+        window = self.window or STAGES[1].window
+        return Candidate(equations, Start(equations, self._samples_for(family), rng, index, window).theta())
+
+    def candidate(self, family: Family, theta: Array) -> Candidate:
+        """A start that was made elsewhere, judged as it is."""
+        return self.advance(Candidate(self.equations(family), np.array(theta, dtype=float)), 0.0)
+
+    def advance(self, candidate: Candidate, share: float) -> Candidate:
+        """Train on for this share of a full training, and judge along the way. A share of 0 only judges."""
+        goal, samples = min(1.0, candidate.progress + share), self._samples_for(candidate.family)
+        # The default ridge follows the loss, and the best model is looked for, between short stretches.
+        stretch = _JUDGED_EVERY if self._stops_early else 1.0
+        while candidate.progress < 1 or candidate.model is None:
+            stage = self._stage(candidate.progress)
+            until = min(goal, stage.progress, candidate.progress + stretch)
+            objective, candidate, settled = self._trained(candidate, samples, stage, until - candidate.progress)
+            if candidate.x0 is None:
+                return replace(candidate, progress=1.0)
+            candidate = self._judged(candidate, samples, objective)
+            candidate = replace(candidate, progress=round(stage.progress if settled else until, 9))
+            if candidate.progress >= goal - 1e-9:
+                break
+        return candidate
+
+    def finish(self, candidate: Candidate) -> Candidate:
+        """Train the candidate's best model on all samples, held-out ones too. Its `error` stays as it was."""
+        if candidate.model is None or (candidate.error >= DIVERGED and self.window is None):
+            raise RuntimeError(
+                f"Every start of {candidate.family} diverges in a free run over the data. Try another family or more "
+                "effort. If the plant itself is unstable, give a short `window`."
+            )
+        if not len(self.samples.held_out):
+            return candidate
+        whole = self._samples_for(candidate.family).whole()
+        error = whole.error(candidate.model, self._loss_address)
+        last = replace(candidate, theta=candidate.model.theta.copy(), spans=None)
+        objective, last, _ = self._trained(last, whole, self._stage(1.0), _LAST_SHARE)
+        if last.x0 is None:
+            return candidate
+        model = self._model(last, whole)
+        better = whole.error(model, self._loss_address) <= error * (1.0 if self._stops_early else 2.0)
+        return replace(last, model=model) if better else candidate
+
+    @cached_property
+    def _in_user_units(self) -> Samples:
+        u, y = self.data.stacked()
+        return replace(self.samples, u=u, y=y, weight=1 / self.channels[1].scale)
+
+    def _samples_for(self, family: Family) -> Samples:
+        return self.samples if family.scaled else self._in_user_units
+
+    @property
+    def _loss_address(self) -> int:
+        return SQUARED if self.loss == Squared() else compiled_loss(self.loss).address
+
+    @property
+    def _stops_early(self) -> bool:
+        """Whether training is free to regularise as it sees fit. A user's penalty states what is to be minimised."""
+        return all(isinstance(penalty, Bounds) for penalty in self.penalties)
+
+    def _stage(self, progress: float) -> Stage:
+        if self.window:
+            return Stage(1.0, self.window, np.inf)
+        stage = next((stage for stage in STAGES if progress < stage.progress), STAGES[-1])
+        longest = max(STAGES[0].window, len(self.data) // 4)
+        shortest = min(len(self.data), stage.samples) / windows.MAX_WINDOWS
+        return stage._replace(window=math.ceil(max(shortest, min(stage.window, longest))))
+
+    def _trained(
+        self, candidate: Candidate, samples: Samples, stage: Stage, share: float
+    ) -> tuple[Objective, Candidate, bool]:
+        """After that share of the iterations, and whether more would change nothing. x0 is None if it diverges."""
+        equations, variables = candidate.equations, Variables.of(candidate.equations, candidate.theta)
+        record, x0 = samples.record(equations, stage.window, stage.samples, self._loss_address), candidate.x0
+        if x0 is None or candidate.spans is None or not np.array_equal(record.spans, candidate.spans):
+            x0 = samples.initial_states(equations, candidate.theta, record)
+        objective = Objective(variables, record, regulariser_of(self.penalties, variables))
+        z = objective.feasible(objective.pack(candidate.theta, x0))
+        if not (loss := objective.loss(z)) < 1e30:
+            return objective, replace(candidate, x0=None), True
+        adaptive = equations.family.scaled and self._stops_early
+        if not any(isinstance(penalty, L2) for penalty in self.penalties) and equations.family.scaled:
+            ridge = RIDGE * min(abs(loss), 1.0) / objective.samples
+            objective = objective.under(L2(ridge, states=ridge).added(objective.regulariser, variables))
+        history, memory, settled = candidate.history, candidate.memory, False
+        if share > 0:
+            *warm_starts, trainer = trainers_for(self.trainers, objective)
+            for warm_start in () if history else warm_starts:
+                z, values, _, _ = warm_start.run(objective, z, warm_start.iterations)
+                history += tuple(values)
+            iterations = math.ceil(share * trainer.iterations * math.sqrt(self.effort) - 1e-6)
+            z, values, memory, settled = trainer.run(objective, z, max(iterations, 1), memory)
+            history += tuple(values)
+            settled = settled and not (adaptive and 1e-24 < objective.loss(z) < 0.8 * loss)
+        theta, x0 = objective.unpack(z)
+        trained = replace(candidate, theta=theta, x0=x0, spans=record.spans, history=history, memory=memory)
+        return objective, trained, settled
+
+    def _judged(self, candidate: Candidate, samples: Samples, objective: Objective) -> Candidate:
+        model = self._model(candidate, samples)
+        error = samples.error(model, self._loss_address)
+        if error < candidate.error or (np.isfinite(error) and not self._stops_early):
+            return replace(candidate, model=model, error=error)
+        return candidate
+
+    def _model(self, candidate: Candidate, samples: Samples) -> Model:
+        assert candidate.spans is not None
+        assert candidate.x0 is not None
+        statistics = samples.statistics(candidate.equations, candidate.theta, candidate.spans, candidate.x0)
+        return Model(candidate.family, candidate.theta, *self.channels, self.data.dt, self.data.units, statistics)

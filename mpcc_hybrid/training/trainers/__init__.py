@@ -1,0 +1,1 @@
+"""Methods that minimise the training objective. Each works with every family, loss and penalty."""
