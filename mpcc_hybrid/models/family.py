@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from functools import cached_property, lru_cache
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
 
 import casadi as ca
 import numpy as np
@@ -15,6 +15,9 @@ import numpy as np
 from mpcc_hybrid.signals.arrays import Array, as_count, as_finite
 from mpcc_hybrid.symbolic.machine import Compiled
 from mpcc_hybrid.symbolic.tape import Tape, with_flat_roots
+
+if TYPE_CHECKING:
+    from mpcc_hybrid.models.lags import Lags
 
 MAX_PARAMETERS = 20_000
 MAX_STATES = 2_000
@@ -35,14 +38,21 @@ class Sample(NamedTuple):
 class Hints(Protocol):
     """What training tells a family that makes a start. All of it is in the units of the equations."""
 
-    equations: Equations
-    rng: np.random.Generator
+    @property
+    def equations(self) -> Equations: ...
+
+    @property
+    def rng(self) -> np.random.Generator: ...
+
+    @property
+    def index(self) -> int:
+        """Which start this is, from 0."""
 
     def linear(self) -> dict[str, Array]:
         """The parameters of a fitted `Linear` of the family's order and delay, whose states have unit variance."""
 
-    def regression(self, regressors: Sequence[Sample], ahead: int) -> Array:
-        """The least-squares fit of y[k + ahead] to the regressors and 1, (outputs, regressors + 1)."""
+    def regression(self, lags: Lags) -> Array:
+        """The best affine f of a lagged model, made stable, as (outputs, regressors + 1)."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +84,15 @@ class Family(ABC):
     def step(self, x: ca.SX, u: ca.SX, p: Mapping[str, ca.SX], outputs: int) -> tuple[ca.SX, ca.SX]:
         """The next state and the present output, as columns."""
 
+    @classmethod
+    def of_settings(cls, settings: Mapping[str, Any]) -> Self:
+        """The family with these fields, as a file has them."""
+        return cls(**settings)
+
+    def sampled(self, dt: float) -> Self:
+        """The family at this sample time, which only equations in continuous time depend on."""
+        return self
+
     def start(self, hints: Hints) -> dict[str, Array]:
         """Parameters to train from. Those that are left out start as small random numbers."""
         return {}
@@ -82,7 +101,7 @@ class Family(ABC):
         """The parameters that training leaves as they start."""
         return ()
 
-    def bounds(self) -> dict[str, tuple[float, float]]:
+    def bounds(self) -> dict[str, tuple[float | None, float | None]]:
         """(lower, upper) of the parameters that have bounds."""
         return {}
 

@@ -17,7 +17,16 @@ from mpcc_hybrid.signals.writing import write_atomically
 
 FORMAT = "mpcc_hybrid model"
 VERSION = 1
-FAMILIES = {"PWA": "pwa", "Linear": "linear"}
+FAMILIES = {
+    "PWA": "pwa",
+    "Linear": "linear",
+    "RNN": "rnn",
+    "LSTM": "lstm",
+    "LPV": "lpv",
+    "NARX": "narx",
+    "Polynomial": "polynomial",
+    "GreyBox": "greybox",
+}
 """The only classes that a file can name, and their modules."""
 
 
@@ -85,7 +94,7 @@ def _family(name: str, settings: dict[str, Any]) -> Family:
     if name not in FAMILIES:
         raise ValueError(f"Its family {name!r} is none of {', '.join(FAMILIES)}.")
     kind = getattr(import_module(f"mpcc_hybrid.models.{FAMILIES[name]}"), name)
-    return kind(**{key: _tuples(value) for key, value in settings.items()})
+    return kind.of_settings({key: _tuples(value) for key, value in settings.items()})
 
 
 def _channels(saved: dict[str, Any]) -> Channels:

@@ -1,51 +1,60 @@
 """Piecewise-affine models: a difference of two max-affine functions per output."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import reduce
-from typing import Any
+from typing import Any, Self
 
 import casadi as ca
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mpcc_hybrid.models.family import Family, Sample, Shapes
+from mpcc_hybrid.models.family import MAX_LAG, Hints, Sample, Shapes
 from mpcc_hybrid.models.lags import Lags
 from mpcc_hybrid.models.model import Model
+from mpcc_hybrid.models.state_space import StateSpace
 from mpcc_hybrid.signals.arrays import Array, as_count, as_finite
 
 SIDES = ("alpha", "beta")
+_KINK = 0.1
 
 
 @dataclass(frozen=True)
-class PWA(Family):
+class PWA(StateSpace):
     """y[k+1, i] = max(alpha_i @ z) - max(beta_i @ z), with z the lagged outputs, the lagged inputs and 1.
 
     `fit` chooses the settings that are left as None on held-out data.
 
+    With `states`, the state is hidden and z = [x, u, 1]. Each entry of x+ is such a difference, and so is each
+    output, on [x, 1] unless there is feedthrough. Their parameters are numbered in that order.
+
     Attributes:
         pieces: The rows of alpha_i and beta_i (the paper's n_r): one number, a pair (alpha, beta), or one
-            pair per output.
+            pair per difference. With `states` it is 2 by default.
         output_lags: How many past outputs z holds. With 1, y is the state.
         input_lags: How many past inputs z holds.
-        delay: Samples of dead time. It is 0 if left out where `input_lags` is given.
+        delay: Samples of dead time. It is 0 if left out where `input_lags` or `states` is given.
         feedthrough: Whether u[k] already shows in y[k].
+        states: The order of a hidden state, in place of lags.
     """
 
     pieces: Any = None
     output_lags: int | None = None
     input_lags: int | None = None
-    delay: int | None = None
-    feedthrough: bool = False
+    states: Any = field(default=None, kw_only=True)
+    delay: Any = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
-        if self.input_lags is not None and self.delay is None:
+        super().__post_init__()
+        self.check_counts(output_lags=(1, MAX_LAG), input_lags=(1, MAX_LAG))
+        if self.states and (self.output_lags or self.input_lags):
+            raise ValueError("A PWA model has either a hidden state (states) or lags (output_lags, input_lags).")
+        if self.encoder and not self.states:
+            raise ValueError("An encoder gives a hidden state, so it needs states.")
+        if (self.input_lags or self.states) and self.delay is None:
             object.__setattr__(self, "delay", 0)
-        for name, least in (("output_lags", 1), ("input_lags", 1), ("delay", 0)):
-            if getattr(self, name) is not None:
-                object.__setattr__(self, name, as_count(getattr(self, name), name, least))
-        if self.pieces is not None:
-            object.__setattr__(self, "pieces", _checked_pieces(self.pieces))
+        if self.pieces is not None or self.states:
+            object.__setattr__(self, "pieces", _checked_pieces(2 if self.pieces is None else self.pieces))
 
     @property
     def lags(self) -> Lags:
@@ -62,18 +71,55 @@ class PWA(Family):
         return tuple((int(a), int(b)) for a, b in np.broadcast_to(self.pieces, (rows, 2)))
 
     def state_layout(self, inputs: int, outputs: int) -> tuple[Sample | str, ...]:
-        return self.lags.layout(inputs, outputs)
+        return super().state_layout(inputs, outputs) if self.states else self.lags.layout(inputs, outputs)
 
     def shapes(self, inputs: int, outputs: int) -> Shapes:
-        width = len(self.lags.regressors(inputs, outputs)) + 1
-        return {
-            f"{side}{i}": (count, width)
-            for i, counts in enumerate(self.piece_counts(outputs))
-            for side, count in zip(SIDES, counts, strict=True)
-        }
+        if self.states:
+            return super().shapes(inputs, outputs)
+        return self._shapes([self.lags.output_lags * outputs + self.lags.input_lags * inputs] * outputs)
 
     def step(self, x: ca.SX, u: ca.SX, p: Mapping[str, ca.SX], outputs: int) -> tuple[ca.SX, ca.SX]:
+        if self.states:
+            return super().step(x, u, p, outputs)
         return self.lags.step(x, u, outputs, lambda z: _differences(z, p, range(outputs)))
+
+    def core_shapes(self, inputs: int, outputs: int) -> Shapes:
+        n = self.states
+        return self._shapes([n + inputs] * n + [n + inputs * self.feedthrough] * outputs)
+
+    def core(self, x: ca.SX, u: ca.SX, p: Mapping[str, ca.SX], outputs: int) -> tuple[ca.SX, ca.SX]:
+        n = self.states
+        following = _differences(ca.vertcat(x, u), p, range(n))
+        return following, _differences(self.seen_by_output(x, u), p, range(n, n + outputs))
+
+    def core_start(self, hints: Hints) -> dict[str, Array]:
+        """An affine model, with the same slight kinks added to both sides of each difference."""
+        if self.states:
+            p = hints.linear()
+            affine = [row for keys in ("ABb", "CDd") for row in np.column_stack([p[key] for key in keys if key in p])]
+        else:
+            affine = list(hints.regression(self.lags))
+        start = {}
+        for i, (row, counts) in enumerate(zip(affine, self.piece_counts(len(affine)), strict=True)):
+            kinks = hints.rng.normal(0, _KINK / np.sqrt(len(row)), (max(counts), len(row)))
+            kinks[min(counts) :] *= 0.01
+            kinks[: min(counts)] *= min(counts) > 1
+            start[f"alpha{i}"] = row + kinks[: counts[0]]
+            start[f"beta{i}"] = kinks[: counts[1]] * hints.rng.normal(1, 1e-3, (counts[1], len(row)))
+        return start
+
+    def keeping_states(self, kept: Sequence[int]) -> Self:
+        if np.ndim(self.pieces) < 2:
+            return replace(self, states=len(kept))
+        return replace(self, states=len(kept), pieces=(*(self.pieces[i] for i in kept), *self.pieces[self.states :]))
+
+    def _shapes(self, arguments: Sequence[int]) -> Shapes:
+        """Of differences that have these numbers of arguments."""
+        return {
+            f"{side}{i}": (count, arguments[i] + 1)
+            for i, counts in enumerate(self.piece_counts(len(arguments)))
+            for side, count in zip(SIDES, counts, strict=True)
+        }
 
 
 def PWAModel(alpha: ArrayLike, beta: ArrayLike, dt: float = 1.0, **names: Any) -> Model:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from mpcc_hybrid.models.family import Equations, Sample, equations_of
+from mpcc_hybrid.models.family import Equations, equations_of
+from mpcc_hybrid.models.lags import Lags
 from mpcc_hybrid.models.linear import Linear
 from mpcc_hybrid.models.state_space import StateSpace
 from mpcc_hybrid.models.sweeps import SQUARED
@@ -55,8 +55,8 @@ class Start:
         theta += self.rng.normal(0, 1e-6, len(theta))
         return equations.unpack(theta) if isinstance(family, Linear) else self._refined(equations, theta)
 
-    def regression(self, regressors: Sequence[Sample], ahead: int) -> Array:
-        return subspace.regression(self.samples.u, self.samples.seen, self.samples.runs, regressors, ahead)
+    def regression(self, lags: Lags) -> Array:
+        return subspace.regression(lags, self.samples.u, self.samples.seen, self.samples.runs)
 
     def _completed(self, equations: Equations, named: dict[str, Array]) -> Array:
         theta = self.rng.normal(0, 0.1, equations.parameters)

@@ -1,11 +1,10 @@
 """Least-squares fits that need no start: a subspace estimate of a linear model, and a regression on lags."""
 
-from collections.abc import Sequence
 
 import numpy as np
 
 from mpcc_hybrid.models.derivatives import Indices
-from mpcc_hybrid.models.family import Sample
+from mpcc_hybrid.models.lags import Lags
 from mpcc_hybrid.models.linear import Linear, within_radius
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.training.windows import runs_of
@@ -50,12 +49,17 @@ def subspace(family: Linear, u: Array, y: Array, runs: Indices, horizon: int) ->
     return {"A": A, "B": f[:, n:-1], "b": f[:, -1], "C": h[:, :n], "D": h[:, n:-1], "d": h[:, -1]}
 
 
-def regression(u: Array, y: Array, runs: Indices, regressors: Sequence[Sample], ahead: int) -> Array:
-    """The fit of y[k + ahead] to the regressors and 1, (outputs, regressors + 1)."""
-    signals = {"u": u, "y": _bridged(y)}
+def regression(lags: Lags, u: Array, y: Array, runs: Indices) -> Array:
+    """The affine f of a lagged model that predicts best one step ahead, (outputs, regressors + 1), made stable."""
+    signals, p, ahead = {"u": u, "y": _bridged(y)}, y.shape[1], 1 - lags.feedthrough
+    regressors = lags.regressors(u.shape[1], p)
     times = _whole(signals["y"], runs, max(sample.lag for sample in regressors), ahead + 1)
     columns = [signals[sample.signal][times - sample.lag, sample.channel] for sample in regressors]
-    return _least_squares(np.column_stack([*columns, np.ones(len(times))]), signals["y"][times + ahead]).T
+    f = _least_squares(np.column_stack([*columns, np.ones(len(times))]), signals["y"][times + ahead]).T
+    order = p * lags.output_lags
+    radius = np.abs(np.linalg.eigvals(np.vstack([f[:, :order], np.eye(order - p, order)]))).max()
+    f[:, :order] /= max(radius, 1.0) ** np.repeat(1 + np.arange(lags.output_lags), p)
+    return f
 
 
 def _least_squares(X: Array, Y: Array) -> Array:

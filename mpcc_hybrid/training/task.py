@@ -91,7 +91,7 @@ class Task:
         """Those of the family at this task's channels and loss."""
         if isinstance(self.loss, CrossEntropy) and family.scaled:
             family = replace(family, binary=True)
-        return equations_of(family, len(self.data.input_names), len(self.data.output_names))
+        return equations_of(family.sampled(self.data.dt), len(self.data.input_names), len(self.data.output_names))
 
     def affords(self, family: Family) -> bool:
         """Whether there are as many measured values as parameters."""
