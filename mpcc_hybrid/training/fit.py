@@ -22,6 +22,7 @@ from mpcc_hybrid.training.candidate import Candidate
 from mpcc_hybrid.training.jobs import Pool, local_pool
 from mpcc_hybrid.training.losses import CrossEntropy, Loss, Squared
 from mpcc_hybrid.training.penalties import Penalty
+from mpcc_hybrid.training.pwa.fit import best_pwa, finish_pwa, is_lagged_pwa
 from mpcc_hybrid.training.race import race, starts_of
 from mpcc_hybrid.training.task import MIN_SAMPLES, Task
 from mpcc_hybrid.training.trainers.trainer import Trainer
@@ -121,6 +122,8 @@ def fit(
 
 def best_of(task: Task, family: Family, starts: int | None, pool: Pool) -> Candidate:
     """The winner of a race of starts of one family."""
+    if is_lagged_pwa(family):
+        return best_pwa(task, family, starts, pool)
     if not task.affords(family) and not task.penalties:
         raise ValueError(
             f"Too few samples: {family} has {task.equations(family).parameters} parameters, and the data have "
@@ -132,7 +135,7 @@ def best_of(task: Task, family: Family, starts: int | None, pool: Pool) -> Candi
 
 def fit_of(task: Task, winner: Candidate, ranking: pd.DataFrame | None = None) -> Fit:
     """The result of a fit, once its winner has been trained on all samples."""
-    final = task.finish(winner)
+    final = finish_pwa(task, winner) if is_lagged_pwa(winner.family) else task.finish(winner)
     assert final.model is not None
     error = winner.error if len(task.samples.held_out) else math.nan
     return Fit(final.model, task.data, error, np.array(final.history), ranking)

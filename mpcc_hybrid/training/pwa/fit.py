@@ -1,0 +1,117 @@
+"""The race of lineages that picks the lags, the delay and the pieces, and the last training of its winner."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple, TypeGuard
+
+from mpcc_hybrid.models.family import Family
+from mpcc_hybrid.models.pwa import PWA
+from mpcc_hybrid.models.state import known_states
+from mpcc_hybrid.training.candidate import Candidate
+from mpcc_hybrid.training.delays import first_lags
+from mpcc_hybrid.training.jobs import Pool
+from mpcc_hybrid.training.pwa.lineage import Lineage, refiner_for
+from mpcc_hybrid.training.race import race
+from mpcc_hybrid.training.samples import DIVERGED
+from mpcc_hybrid.training.selection import EXACT, excursion, handicap, simplest
+from mpcc_hybrid.training.task import Task
+
+MOST_PIECES = 16
+"""Of each side, where the family does not say."""
+LAGS = ((1, 1), (2, 2), (3, 1), (3, 3), (5, 2), (5, 5), (8, 4))
+"""The (output_lags, input_lags) that are tried."""
+_MOST_REGRESSORS = 32
+_STARTS = 4
+
+
+class Round(NamedTuple):
+    """The share of the lineages that go on into it, and what each of them gets: see `Lineage.advanced`."""
+
+    share: float
+    pieces: float
+    splits: int
+
+
+ROUNDS = (Round(1.0, 3, 1), Round(0.5, math.inf, 2), Round(0.25, math.inf, 3), Round(0.0, math.inf, 4))
+
+
+def is_lagged_pwa(family: Family) -> TypeGuard[PWA]:
+    """Whether the family is fitted here."""
+    return isinstance(family, PWA) and not family.states
+
+
+def best_pwa(task: Task, family: PWA, starts: int | None, pool: Pool) -> Candidate:
+    """The winner of the race. A penalty or a trainer of the user's own then trains it as they state."""
+    *_, winner = leaders(task, family, starts, pool)
+    if task.penalties or task.trainers:
+        return race(task, [Candidate(winner.equations, winner.theta)], pool)
+    return winner
+
+
+def leaders(task: Task, family: PWA, starts: int | None, pool: Pool) -> Iterator[Candidate]:
+    """The model to take so far, after the affine fits and after each round."""
+    choices = _lag_choices(task, replace(family, pieces=family.pieces or MOST_PIECES))
+    count = max(len(choices), starts or math.ceil(max(_STARTS, len(choices)) * task.effort))
+    jobs = [(Lineage(choices[index % len(choices)], index), task) for index in range(count)]
+    lineages = [lineage for lineage in pool.map(Lineage.begun, jobs, "PWA: affine fits") if lineage.trials]
+    if not lineages:
+        raise ValueError(f"Too few samples: the data have too few measured ones in a row for the lags of {family}.")
+    linear = min((lineage.trials[0] for lineage in lineages), key=lambda trial: trial.error).excursion
+    for stage, (share, pieces, splits) in enumerate(ROUNDS):
+        yield (leader := _leader(task, lineages, linear))
+        if leader.error < EXACT:
+            return
+        left = max(math.ceil(share * len(lineages)), 2)
+        lineages.sort(key=lambda lineage: lineage.best.merit(linear))
+        advancing = [(lineage, task, stage, pieces, splits) for lineage in lineages[:left]]
+        lineages[:left] = pool.map(Lineage.advanced, advancing, f"PWA: round {stage + 1} of {len(ROUNDS)}")
+    yield _leader(task, lineages, linear)
+
+
+def finish_pwa(task: Task, winner: Candidate) -> Candidate:
+    """Train on all samples, on the race's windows and then on longer ones, as long as the free run gets better."""
+    if task.penalties or task.trainers or winner.model is None or (winner.error >= DIVERGED and task.window is None):
+        return task.finish(winner)
+    whole, model, history = task.samples.whole(), winner.model, winner.history
+    usual = excursion(model, whole)
+    error = whole.error(model, task._loss_address)
+    for window in (None, max(len(whole.y) // 4, 1)):
+        refiner = refiner_for(task, whole, model, window)
+        trained, values = refiner.trained(model, 10)
+        reached = whole.error(trained, task._loss_address) * handicap(excursion(trained, whole), usual / 2)
+        if reached <= error:
+            model, error, history = trained, reached, history + tuple(values)
+    spans = refiner.record.spans
+    x0 = known_states(model.equations, whole.u, whole.y, spans[:, 0])
+    model = replace(model, statistics=whole.statistics(model.equations, model.theta, spans, x0))
+    return replace(winner, theta=model.theta, model=model, history=history)
+
+
+def _leader(task: Task, lineages: list[Lineage], linear: float) -> Candidate:
+    trials = [trial for lineage in lineages for trial in lineage.trials]
+    sizes = [len(trial.model.theta) for trial in trials]
+    model, error, _ = trials[simplest([trial.merit(linear) for trial in trials], sizes, task.samples)]
+    return Candidate(model.equations, model.theta.copy(), model, error, progress=1.0)
+
+
+def _lag_choices(task: Task, family: PWA) -> list[PWA]:
+    """The family with its lags and its delay filled in, in each way that is worth a try, the smallest first."""
+    (count, inputs), outputs = task.samples.u.shape, task.samples.y.shape[1]
+    delays, spread = [family.delay], 0
+    if family.delay is None:
+        found = [max(lag - (not family.feedthrough), 0) for lag in first_lags(task.samples)] or [0]
+        delays, spread = [min(found), max(min(found) // 2, min(found) - 3), 0], max(found) - min(found)
+    choices = [
+        replace(family, output_lags=family.output_lags or past, input_lags=family.input_lags or lags, delay=delay)
+        for past, given in LAGS
+        for delay in delays
+        for lags in ((given, given + spread) if delay == delays[0] else (given,))
+        if delay or past in (1, 3) or delays[0] <= 3
+    ]
+    most = min(_MOST_REGRESSORS, count / 10)
+    return [
+        choice
+        for choice in dict.fromkeys(choices)
+        if choice is choices[0] or len(choice.lags.regressors(inputs, outputs)) <= most
+    ]
