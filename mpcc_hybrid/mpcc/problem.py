@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import pairwise
 from math import inf
 from operator import attrgetter
 from typing import Any
@@ -39,6 +40,7 @@ class Problem:
         objective: The Objective, if there is one. f is its expression times `sense`, which is -1 for a maximum.
         rows: The Constraint of each entry of g, or a Complementarity that holds an equality.
         pairs: The component that each pair came from.
+        jumps: The components with an Expr_if on a variable, whose derivatives do not tell all.
         watch: `watch.changed()` tells whether the model must be read again.
     """
 
@@ -60,6 +62,7 @@ class Problem:
     sense: float
     rows: list[Any]
     pairs: list[Any]
+    jumps: list[Any]
     watch: Watch
 
     def parameter_values(self) -> Array:
@@ -76,15 +79,14 @@ class Problem:
         x[: len(self.variables)] = [value or 0.0 for value in map(_VALUE, self.variables)]
         return x
 
-    def load(self, x: Array) -> None:
-        """Give the Vars these values."""
-        for variable, value in zip(self.variables, x.tolist(), strict=False):
-            if not variable.fixed:
-                variable.set_value(value, skip_validation=True)
-
     def variable_name(self, entry: int) -> str:
         """What to call an entry of x in a message."""
         return self.variables[entry].name if entry < len(self.variables) else "an auxiliary variable"
+
+    def row_name(self, entry: int) -> str:
+        """What to call an entry of the stack [g, G, H] in a message."""
+        rows = len(self.rows)
+        return (self.rows[entry] if entry < rows else self.pairs[(entry - rows) % len(self.pairs)]).name
 
 
 def read_problem(
@@ -168,16 +170,20 @@ class _Statement:
         self.reader = Reader()
         self.objective: Any = None
         self.f = ZERO
+        self.jumps: list[Any] = []
         self.rows: list[tuple[Any, Term, Term, Term]] = []
         self.pairs: list[tuple[Any, Term, Term]] = []
 
     def add_each(self, components: list[Any], add: Callable[[Any], None]) -> None:
         kinks = self.reader.kinks
         for component in components:
+            jumps = self.reader.jumps
             try:
                 add(component)
             except UnsupportedError as error:
                 raise UnsupportedError(f"Cannot read {component.name}: {error}.") from None
+            if self.reader.jumps > jumps:
+                self.jumps.append(component)
             while kinks:
                 self.pairs.append((component, *kinks.pop()))
 
@@ -206,7 +212,7 @@ class _Statement:
                 raise UnsupportedError(
                     "a pair takes two inequalities, a two-sided inequality and an expression, or an equality"
                 )
-            self.pairs.append((pair, *(first + second)[:: 1 if a is pair._args[0] else -1]))
+            self.pairs.append((pair, first[0], second[0]))
 
     def _add_box(self, pair: Any, box: Any, force: Term) -> None:
         """lower <= body <= upper _|_ F, as  body - lower _|_ F + w  and  upper - body _|_ w,  with w = max(-F, 0)."""
@@ -230,19 +236,22 @@ class _Statement:
         """The slack, or 1 while a mutable bound is infinite: either way a bound that is never reached."""
         if bound[1] == 0 or self.reader.varies(bound):
             return slack
-        finite = self.reader.apply("lt", self.reader.apply("fabs", bound), _NO_UPPER)
-        return self.reader.apply("if_else", finite, slack, (1.0, 0))
+        infinite = self.reader.apply("eq", self.reader.apply("fabs", bound), _NO_UPPER)
+        return self.reader.apply("if_else", infinite, (1.0, 0), slack)
 
     def _slacks(self, side: Any) -> list[Term]:
         """For each finite inequality in a side of a pair, what it says is not negative."""
         if not _is_relation(side):
             return []
         terms = [None if argument is None else self.reader.read(argument) for argument in side.args]
-        return [
-            self.reader.difference(larger, smaller)
-            for smaller, larger in zip(terms, terms[1:], strict=False)  # noqa: RUF007
-            if smaller and larger and smaller != _NO_LOWER and larger != _NO_UPPER
-        ]
+        slacks = []
+        for smaller, larger in pairwise(terms):
+            if smaller and larger and smaller != _NO_LOWER and larger != _NO_UPPER:
+                slack = self.reader.difference(larger, smaller)
+                if not isinstance(side, EqualityExpression):
+                    slack = self._unless_infinite(smaller, self._unless_infinite(larger, slack))
+                slacks.append(slack)
+        return slacks
 
     def _bound(self, bound: Any, missing: Term = _NO_UPPER) -> Term:
         return missing if bound is None else self.reader.read(bound)
@@ -274,9 +283,8 @@ class _Statement:
         watch.attributes([named for named in reader.named if named is not self.objective], "expr")
         sense = 1.0 if self.objective is None else float(self.objective.sense)
         symbols = x, p, f, g, G, H, lbx, ubx, lbg, ubg, completed
-        return Problem(
-            *symbols, integer, reader.variables, reader.parameters, self.objective, sense, rows, pairs, watch
-        )
+        components = reader.variables, reader.parameters, self.objective, sense, rows, pairs, self.jumps
+        return Problem(*symbols, integer, *components, watch)
 
 
 def _domains(variables: list[Any]) -> list[tuple[Any, ...]]:

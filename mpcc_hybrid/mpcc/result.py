@@ -1,8 +1,10 @@
 """What a solve gives back: why it stopped and, apart from that, what was proved."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from enum import StrEnum
 from math import inf, isfinite, nan
+from typing import Any
 
 
 class Status(StrEnum):
@@ -47,6 +49,8 @@ class Result:
         iterations: Of the NLP solver in all, or the nodes of a branch-and-bound tree.
         time: Seconds spent solving.
         read_time: Seconds spent reading the Pyomo model.
+        variables: The Vars that were solved for.
+        values: Their values, if there is a feasible point.
     """
 
     status: Status
@@ -62,6 +66,8 @@ class Result:
     iterations: int = 0
     time: float = 0.0
     read_time: float = 0.0
+    variables: Sequence[Any] = field(default=(), repr=False, compare=False)
+    values: Sequence[float] = field(default=(), repr=False, compare=False)
 
     @property
     def success(self) -> bool:
@@ -79,6 +85,13 @@ class Result:
         if not (self.feasible and isfinite(self.bound)):
             return inf
         return abs(self.objective - self.bound) / max(1.0, abs(self.objective))
+
+    def load(self) -> None:
+        """Give the Vars the feasible point. A solve does this itself on success, but not after a limit."""
+        if not self.feasible:
+            raise ValueError(f"There is no feasible point to load: {self}")
+        for variable, value in zip(self.variables, self.values, strict=True):
+            variable.set_value(value, skip_validation=True)
 
     def __str__(self) -> str:
         text = f"{self.solver}: {self.status} after {self.time:.3g} s"

@@ -34,6 +34,7 @@ class Reader:
         parameters: The mutable Params and fixed Vars met so far. They stay symbolic.
         named: The named Expressions met so far.
         kinks: Pairs (G, H) with 0 <= G _|_ H >= 0. Each abs, max or min of variables adds one, with a variable.
+        jumps: How many conditions on variables were met.
     """
 
     def __init__(self) -> None:
@@ -41,6 +42,7 @@ class Reader:
         self.parameters: list[Any] = []
         self.named: list[Any] = []
         self.kinks: list[tuple[Term, Term]] = []
+        self.jumps = 0
         self._leaves: dict[str, list[int]] = {"variable": [], "parameter": [], "auxiliary": []}
         self._steps: dict[tuple[int, str], list[tuple[Any, ...]]] = defaultdict(list)
         self._depth = [0]
@@ -199,6 +201,7 @@ class Reader:
         if name in ("max", "min"):
             return self._extreme(1.0 if name == "max" else -1.0, terms)
         if isinstance(node, numeric_expr.Expr_ifExpression):
+            self.jumps += self.varies(terms[0])
             return self.apply("if_else", *terms)
         if isinstance(node, relational_expr.EqualityExpression):
             return self.apply("eq", *terms)

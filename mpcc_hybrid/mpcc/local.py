@@ -1,0 +1,204 @@
+"""The local search: follow each reformulation, end on one branch, and go on to better branches next to it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mpcc_hybrid.mpcc.budget import Budget
+from mpcc_hybrid.mpcc.certificate import Certificate, Neighbourhood
+from mpcc_hybrid.mpcc.instance import Answer, Instance, Point
+from mpcc_hybrid.mpcc.nlp import Iterate, Outcome
+from mpcc_hybrid.mpcc.reformulations import Reformulation
+from mpcc_hybrid.mpcc.result import Proof, Status
+from mpcc_hybrid.mpcc.subproblems import Programs, Subproblems
+from mpcc_hybrid.signals.arrays import Array
+
+_CLOSE = 1e-4  # Once no min(G, H) is larger, the nearest branch is worth a try.
+_MAX_SWITCHES = 100
+_MAX_FAILURES = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A point, and how the solve that led to it ended."""
+
+    point: Point
+    status: Status
+    message: str = ""
+    duals: Array | None = None
+    certificate: Certificate | None = None
+
+    @property
+    def solved(self) -> bool:
+        return self.status is Status.CONVERGED and self.point.feasible
+
+    def beats(self, other: "Candidate") -> bool:
+        """Feasible comes first, then a clearly lower objective, then having converged."""
+        a, b = self.point, other.point
+        if not (a.feasible and b.feasible):
+            return a.residual < b.residual
+        # A point that did not converge may owe a small lead to the tolerance on its constraints.
+        margin = (1e-9 if self.solved == other.solved else 1e-4) * max(abs(a.f), abs(b.f), 1e-3)
+        return a.f < b.f if abs(a.f - b.f) > margin else self.solved > other.solved
+
+
+class _Unbounded(Exception):
+    """The iterates diverged on a branch, with an objective that kept falling."""
+
+
+class Search:
+    """One solve of one instance."""
+
+    def __init__(self, programs: Programs, instance: Instance, budget: Budget, *, certify: bool) -> None:
+        self._instance, self._budget, self._certify = instance, budget, certify
+        self._subproblems = Subproblems(programs, instance, budget)
+        self._failure = Outcome(Iterate(instance.lbx), Status.LOCALLY_INFEASIBLE)
+
+    def run(self, x0: Array, methods: Sequence[Reformulation], starts: int, seed: int) -> Answer:
+        """The best point from each method at each start. It is never worse than a feasible x0."""
+        instance = self._instance
+        if not np.isfinite(x0).all():
+            name = instance.problem.variable_name(int(np.isfinite(x0).argmin()))
+            return Answer(Status.INVALID_NUMBER, message=f"The start value of {name} is not finite.")
+        valid = [x for x in self._starts(x0, starts, seed) if not instance.not_finite(self._inside(x))]
+        if not valid:
+            name = instance.not_finite(self._inside(self._project(x0)))
+            return Answer(Status.INVALID_NUMBER, message=f"{name} or its derivative is not finite at the start point.")
+        self._best = given = Candidate(instance.point(valid[0]), Status.FAILED)
+        try:
+            for x in valid:
+                self._from_start(x, methods)
+            if self._best.point.feasible and not self._best.solved:
+                self._descend(self._on_branch(self._nearest(self._best.point), self._best.point.x))
+        except _Unbounded:
+            return Answer(Status.UNBOUNDED, message="The objective kept improving while the iterates diverged.")
+        return self._answer(self._best, untouched=self._best is given)
+
+    def _starts(self, x0: Array, count: int, seed: int) -> Iterator[Array]:
+        """x0, then draws that are uniform between two bounds, and spread around x0 where one is missing."""
+        x0 = self._project(x0)
+        yield x0
+        for k in range(1, count):
+            spread = 3 * np.maximum(1.0, abs(x0))
+            lbx, ubx = self._subproblems.lbx, self._subproblems.ubx
+            boxed = np.isfinite(lbx) & np.isfinite(ubx)
+            low = np.where(boxed, lbx, np.maximum(lbx, x0 - spread))
+            high = np.where(boxed, ubx, np.minimum(ubx, x0 + spread))
+            yield self._project(low + (high - low) * np.random.default_rng([seed, k]).random(len(x0)))
+
+    def _project(self, x: Array) -> Array:
+        return self._instance.point(np.clip(x, self._subproblems.lbx, self._subproblems.ubx)).x
+
+    def _inside(self, x: Array) -> Array:
+        """x a little inside its bounds, as an interior-point method moves it before it evaluates anything."""
+        lbx, ubx = self._subproblems.lbx, self._subproblems.ubx
+        push = 1e-4 * np.clip(ubx - lbx, 0.0, 1.0)
+        return np.nan_to_num(np.clip(x, lbx + push, ubx - push))
+
+    def _from_start(self, x: Array, methods: Sequence[Reformulation]) -> None:
+        if not self._instance.problem.pairs:
+            self._descend(self._on_branch(np.zeros(0, bool), x))
+            return
+        for method in methods:
+            if not (self._best.solved and self._instance.functions.degree == 0):
+                self._descend(self._follow(method, x))
+
+    def _follow(self, method: Reformulation, x: Array) -> Candidate:
+        """Tighten a reformulation until the branch nearest to its solution is solved."""
+        size = self._instance.gradient_size(self._inside(x), 0.1)
+        weight = float(np.clip(size, 1.0, 100.0)) / size
+        iterate, point = Iterate(x), self._instance.point(x)
+        failures, tried = 0, None
+        for t in method.schedule():
+            outcome = self._subproblems.relaxed(method, t, iterate, weight)
+            if outcome.status is Status.UNBOUNDED:  # A relaxation can be, although the problem is not.
+                point = self._instance.point(outcome.iterate.x)
+                continue
+            reached = self._note(outcome).point
+            if outcome.status is not Status.CONVERGED:
+                failures += 1
+                if reached.violation < np.inf and (iterate.x is x or reached.residual < point.residual):
+                    point = reached
+                if failures == _MAX_FAILURES or self._budget.spent():
+                    break
+                iterate = Iterate(point.x if point.residual < 1e10 else x)
+                continue
+            iterate, point = outcome.iterate, reached
+            if point.complementarity <= _CLOSE and not np.array_equal(tried, branch := self._nearest(point)):
+                tried, candidate = branch, self._on_branch(branch, point.x)
+                if candidate.solved:
+                    return candidate
+        return self._on_branch(self._nearest(point), point.x if abs(point.x).max() < 1e10 else x)
+
+    def _nearest(self, point: Point) -> np.ndarray:
+        return point.c[self._instance.functions.G] <= point.c[self._instance.functions.H]
+
+    def _on_branch(self, branch: np.ndarray, x: Array) -> Candidate:
+        weight = 1 / min(self._instance.gradient_size(self._inside(x), 1e-2), 1.0)
+        outcome, duals = self._subproblems.on_branch(branch, x, weight)
+        candidate = Candidate(self._instance.point(outcome.iterate.x), outcome.status, outcome.message, duals)
+        if outcome.status is Status.UNBOUNDED and self._runs_away(candidate.point, x):
+            raise _Unbounded
+        if not candidate.solved:
+            self._note(outcome)
+        return self._offer(candidate)
+
+    def _runs_away(self, point: Point, start: Array) -> bool:
+        """Whether a diverged point is feasible for its size, with an objective far below that of the start."""
+        before = self._instance.point(self._inside(start)).f
+        return point.residual <= 1e-9 * abs(point.x).max() and point.f < before - 1e3 * max(1.0, abs(before))
+
+    def _note(self, outcome: Outcome) -> Candidate:
+        """Keep a point that solves no branch, in case nothing better comes, and the reason of a failure."""
+        if outcome.status not in (Status.CONVERGED, Status.LOCALLY_INFEASIBLE):
+            self._failure = outcome
+        return self._offer(Candidate(self._instance.point(outcome.iterate.x), Status.FAILED))
+
+    def _offer(self, candidate: Candidate) -> Candidate:
+        if candidate.beats(self._best):
+            self._best = candidate
+        return candidate
+
+    def _descend(self, candidate: Candidate) -> None:
+        """Move to better branches while the LPEC finds one, and leave the last point its certificate."""
+        if not (self._certify and candidate.point.feasible) or candidate.duals is None:
+            return
+        if self._best.certificate and abs(candidate.point.x - self._best.point.x).max(initial=0.0) < 1e-6:
+            return
+        for switches in range(_MAX_SWITCHES + 1):
+            neighbourhood = Neighbourhood(self._instance, candidate.point, self._budget)
+            certificate, branch = neighbourhood.descent()
+            if branch is None or switches == _MAX_SWITCHES:
+                break
+            following = self._on_branch(branch, candidate.point.x)
+            if not following.beats(candidate):
+                break
+            candidate = following
+        if candidate is self._best:
+            certificate = certificate if certificate.stationarity else neighbourhood.classify()
+            # The certificate is better evidence than the back end's word, which degeneracy often spoils.
+            status = Status.CONVERGED if certificate.b_stationary else candidate.status
+            self._best = replace(candidate, certificate=certificate, status=status)
+
+    def _answer(self, best: Candidate, *, untouched: bool) -> Answer:
+        if best.solved and best.certificate is None:
+            self._descend(best)
+            best = self._best
+        details = {"iterations": self._subproblems.iterations}
+        certificate = best.certificate or Certificate()
+        if best.solved and not (self._budget.spent() and self._failure.status is Status.TIME_LIMIT):
+            details |= vars(certificate)
+            return Answer(
+                Status.CONVERGED, best.point, certificate.proof(self._instance), "", best.duals, details=details
+            )
+        status, message = self._failure.status, self._failure.message
+        if self._budget.spent():
+            status, message = Status.TIME_LIMIT, ""
+        elif best.point.feasible:
+            status = status if status in (Status.ITERATION_LIMIT, Status.INVALID_NUMBER) else Status.FAILED
+            message = f"The solver did not converge{', and kept the start point' if untouched else ''}. {message}"
+        else:
+            status = status if status is Status.ITERATION_LIMIT else Status.LOCALLY_INFEASIBLE
+            message = f"The best point violates {self._instance.worst(best.point)} by {best.point.residual:.3g}."
+        return Answer(status, best.point, Proof.FEASIBLE, message, details=details)

@@ -1,0 +1,110 @@
+"""Linear and mixed-integer programs on HiGHS."""
+
+from typing import Any
+
+import highspy
+import numpy as np
+from scipy import sparse
+
+from mpcc_hybrid.mpcc.budget import Budget
+from mpcc_hybrid.mpcc.result import Status
+from mpcc_hybrid.signals.arrays import Array
+
+_MODEL = highspy.HighsModelStatus
+_STATUSES = {
+    _MODEL.kOptimal: Status.CONVERGED,
+    _MODEL.kModelEmpty: Status.CONVERGED,
+    _MODEL.kInfeasible: Status.INFEASIBLE,
+    _MODEL.kUnbounded: Status.UNBOUNDED,
+    _MODEL.kTimeLimit: Status.TIME_LIMIT,
+    _MODEL.kInterrupt: Status.TIME_LIMIT,
+    _MODEL.kIterationLimit: Status.ITERATION_LIMIT,
+    _MODEL.kSolutionLimit: Status.ITERATION_LIMIT,
+}
+Interval = tuple[Array, Array]
+
+
+class LinearProgram:
+    """minimise cost' x + offset, with x within `columns` and A x within `rows`. After a change, a solve is warm."""
+
+    def __init__(
+        self,
+        cost: Array,
+        A: Any,
+        columns: Interval,
+        rows: Interval,
+        budget: Budget,
+        offset: float = 0.0,
+        **options: Any,
+    ) -> None:
+        self.highs, self._budget = highspy.Highs(), budget
+        for name, value in {"output_flag": False, "small_matrix_value": 1e-12, **options}.items():
+            if self.highs.setOptionValue(name, value) != highspy.HighsStatus.kOk:
+                raise ValueError(f"HiGHS does not take the option {name}={value!r}.")
+        A = sparse.csc_array(A)
+        sizes = A.shape[1], A.shape[0], A.nnz, int(highspy.MatrixFormat.kColwise), int(highspy.ObjSense.kMinimize)
+        continuous = np.zeros(len(cost), np.int32)
+        self.highs.passModel(*sizes, offset, cost, *columns, *rows, A.indptr, A.indices, A.data, continuous)
+        for callback in (self.highs.cbMipInterrupt, self.highs.cbSimplexInterrupt, self.highs.cbIpmInterrupt):
+            callback.subscribe(lambda event: event.interrupt(budget.spent()))
+
+    def set_integer(self, columns: np.ndarray, integer: bool = True) -> None:
+        self.highs.changeColsIntegrality(len(columns), columns, np.full(len(columns), integer, np.uint8))
+
+    def set_columns(self, columns: np.ndarray, lower: Array, upper: Array) -> None:
+        self.highs.changeColsBounds(len(columns), columns, lower, upper)
+
+    def set_rows(self, rows: np.ndarray, lower: Array, upper: Array) -> None:
+        self.highs.changeRowsBounds(len(rows), rows, lower, upper)
+
+    def set_cost(self, cost: Array) -> None:
+        self.highs.changeColsCost(len(cost), np.arange(len(cost)), cost)
+
+    def set_hessian(self, hessian: Any) -> None:
+        """Add x' hessian x / 2 to the objective."""
+        lower = sparse.tril(hessian, format="csc")
+        triangular = int(highspy.HessianFormat.kTriangular)
+        self.highs.passHessian(lower.shape[0], lower.nnz, triangular, lower.indptr, lower.indices, lower.data)
+
+    def solve(self) -> Status:
+        if self._budget.spent():
+            return Status.TIME_LIMIT
+        self.highs.setOptionValue("time_limit", self.highs.getRunTime() + self._budget.remaining())
+        with self._budget.native():
+            self.highs.run()
+        return _STATUSES.get(self.highs.getModelStatus(), Status.FAILED)
+
+    @property
+    def has_point(self) -> bool:
+        return self.highs.getInfo().primal_solution_status == highspy.kSolutionStatusFeasible
+
+    @property
+    def x(self) -> Array:
+        return np.array(self.highs.getSolution().col_value)
+
+    @property
+    def duals(self) -> Array:
+        """The derivative of the objective by the active bound of each row."""
+        return np.array(self.highs.getSolution().row_dual)
+
+    @property
+    def objective(self) -> float:
+        return self.highs.getObjectiveValue()
+
+
+def either_is_zero(G: Any, H: Any, G0: Array, H0: Array, most_G: Array, most_H: Array) -> tuple[Any, Array]:
+    """Rows over [x, b] and their upper bounds:  G x + G0 <= most_G (1 - b)  and  H x + H0 <= most_H b."""
+    rows = sparse.block_array([[G, sparse.diags_array(most_G)], [H, sparse.diags_array(-most_H)]])
+    return rows, np.concatenate([most_G - G0, -H0])
+
+
+def with_binaries(
+    cost: Array, A: Any, columns: Interval, rows: Interval, links: tuple[Any, Array]
+) -> tuple[Array, Any, Interval, Interval]:
+    """A program's data with the rows of `either_is_zero` and their columns, which lie between 0 and 1."""
+    link, upper = links
+    zeros = np.zeros(link.shape[1] - len(cost))
+    matrix = sparse.vstack([sparse.hstack([A, sparse.csr_array((A.shape[0], len(zeros)))]), link])
+    columns = np.append(columns[0], zeros), np.append(columns[1], zeros + 1)
+    rows = np.append(rows[0], np.full(len(upper), -np.inf)), np.append(rows[1], upper)
+    return np.append(cost, zeros), matrix, columns, rows

@@ -1,0 +1,100 @@
+"""Ways to turn the pairs 0 <= G _|_ H >= 0 into a sequence of smooth problems, each with a parameter t."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from math import ceil, log
+from typing import ClassVar
+
+import casadi as ca
+import numpy as np
+
+from mpcc_hybrid.signals.arrays import as_positive
+
+
+class Reformulation(ABC):
+    """What replaces G H = 0.
+
+    Attributes:
+        lower: The lower bound of the added rows. Their upper bound is 0.
+        keeps_signs: Whether G >= 0 and H >= 0 stay as constraints.
+    """
+
+    lower: ClassVar[float] = -np.inf
+    keeps_signs: ClassVar[bool] = True
+
+    @abstractmethod
+    def schedule(self) -> list[float]:
+        """The values of t, in order."""
+
+    @staticmethod
+    @abstractmethod
+    def terms(G: ca.SX, H: ca.SX, t: ca.SX) -> tuple[ca.SX, ca.SX]:
+        """What is added to the objective, and the added rows."""
+
+
+@dataclass(frozen=True)
+class _Homotopy(Reformulation):
+    first: float
+    last: float
+    factor: float = 10.0
+
+    def __post_init__(self) -> None:
+        for name in ("first", "last", "factor"):
+            as_positive(getattr(self, name), name)
+        if self.factor <= 1:
+            raise ValueError(f"factor must be above 1, not {self.factor!r}.")
+
+    def schedule(self) -> list[float]:
+        steps = ceil(abs(log(self.last / self.first, self.factor)) - 1e-9)
+        return np.geomspace(self.first, self.last, steps + 1).tolist()
+
+
+@dataclass(frozen=True)
+class Scholtes(_Homotopy):
+    """G H <= t, where t falls from `first` to `last` by at most `factor` a step."""
+
+    first: float = 1.0
+    last: float = 1e-14
+
+    @staticmethod
+    def terms(G: ca.SX, H: ca.SX, t: ca.SX) -> tuple[ca.SX, ca.SX]:
+        return ca.SX(0), G * H - t
+
+
+@dataclass(frozen=True)
+class Product(Reformulation):
+    """G H <= 0, in one solve."""
+
+    terms = staticmethod(Scholtes.terms)
+
+    def schedule(self) -> list[float]:
+        return [0.0]
+
+
+@dataclass(frozen=True)
+class Penalty(_Homotopy):
+    """t G'H is added to the objective, where t rises from `first` to `last` by at most `factor` a step."""
+
+    first: float = 1.0
+    last: float = 1e8
+
+    @staticmethod
+    def terms(G: ca.SX, H: ca.SX, t: ca.SX) -> tuple[ca.SX, ca.SX]:
+        return t * ca.dot(G, H), ca.SX(0, 1)
+
+
+@dataclass(frozen=True)
+class FischerBurmeister(_Homotopy):
+    """G + H = sqrt(G^2 + H^2 + 2 t), which is G H = t with both positive. t falls as for `Scholtes`."""
+
+    first: float = 1.0
+    last: float = 1e-14
+    lower: ClassVar[float] = 0.0
+    keeps_signs: ClassVar[bool] = False
+
+    @staticmethod
+    def terms(G: ca.SX, H: ca.SX, t: ca.SX) -> tuple[ca.SX, ca.SX]:
+        return ca.SX(0), G + H - ca.sqrt(G**2 + H**2 + 2 * t)
+
+
+BY_NAME = {"product": Product, "scholtes": Scholtes, "penalty": Penalty, "fischer-burmeister": FischerBurmeister}

@@ -1,0 +1,109 @@
+"""Solve a Pyomo model with complementarity pairs, once or many times."""
+
+from importlib import import_module
+from time import perf_counter
+from typing import Any
+
+import pyomo.core as pyo
+
+from mpcc_hybrid.mpcc.budget import Budget
+from mpcc_hybrid.mpcc.instance import Answer, Functions, Instance
+from mpcc_hybrid.mpcc.problem import read_problem
+from mpcc_hybrid.mpcc.result import Proof, Result
+from mpcc_hybrid.mpcc.solver import Solver
+from mpcc_hybrid.signals.arrays import Array, as_positive
+
+_BY_NAME = {"ipopt": ("nlp_solver", "Ipopt"), "highs": ("highs", "Highs"), "scip": ("scip", "Scip")}
+
+
+def as_solver(solver: Solver | str) -> Solver:
+    """A solver object, or the one of this name with its default settings."""
+    if isinstance(solver, Solver):
+        return solver
+    if not isinstance(solver, str) or solver not in _BY_NAME:
+        raise ValueError(f"solver must be one of {list(_BY_NAME)} or a solver object such as Ipopt(), not {solver!r}.")
+    module, name = _BY_NAME[solver]
+    return getattr(import_module(f"mpcc_hybrid.mpcc.{module}"), name)()
+
+
+class Prepared:
+    """A model that was read for one solver. It follows mutable Params and the values of fixed Vars at no cost,
+    and reads the model again after any other change.
+
+    Attributes:
+        problem: The model as last read.
+    """
+
+    def __init__(self, model: Any, solver: Solver | str = "ipopt") -> None:
+        self.model, self.solver = model, as_solver(solver)
+        self._read()
+
+    def _read(self) -> None:
+        began = perf_counter()
+        problem = read_problem(self.model)
+        self._read_time, began = perf_counter() - began, perf_counter()
+        functions = Functions(problem)
+        self._run = self.solver.bind(functions)
+        self.problem, self._functions, self._setup_time = problem, functions, perf_counter() - began
+
+    def solve(self, *, load: bool = True, time_limit: float | None = None) -> Result:
+        """Solve from the Vars' present values.
+
+        Args:
+            load: Whether a success is loaded into the Vars, and its duals into a Suffix named `dual`.
+            time_limit: Seconds, in place of the solver's own limit.
+        """
+        if self.problem.watch.changed():
+            self._read()
+        began = perf_counter()
+        budget = Budget(self.solver.time_limit if time_limit is None else as_positive(time_limit, "time_limit"))
+        answer = self._run(Instance(self._functions), self.problem.variable_values(), budget)
+        result = self._result(answer, perf_counter() - began + self._setup_time)
+        self._read_time = self._setup_time = 0.0
+        if load and result.success:
+            result.load()
+            self._load_duals(answer.duals)
+        return result
+
+    def _result(self, answer: Answer, seconds: float) -> Result:
+        problem, point = self.problem, answer.point
+        fields = {
+            "time": seconds,
+            "read_time": self._read_time,
+            "bound": problem.sense * answer.bound,
+            **answer.details,
+        }
+        proof = Proof.NOTHING
+        if point is not None:
+            fields |= {"violation": point.violation, "complementarity": point.complementarity}
+            if point.feasible:
+                proof, values = answer.proof, point.x[: len(problem.variables)].tolist()
+                fields |= {"objective": problem.sense * point.f + 0.0, "variables": problem.variables, "values": values}
+        return Result(answer.status, proof, self.solver.name, answer.message.strip(), **fields)
+
+    def _load_duals(self, duals: Array | None) -> None:
+        suffix = self.model.component("dual")
+        if not (isinstance(suffix, pyo.Suffix) and suffix.active and suffix.import_enabled()):
+            return
+        suffix.clear()  # What an earlier solve left would pass for this one's.
+        if duals is not None:
+            for row, dual in zip(self.problem.rows, (self.problem.sense * duals + 0.0).tolist(), strict=False):
+                if row.ctype is pyo.Constraint:
+                    suffix[row] = dual
+
+
+def prepare(model: Any, solver: Solver | str = "ipopt") -> Prepared:
+    """Read a model once, for many calls of `.solve()` with other values of its mutable Params."""
+    return Prepared(model, solver)
+
+
+def solve(model: Any, solver: Solver | str = "ipopt", *, load: bool = True, time_limit: float | None = None) -> Result:
+    """Solve a Pyomo model that may have `Complementarity` components, from its Vars' present values.
+
+    Args:
+        model: A ConcreteModel or a Block. Nothing in it changes unless the solve succeeds.
+        solver: "ipopt" (local), "highs" or "scip" (global), or a solver object with its settings.
+        load: Whether a success is loaded into the Vars, and its duals into a Suffix named `dual`.
+        time_limit: Seconds, in place of the solver's own limit.
+    """
+    return Prepared(model, solver).solve(load=load, time_limit=time_limit)
