@@ -1,0 +1,208 @@
+"""`mpcc-hybrid control`."""
+
+import math
+import warnings
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+import mpcc_hybrid as mh
+from mpcc_hybrid.cli.arguments import Json, ModelFile, Plot, bounds, per_channel, text
+from mpcc_hybrid.cli.files import check_outputs, save_csv, save_plot, written
+from mpcc_hybrid.cli.logs import Reader
+from mpcc_hybrid.cli.terminal import say, show, working
+
+FLAGGED = 3
+"""The exit status of a run in which a step was not normal."""
+
+MAX_STEPS = 10_000_000
+
+
+def control(
+    model_file: ModelFile,
+    *,
+    reference: Annotated[
+        list[str] | None,
+        text("Set-points: 55, or 55,40, or level=55. Repeat it for a sequence.", "VALUES", "--reference", "-r"),
+    ] = None,
+    reference_file: Annotated[Path | None, text("A table of set-points, one row per sample.", "LOG")] = None,
+    steps: Annotated[int | None, text("Samples to run; by default enough to settle.", "N")] = None,
+    horizon: Annotated[
+        int | None, text("Samples to look ahead; by default 10 to 50, by the model's speed.", "N")
+    ] = None,
+    u_bounds: Annotated[
+        str | None, text("Hard: 0:100, or valve=0:100. By default the training range.", "SPANS")
+    ] = None,
+    y_bounds: Annotated[str | None, text("Soft, as in :60 or level=:60.", "SPANS")] = None,
+    hard: Annotated[bool, Option("--hard", help="Make --y-bounds hard.")] = False,
+    move_limit: Annotated[str | None, text("The greatest change of an input in one sample.", "VALUES")] = None,
+    output_weight: Annotated[str | None, text("1 / variance in training by default.", "VALUES")] = None,
+    move_weight: Annotated[str | None, text("0.01 / variance in training by default.", "VALUES")] = None,
+    input_weight: Annotated[str | None, text("0 by default.", "VALUES")] = None,
+    blocks: Annotated[str | None, text("Free moves: 3, or the lengths 1,2,7.", "N")] = None,
+    disturbance: Annotated[str | None, text("Inputs that are measured and not moved, as in feed=2.", "VALUES")] = None,
+    solver: Annotated[str | None, text("sqp (the default), ipopt, highs, scip, slsqp or direct.", "NAME")] = None,
+    norm: Annotated[int, Option(help="2 for squares, or 1 for absolute values.", metavar="N")] = 2,
+    plant: Annotated[Path | None, text("Another model to be the plant.", "MODEL")] = None,
+    u_prev: Annotated[str | None, text("The inputs under which the plant rests at first.", "VALUES")] = None,
+    x0: Annotated[str | None, text("The plant's first state, if it is not at rest.", "X1,X2,...")] = None,
+    noise: Annotated[str, text("Standard deviation of the noise on measurements.", "VALUES")] = "0",
+    seed: Annotated[int, Option(help="Of that noise.", metavar="N")] = 0,
+    out: Annotated[Path | None, text("Write the run as CSV.", "FILE")] = None,
+    plot: Plot = None,
+    as_json: Json = False,
+) -> int:
+    """Run a model predictive controller in a simulated closed loop.
+
+    Outputs without a set-point are not tracked. The exit status is 3 if a step failed.
+
+    \b
+    Examples:
+      mpcc-hybrid control tank.json --reference 55 --u-bounds 0:100 --move-limit 5 --plot loop.png
+      mpcc-hybrid control oven.json -r top=180 -r top=220 --y-bounds wall=:90 --plant other.json
+    """
+    import numpy as np
+
+    from mpcc_hybrid.control import options
+
+    check_outputs(out, plot=plot, inputs=[model_file, plant, reference_file])
+    if bool(reference) == bool(reference_file):
+        raise ValueError("Give one of --reference and --reference-file.")
+    if steps is not None and not 1 < steps <= MAX_STEPS:
+        raise ValueError(f"--steps must be from 2 to {MAX_STEPS:,}, not {steps}.")
+    model, true_plant = mh.load(model_file), mh.load(plant) if plant else None
+    measured = per_channel(disturbance, "--disturbance") or {}
+    if not isinstance(measured, dict):
+        raise ValueError("--disturbance names its inputs, as in feed=2.")
+    settling = _settling(model)
+    wanted = (
+        _table_of_set_points(model, reference_file)
+        if reference_file
+        else _set_points(model, reference or [], steps, settling)
+    )
+    tracked = np.isfinite(wanted[0])
+    weights = options.weights(
+        per_channel(output_weight, "--output-weight"),
+        model.output_names,
+        model.outputs.scale ** -float(norm),
+        "--output-weight",
+    )
+    free = per_channel(blocks, "--blocks", int)
+    with working("Running the loop"):
+        ocp = mh.OCP(
+            model,
+            int(np.clip(settling / 2, 10, 50)) + model.equations.reach if horizon is None else horizon,
+            output_weight=weights * tracked,
+            move_weight=per_channel(move_weight, "--move-weight"),
+            input_weight=per_channel(input_weight, "--input-weight"),
+            u_bounds={
+                n: span
+                for n, *span in zip(model.input_names, model.inputs.low, model.inputs.high, strict=True)
+                if n not in measured
+            },
+            y_bounds=bounds(y_bounds, "--y-bounds"),
+            soft=not hard,
+            move_limit=per_channel(move_limit, "--move-limit"),
+            blocks=free,
+            disturbances=list(measured),
+            norm=norm,
+        )
+        ocp.update(u_bounds=bounds(u_bounds, "--u-bounds"))
+        resting = ocp.admissible(ocp.dynamics.u_mean[None], None)[0]
+        mpc = mh.MPC(
+            ocp,
+            solver,
+            u_prev=options.per_channel(per_channel(u_prev, "--u-prev"), ocp.input_names, resting, "--u-prev"),
+        )
+        loop = mh.closed_loop(
+            mpc,
+            true_plant,
+            reference=np.where(tracked, wanted, model.outputs.mean),
+            steps=steps or len(wanted),
+            x0=per_channel(x0, "--x0"),
+            disturbance=[measured[name] for name in ocp.dynamics.disturbance_names] if measured else None,
+            noise=per_channel(noise, "--noise"),
+            seed=seed,
+        )
+    if out:
+        save_csv(out, loop.to_frame())
+    if plot:
+        save_plot(plot, loop.plot)
+    facts, lines = _outcome(loop)
+    show(as_json, facts | {"csv": out, "plot": plot}, *lines, *written(out, plot))
+    return _status(loop)
+
+
+def loop_facts(loop: Any) -> dict[str, Any]:
+    """The cost and the step times of a ClosedLoop."""
+    import numpy as np
+
+    median, high = np.percentile(1e3 * loop.seconds, [50, 95])
+    return {"cost": loop.cost, "median_ms": median, "p95_ms": high, "flagged": int((~loop.success).sum())}
+
+
+def _settling(model: Any) -> float:
+    """Samples that the slowest step response takes."""
+    from mpcc_hybrid.report.steps import step_responses
+
+    return step_responses(model, model.inputs, model.outputs).slowest
+
+
+def _set_points(model: Any, given: list[str], steps: int | None, settling: float) -> Any:
+    """One row per step, with each set-point for an equal share of them, and infinity for an output without one."""
+    import numpy as np
+
+    from mpcc_hybrid.control import options
+
+    levels = [np.full(len(model.outputs), np.inf)]
+    for entry in given:
+        levels.append(
+            options.per_channel(per_channel(entry, "--reference"), model.output_names, levels[-1], "--reference")
+        )
+    if not np.isfinite(levels[1]).any() or (np.isfinite(levels[1:]) != np.isfinite(levels[1])).any():
+        raise ValueError("The first --reference must give a finite set-point for every output that is to have one.")
+    steps = steps or len(given) * math.ceil(np.clip(1.5 * settling, 40, 500))
+    return np.array(levels[1:])[np.arange(steps) * len(given) // steps]
+
+
+def _table_of_set_points(model: Any, path: Path) -> Any:
+    """The columns that are named as the outputs, read as inputs are: a set-point holds until the next."""
+    data = Reader(max_gap=MAX_STEPS).read([path], {name: name for name in model.output_names}, None, model.dt)
+    if len(data.runs) > 1 or not math.isclose(data.dt, model.dt, rel_tol=0.01):
+        raise ValueError(f"{path} must hold one run with the model's sample time, {model.dt:g}, not {data!r}.")
+    return data.u
+
+
+def _outcome(loop: Any) -> tuple[dict[str, Any], list[Any]]:
+    """A run for JSON, and as lines of text and tables."""
+    import numpy as np
+    import pandas as pd
+
+    ocp, facts = loop.ocp, loop_facts(loop)
+    wanted = np.where(ocp.tracked, loop.reference, np.nan)
+    y = {"reference": wanted[-1], "last": loop.y[-1], "lowest": loop.y.min(axis=0), "highest": loop.y.max(axis=0)}
+    y["rms_error"] = np.sqrt(np.mean((loop.y - wanted) ** 2, axis=0))
+    u = {"last": loop.u[-1], "lowest": loop.u.min(axis=0), "highest": loop.u.max(axis=0)}
+    u |= {"lower_bound": ocp.statement.get("u_min"), "upper_bound": ocp.statement.get("u_max")}
+    tables = {
+        "outputs": pd.DataFrame(y, pd.Index(ocp.output_names, name="output")),
+        "inputs": pd.DataFrame(u, pd.Index(ocp.input_names, name="input")),
+    }
+    line = (
+        f"{len(loop.u)} steps at horizon {ocp.horizon}: cost {facts['cost']:.5g}, "
+        f"median step {facts['median_ms']:.3g} ms, {facts['flagged']} flagged."
+    )
+    facts |= {"outside_training": int(loop.outside_training.sum()), **tables}
+    return {"steps": len(loop.u), "horizon": ocp.horizon, **facts}, [line, tables["outputs"], "", tables["inputs"]]
+
+
+def _status(loop: Any) -> int:
+    if outside := loop.outside_training.sum():
+        warnings.warn(f"In {outside} step(s) the plant was outside the range of the training data.", stacklevel=1)
+    causes = Counter(str(status) for status, normal in zip(loop.status, loop.success, strict=True) if not normal)
+    if causes:
+        counts = ", ".join(f"{count} {cause}" for cause, count in causes.items())
+        say(f"error: {causes.total()} step(s) failed, first step {loop.success.argmin()}: {counts}.")
+    return FLAGGED if causes else 0

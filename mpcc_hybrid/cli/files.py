@@ -1,0 +1,77 @@
+"""The files that commands write. They are checked before any work is done."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import warnings
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from mpcc_hybrid.report.words import printable
+from mpcc_hybrid.signals.writing import write_atomically
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_IMAGES = (".png", ".svg", ".pdf")
+
+
+def check_outputs(*outputs: Path | None, plot: Path | None = None, inputs: Iterable[Path | None] = ()) -> None:
+    """Refuse an output that cannot be written, or that is an input or another output under any spelling or link."""
+    if plot and plot.suffix.lower() not in _IMAGES:
+        raise ValueError(f"The name of the plot, '{plot}', must end in {', '.join(_IMAGES)}.")
+    taken = [(path.expanduser(), "an input") for path in inputs if path]
+    for path in filter(None, (*outputs, plot)):
+        target = Path(os.path.realpath(path))
+        for other, role in taken:
+            if target == Path(os.path.realpath(other)) or (
+                target.exists() and other.exists() and target.samefile(other)
+            ):
+                raise ValueError(f"Will not write '{path}': it is {role} of this command.")
+        if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
+            raise ValueError(
+                f"Cannot write '{path}': it is {'read-only' if target.is_file() else 'not a regular file'}."
+            )
+        try:
+            tempfile.TemporaryFile(dir=target.parent).close()
+        except OSError as error:
+            cause = "its folder does not exist" if isinstance(error, FileNotFoundError) else error.strerror
+            raise ValueError(f"Cannot write '{path}': {cause}.") from None
+        taken.append((path, "another output"))
+
+
+def as_csv(frame: pd.DataFrame) -> str:
+    """A frame and its index, with an apostrophe before each heading that a spreadsheet would take for a formula."""
+    names = [printable(name) for name in frame.columns]
+    heads = ["'" + name if name.lstrip().startswith(("=", "+", "-", "@")) else name for name in names]
+    # Quotes keep a heading in one cell for a spreadsheet that splits at semicolons too.
+    line = ",".join('"' + head.replace('"', '""') + '"' for head in [*frame.index.names, *heads])
+    rounded = frame.rename(index=lambda time: float(f"{time:.12g}"), level="time")
+    return line + "\n" + rounded.to_csv(header=False, lineterminator="\n")
+
+
+def save_csv(path: Path, frame: pd.DataFrame) -> None:
+    """Write `as_csv`."""
+    write_atomically(path, as_csv(frame))
+
+
+def save_plot(path: Path, plot: Callable[[], Any]) -> None:
+    """Save the new figure of a `.plot` method. No window opens."""
+    import matplotlib as mpl
+
+    mpl.use("Agg")
+    import matplotlib.pyplot as plt
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure = plot()[0].figure
+        figure.savefig(path, dpi=130)
+    plt.close(figure)
+
+
+def written(*paths: Path | None) -> list[str]:
+    """The line that names what was written, if anything was."""
+    names = [str(path) for path in paths if path]
+    return [f"Wrote {', '.join(names)}."] if names else []

@@ -1,0 +1,50 @@
+"""Whether data are those that a model was trained on. A score on them says little."""
+
+from itertools import pairwise
+
+import numpy as np
+
+from mpcc_hybrid.models.model import Model
+from mpcc_hybrid.signals.arrays import Array
+from mpcc_hybrid.signals.dataset import Dataset
+
+MOSTLY_UNSEEN = 0.1
+"""Data count as held out while no more than this share of them is training data."""
+
+_WINDOW = 8  # rows that must agree before they count as the same stretch of a log
+
+
+def trained_samples(model: Model, data: Dataset) -> int:
+    """How many of the first samples are the model's training data, as told by the means and spreads that it keeps."""
+    if model.statistics is None:
+        return 0
+    values = np.hstack(model.matched(data).stacked())
+    mean, scale = (
+        np.concatenate([getattr(c, name) for c in (model.inputs, model.outputs)]) for name in ("mean", "scale")
+    )
+    candidates = np.ones(len(values), dtype=bool)
+    for column in ((values - mean) / scale).T:
+        count = np.arange(1, len(column) + 1)
+        candidates &= np.abs(np.nancumsum(column)) < 1e-9 * count
+    for stop in np.flatnonzero(candidates)[::-1][:10] + 1:
+        if stop > 1 and np.allclose(np.nanstd(values[:stop, -1]), scale[-1], rtol=1e-9, atol=0):
+            return int(stop)
+    return 0
+
+
+def shared_share(data: Dataset, train: Dataset) -> float:
+    """The share of the samples of `data` that are also in `train`."""
+    ours, theirs = _fingerprints(data), _fingerprints(train)
+    return float(np.isin(ours, theirs).mean()) if len(ours) else 0.0
+
+
+def _fingerprints(data: Dataset) -> Array:
+    """One number for each window of rows in which something moves."""
+    values = np.nan_to_num(np.hstack(data.stacked()))
+    if len(values) < _WINDOW:
+        return np.empty(0)
+    weights = np.random.default_rng(0).uniform(1, 2, max(values.shape[1], _WINDOW))
+    rows = sum(weight * column for weight, column in zip(weights, values.T, strict=False))
+    shifted = [rows[k : len(rows) - _WINDOW + 1 + k] for k in range(_WINDOW)]
+    moves = np.all([a != b for a, b in pairwise(shifted)], axis=0)
+    return sum(weight * part for weight, part in zip(weights, shifted, strict=False))[moves]

@@ -1,0 +1,68 @@
+"""A model's answer to a step up and a step down of each input, from its mean operating point."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from mpcc_hybrid.estimation.filter import typical_state
+from mpcc_hybrid.models.model import Model
+from mpcc_hybrid.signals.arrays import Array
+from mpcc_hybrid.signals.channels import Channels
+
+_SAMPLES = 4000
+_BAND = 0.05  # a response has settled once it stays this near its last value, as a share of its peak
+_NO_EFFECT = 1e-9  # of an output's scale
+
+
+@dataclass(frozen=True, eq=False)
+class StepResponses:
+    """The change of each output per unit of input. The last axis of each array is the direction: up, then down.
+
+    Attributes:
+        sizes: Of the steps, (inputs, 2): one standard deviation, as far as the training range allows.
+        responses: (samples, outputs, inputs, 2), less the response to no step.
+        gains: Their last values, (outputs, inputs, 2); NaN for a response that does not settle.
+        settling: Samples until each stays within 5 % of its peak from its last value; NaN likewise.
+    """
+
+    sizes: Array
+    responses: Array
+    gains: Array
+    settling: Array
+
+    @property
+    def slowest(self) -> float:
+        """The longest settling time in samples, with 100 for a response that does not settle."""
+        return float(np.nan_to_num(self.settling, nan=100).max())
+
+    def to_frame(self, model: Model) -> pd.DataFrame:
+        """Gains and settling times, for each output and input."""
+        index = pd.MultiIndex.from_product([model.output_names, model.input_names], names=["output", "input"])
+        columns = {"gain up": self.gains[..., 0], "gain down": self.gains[..., 1]}
+        columns["settling time"] = self.settling.max(axis=2) * model.dt
+        return pd.DataFrame({name: values.ravel() for name, values in columns.items()}, index)
+
+
+def step_responses(model: Model, inputs: Channels, outputs: Channels) -> StepResponses:
+    """The responses around the means of `inputs`. An output's scale says what counts as no effect."""
+    steady = np.tile(inputs.mean, (_SAMPLES, 1))
+    start = typical_state(model)
+    approach = model.simulate(steady, x0=start)
+    with np.errstate(all="ignore"):
+        if (np.ptp(approach.y[-_SAMPLES // 4 :], axis=0) < 1e-3 * outputs.scale).all():
+            start = approach.final_state  # an integrator has no rest to come to
+        room = np.column_stack([inputs.high - inputs.mean, inputs.mean - inputs.low])
+        sizes = np.minimum(inputs.scale[:, None], np.where(room > 1e-9 * inputs.scale[:, None], room, np.inf)) * [1, -1]
+        changes = np.empty((_SAMPLES, len(outputs), len(inputs), 2))
+        unstepped = model.simulate(steady, x0=start).y
+        for j, side in np.ndindex(sizes.shape):
+            stepped = steady + sizes[j, side] * (np.arange(len(inputs)) == j)
+            changes[:, :, j, side] = model.simulate(stepped, x0=start).y - unstepped
+        changes[np.abs(changes) < _NO_EFFECT * outputs.scale[:, None, None]] = 0.0
+        changes[~(np.abs(changes) < 1e100)] = np.nan
+        away = ~(np.abs(changes - changes[-1]) <= _BAND * np.abs(changes).max(axis=0))
+        settling = np.where(away.any(axis=0), _SAMPLES - away[::-1].argmax(axis=0), 0.0)
+    settling[settling > 0.7 * _SAMPLES] = np.nan
+    responses = changes / sizes
+    return StepResponses(sizes, responses, np.where(np.isnan(settling), np.nan, responses[-1]), settling)

@@ -1,0 +1,34 @@
+"""Names and numbers, as a report or a terminal shows them."""
+
+import math
+from collections.abc import Iterable
+
+
+def printable(text: object) -> str:
+    """Text with each control character spelled out, so that it can neither break a file nor steer a terminal."""
+    return "".join(c if c.isprintable() else " " if c.isspace() else ascii(c)[1:-1] for c in str(text))
+
+
+def listed(names: Iterable[str], most: int = 4) -> str:
+    """Quoted names in a sentence."""
+    quoted = [f"'{name}'" for name in names]
+    if len(quoted) > most:
+        quoted[most - 1 :] = [f"{len(quoted) - most + 1} more"]
+    return " and ".join(filter(None, [", ".join(quoted[:-1]), quoted[-1]]))
+
+
+def number(value: float, digits: int = 3) -> str:
+    """A few significant digits, with no exponent for everyday sizes, and a dash for NaN."""
+    if math.isnan(value):
+        return "-"
+    return f"{value:.0f}" if 10**digits - 0.5 <= abs(value) < 1e7 else f"{value + 0.0:.{digits}g}"
+
+
+def amount(value: float, unit: str) -> str:
+    """A number with its unit, if it has one."""
+    return f"{number(value)} {unit}".strip()
+
+
+def duration(samples: int, dt: float) -> str:
+    """A count of samples, with the time that they take where that is another number."""
+    return f"{samples} sample{'s' * (samples != 1)}" + f" ({number(samples * dt)} s)" * (dt != 1)
