@@ -210,6 +210,21 @@ class Equations:
         """Whether the whole state is past samples."""
         return not self.hidden
 
+    @property
+    def typical_state(self) -> Array:
+        """Where the search for the hidden states begins if no data say better."""
+        return np.zeros(self.hidden) + self.family.typical_state()
+
+    @property
+    def state_sizes(self) -> Array:
+        """The typical size of each hidden state."""
+        return np.where(self.typical_state == 0, 1.0, np.abs(self.typical_state))
+
+    def repaired(self, theta: Array) -> Array:
+        """The nearby parameters that keep the family's promises."""
+        repairs = self.family.repaired(self.unpack(theta)) if np.isfinite(theta).all() else {}
+        return self.pack(self.unpack(theta) | repairs) if repairs else theta
+
     def named(self, theta: ca.SX) -> dict[str, ca.SX]:
         """The named parameters of a symbolic theta. A vector is a column."""
         named = {}

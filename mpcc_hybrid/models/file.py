@@ -43,6 +43,7 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
         "dt": model.dt,
         "inputs": dataclasses.asdict(model.inputs),
         "outputs": dataclasses.asdict(model.outputs),
+        "ignored": model.ignored,
         "units": dict(model.units),
         "parameters": model.parameters,
         "statistics": model.statistics and dataclasses.asdict(model.statistics),
@@ -87,7 +88,8 @@ def _model(document: dict[str, Any]) -> Model:
         shapes = {"state_mean": (n,), "state_covariance": (n, n), "error": (len(outputs),)}
         statistics = Statistics(**{k: as_finite(document["statistics"][k], k).reshape(s) for k, s in shapes.items()})
     units = {name: str(unit) for name, unit in document["units"].items()}
-    return Model(family, equations.pack(document["parameters"]), inputs, outputs, document["dt"], units, statistics)
+    theta, ignored = equations.pack(document["parameters"]), tuple(map(str, document["ignored"]))
+    return Model(family, theta, inputs, outputs, document["dt"], units, statistics, ignored)
 
 
 def _family(name: str, settings: dict[str, Any]) -> Family:

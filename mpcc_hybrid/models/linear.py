@@ -37,7 +37,8 @@ class Linear(StateSpace):
         return linear_step(x, u, p)
 
     def repaired(self, p: dict[str, Array]) -> dict[str, Array]:
-        return {"A": within_radius(p["A"], STABLE_RADIUS)} if self.stable else {}
+        A = within_radius(p["A"], STABLE_RADIUS) if self.stable else p["A"]
+        return {} if A is p["A"] else {"A": A}
 
 
 def within_radius(A: Array, radius: float) -> Array:

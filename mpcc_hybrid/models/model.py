@@ -76,6 +76,7 @@ class Model:
         dt: Sample time.
         units: The unit of each channel that has one, by name.
         statistics: None for a model given by hand.
+        ignored: Inputs that training removed. Data may hold them.
     """
 
     family: Family
@@ -85,6 +86,7 @@ class Model:
     dt: float
     units: Mapping[str, str] = field(default_factory=dict)
     statistics: Statistics | None = None
+    ignored: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "theta", frozen(as_vector(self.theta, self.equations.parameters, "theta")))
@@ -213,9 +215,10 @@ class Model:
             raise TypeError(f"Expected a Dataset, not {type(data).__name__}.")
         if not math.isclose(data.dt, self.dt, rel_tol=DT_TOLERANCE):
             raise ValueError(f"The data's sample time is {data.dt:g}, but the model's is {self.dt:g}.")
-        u_order = _order(self.input_names, data.input_names, "input")
+        used = tuple(name for name in data.input_names if name not in self.ignored)
+        u_order = [data.input_names.index(used[j]) for j in _order(self.input_names, used, "input")]
         y_order = _order(self.output_names, data.output_names, "output")
-        if (u_order, y_order) == (sorted(u_order), sorted(y_order)):
+        if (u_order, y_order) == (list(range(len(data.input_names))), sorted(y_order)):
             return data
         return self.dataset([r.u[:, u_order] for r in data.runs], [r.y[:, y_order] for r in data.runs])
 

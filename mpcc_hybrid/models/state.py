@@ -59,8 +59,8 @@ def fitted_states(model: Model, u: Array, y: Array, spans: Indices) -> Array:
     equations, hidden, statistics = model.equations, model.equations.hidden, model.statistics
     weight = model.scaling["y"][1] / model.outputs.scale
     if statistics is None:
-        mean, precision = np.zeros(hidden) + model.family.typical_state(), np.zeros((hidden, hidden))
-        root = np.diag(np.where(mean == 0, 1.0, 0.5 * np.abs(mean)))
+        mean, precision = equations.typical_state, np.zeros((hidden, hidden))
+        root = np.diag(0.7 * equations.state_sizes)
     else:
         mean, covariance = statistics.state_mean[:hidden], statistics.state_covariance[:hidden, :hidden]
         size = np.sqrt(np.maximum(np.diag(covariance), 0)) + 1e-6 * np.abs(mean) + 1e-9

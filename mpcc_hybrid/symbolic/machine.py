@@ -1,6 +1,6 @@
 """Graphs to machine code through LLVM, and the call of that code from Numba loops."""
 
-import struct
+import weakref
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +12,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
+from mpcc_hybrid.symbolic import activations
 from mpcc_hybrid.symbolic.tape import BINARY, Tape
 
 MAX_OPERATIONS = 500_000
@@ -22,6 +23,7 @@ _OPTIMISE_UP_TO = 30_000
 _TRUTH = "select i1 {v}t, double 1.0, double 0.0"
 _BOTH = ("{v}a = fcmp une double {0}, 0.0", "{v}b = fcmp une double {1}, 0.0")
 _TEMPLATES = {
+    **activations.TEMPLATES,
     "add": ("fadd contract double {0}, {1}",),
     "sub": ("fsub contract double {0}, {1}",),
     "mul": ("fmul contract double {0}, {1}",),
@@ -77,15 +79,19 @@ class Compiled:
             opt=1 if size <= _OPTIMISE_UP_TO else 0,
             jit=True,
         )
-        self._context = llvm.create_context()
-        module = llvm.parse_assembly(_assembly(Tape.of(function), len(inputs)), self._context)
-        self._engine = llvm.create_mcjit_compiler(module, machine)
-        self._engine.finalize_object()
-        self.address: int = self._engine.get_function_address("f")
+        context = llvm.create_context()
+        engine = llvm.create_mcjit_compiler(
+            llvm.parse_assembly(_assembly(Tape.of(function), len(inputs)), context), machine
+        )
+        engine.finalize_object()
+        self.address: int = engine.get_function_address("f")
+        weakref.finalize(self, _release, engine, context).atexit = False
 
-    def __del__(self) -> None:
-        if hasattr(self, "_engine"):
-            self._engine.close()  # before the context that its module lives in
+
+def _release(engine: Any, context: Any) -> None:
+    """In this order, since the engine's module lives in the context."""
+    engine.close()
+    context.close()
 
 
 def _assembly(tape: Tape, inputs: int) -> str:
@@ -94,12 +100,12 @@ def _assembly(tape: Tape, inputs: int) -> str:
     for argument, output in enumerate(tape.outputs, start=inputs):
         for entry, node in enumerate(output):
             destinations[node].append((argument, entry))
-    lines, declarations = [], set()
+    lines, declarations = [], set(activations.DECLARATIONS)
     values: list[str] = []
     for index, (op, *operands) in enumerate(tape.nodes):
         value = f"%v{index}"
         if op == "const":
-            value = "0x" + struct.pack(">d", operands[0]).hex()
+            value = activations.literal(operands[0])
         elif op == "input":
             lines.append(f"{value}p = getelementptr double, ptr %a{operands[0]}, i64 {operands[1]}")
             lines.append(f"{value} = load double, ptr {value}p")

@@ -92,8 +92,8 @@ class Objective:
         self._x0 = known_states(equations, record.u, record.y, record.spans[:, 0])
         self._past = past_samples(equations, record.u, record.y, record.spans[:, 0])
         self.encoded = equations.family.encoder_lags > 0
-        typical = np.abs(np.zeros(equations.hidden) + equations.family.typical_state())
-        self.state_size = np.where(typical > 0, typical, 1.0) * np.sqrt(self.samples / _STATE_MEMORY)
+        self.state_unit = np.sqrt(self.samples / _STATE_MEMORY)
+        self.state_size = equations.state_sizes * self.state_unit
         self.moved = tuple(variables.moved.tolist())
 
     def under(self, regulariser: Regulariser) -> Objective:
@@ -118,13 +118,9 @@ class Objective:
 
     def feasible(self, z: Array) -> Array:
         """The nearby point that keeps the bounds and the family's promises."""
-        t, equations = np.clip(z[: self.count], self.regulariser.lower, self.regulariser.upper), self.equations
-        named = equations.unpack(theta := self.variables.to_theta(t))
-        if np.isfinite(t).all() and (repairs := equations.family.repaired(named)):
-            for name, value in repairs.items():
-                named[name][...] = value
-            t = self.variables.from_theta(theta)
-        return np.append(t, z[self.count :])
+        t = np.clip(z[: self.count], self.regulariser.lower, self.regulariser.upper)
+        repaired = self.equations.repaired(self.variables.to_theta(t))
+        return np.append(self.variables.from_theta(repaired), z[self.count :])
 
     def loss(self, z: Array, limit: float = np.inf) -> float:
         """The mean loss. It is infinite if the model diverges, and may be so if it is above the limit."""
@@ -170,11 +166,11 @@ class Objective:
         H_st = H_st * np.outer(state_size, size / self.samples)
         return Quadratic(gradient, H_tt, H_st, H_ss * np.outer(state_size, state_size))
 
-    def encode(self, theta: Array) -> tuple[Array, Array]:
+    def encode(self, theta: Array, windows: slice = slice(None)) -> tuple[Array, Array]:
         """The encoder's state for each window, and its Jacobian by the moved parameters, (windows, hidden, count)."""
-        shape = len(self._past), self.equations.hidden
+        shape = len(past := self._past[windows]), self.equations.hidden
         states, slopes = np.empty(shape), np.empty((*shape, len(theta)))
-        _encode(encoder_of(self.equations).address, self._past, theta, states, slopes)
+        _encode(encoder_of(self.equations).address, past, theta, states, slopes)
         return states, slopes[..., self.variables.moved]
 
     def _states(self, z: Array) -> Array:

@@ -16,7 +16,7 @@ import numpy as np
 from mpcc_hybrid.signals.arrays import Array, as_positive
 from mpcc_hybrid.symbolic.trace import trace
 from mpcc_hybrid.training.groups import KINDS, groups_of
-from mpcc_hybrid.training.regulariser import Regulariser, Smooth
+from mpcc_hybrid.training.regulariser import Regulariser, SmoothGraph
 from mpcc_hybrid.training.variables import Variables
 
 Names = str | Sequence[str] | None
@@ -121,7 +121,7 @@ class CustomPenalty(Penalty):
             raise ValueError(f"A penalty must return one number, not {graph.numel_out(0)}.")
         t, theta = ca.SX.sym("t", len(variables)), ca.SX(ca.DM(variables.theta))
         theta[variables.moved.tolist()] = t * variables.size
-        return replace(total, custom=(*total.custom, Smooth(t, graph(theta))))
+        return replace(total, custom=(*total.custom, SmoothGraph(t, graph(theta))))
 
 
 def regulariser_of(penalties: Sequence[Penalty], variables: Variables) -> Regulariser:

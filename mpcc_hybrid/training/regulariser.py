@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Protocol
 
 import casadi as ca
 import numpy as np
@@ -15,13 +16,24 @@ from mpcc_hybrid.signals.arrays import Array
 _PROX_SWEEPS = 20
 
 
+class Smooth(Protocol):
+    """A smooth function of t."""
+
+    def value(self, t: Array) -> float: ...
+
+    def gradient(self, t: Array) -> Array: ...
+
+    def curvature(self, t: Array) -> Array:
+        """A positive semidefinite stand-in for the Hessian."""
+
+
 @dataclass(frozen=True, eq=False)
 class Regulariser:
     """r(t) = sum(ridge (t - centre)^2) + custom(t) + sum(l1 |t|) + sum of weight |t[group]|, within bounds.
 
     Attributes:
         groups: (weight, indices) of each group. Groups may overlap.
-        custom: Graphs t -> value.
+        custom: Any other smooth terms.
         state_ridge: The weight of the squared hidden initial states.
     """
 
@@ -76,6 +88,14 @@ class Regulariser:
             weights[group] += weight / (np.linalg.norm(t[group]) or np.inf)
         return weights
 
+    def snapped(self, t: Array, threshold: float) -> Array:
+        """With zeros for the L1 terms and the groups that are smaller than the threshold."""
+        snapped = np.where((self.l1 > 0) & (np.abs(t) < threshold), 0.0, t)
+        for _, group in self.groups:
+            if np.linalg.norm(t[group]) < threshold:
+                snapped[group] = 0.0
+        return snapped
+
     def shrunk(self, t: Array, step: float) -> Array:
         """The proximal point: argmin over v of (L1 and group terms of v) + |v - t|^2 / (2 step), within the bounds."""
         v = np.sign(t) * np.maximum(np.abs(t) - step * self.l1, 0.0)
@@ -95,7 +115,7 @@ class Regulariser:
         return np.clip(np.where(emptied, 0.0, v), self.lower, self.upper)
 
 
-class Smooth:
+class SmoothGraph:
     """A smooth term from its graph t -> value."""
 
     def __init__(self, t: ca.SX, value: ca.SX) -> None:

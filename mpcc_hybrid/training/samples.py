@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -21,6 +22,7 @@ DIVERGED = 1e6
 """What is added to the error of a model whose free run over a whole record leaves the data far behind."""
 _FAR = 100.0  # a mean loss: errors of ten standard deviations
 _STATISTICS_FROM = 20_000  # samples
+_LONGEST_CORRELATION = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +67,7 @@ class Samples:
     def initial_states(self, equations: Equations, theta: Array, record: Record) -> Array:
         """For each window, the state that fits it, sought from where a free run from a little earlier gets to."""
         first, hidden = record.spans[:, 0], equations.hidden
-        typical = np.zeros(hidden) + equations.family.typical_state()
+        typical = equations.typical_state
         earliest = windows.runs_of(self.runs, first)[:, 0] + equations.reach
         lead_in = np.column_stack([np.maximum(earliest, first - np.diff(record.spans)[:, 0]), first])
         x0 = known_states(equations, self.u, self.seen, lead_in[:, 0] if hidden else first)
@@ -75,21 +77,34 @@ class Samples:
         cost = costs(equations.step.address, record._replace(spans=lead_in, loss=SQUARED), theta, x0.copy(), np.inf, x0)
         x0[~(cost <= _FAR * np.diff(lead_in)[:, 0]) | ~np.isfinite(x0).all(axis=1), :hidden] = typical
         x0[:, hidden:] = known_states(equations, self.u, self.seen, first)[:, hidden:]
-        precision = np.diag(0.01 / np.where(typical == 0, 1.0, typical) ** 2)
+        precision = np.diag(0.01 / equations.state_sizes**2)
         settle(equations, theta, record._replace(loss=SQUARED), x0, (x0[:, :hidden].copy(), precision), 3)
         return x0
 
     def statistics(self, equations: Equations, theta: Array, spans: Indices, x0: Array) -> Statistics:
         """Of the free runs over these windows from these states."""
-        states, errors = [], []
-        for w in np.searchsorted(spans[:, 0], windows.thinned(spans, _STATISTICS_FROM)[:, 0]):
-            x, predicted = run(equations, theta, x0[w], self.u[slice(*spans[w])])
-            states.append(x[:-1])
-            errors.append(predicted - self.seen[slice(*spans[w])])
-        x, squares = np.concatenate(states), np.concatenate(errors) ** 2
-        mean, counts = x.mean(axis=0), (~np.isnan(squares)).sum(axis=0)
-        error = np.where(counts, np.sqrt(np.nansum(squares, axis=0) / np.maximum(counts, 1)), 1 / self.weight)
+        x, errors = self._trajectories(equations, theta, spans, x0, _STATISTICS_FROM)
+        mean, counts = x.mean(axis=0), (~np.isnan(errors)).sum(axis=0)
+        error = np.where(counts, np.sqrt(np.nansum(errors**2, axis=0) / np.maximum(counts, 1)), 1 / self.weight)
         return Statistics(mean, (x - mean).T @ (x - mean) / len(x), error)
+
+    def correlation_time(self, equations: Equations, theta: Array, spans: Indices, x0: Array) -> float:
+        """How many samples of those free runs' errors are worth one independent one: 1 + 2 sum(correlation^2)."""
+        errors = np.nan_to_num(self._trajectories(equations, theta, spans, x0, _STATISTICS_FROM / 5)[1] * self.weight)
+        lags = min(_LONGEST_CORRELATION, len(errors) // 4 + 1)
+        size = 1 << (len(errors) + lags).bit_length()
+        covariance = np.fft.irfft((np.abs(np.fft.rfft(errors, size, axis=0)) ** 2).sum(axis=1))[:lags]
+        return float(2 * np.sum((covariance / covariance[0]) ** 2) - 1) if 0 < covariance[0] < np.inf else 1.0
+
+    def visited(self, model: Model, length: int) -> Iterator[tuple[Array, Array]]:
+        """The states that the model passes through on these samples, with the inputs there, in rows of (x, u)."""
+        equations, theta = model.equations, model.theta.copy()
+        if equations.lagged:
+            times = np.flatnonzero(windows.startable(equations, self.y, self.runs))
+            yield known_states(equations, self.u, self.y, times), self.u[times]
+        for record in (self.record(equations, each, np.inf, SQUARED) for each in (length, len(self.u))):
+            for (first, end), x0 in zip(record.spans, self.initial_states(equations, theta, record), strict=True):
+                yield run(equations, theta, x0, self.u[first:end])[0][:-1], self.u[first:end]
 
     def error(self, model: Model, loss: int) -> float:
         """The mean loss of one output in free runs over the held-out blocks, or over all samples if there are none.
@@ -115,6 +130,18 @@ class Samples:
     @cached_property
     def _hidden_from_training(self) -> Array:
         return np.where(np.isnan(self.seen), self.y, np.nan)
+
+    def _trajectories(
+        self, equations: Equations, theta: Array, spans: Indices, x0: Array, most: float
+    ) -> tuple[Array, Array]:
+        """The states and the errors of about `most` samples of the windows, end to end."""
+        states, errors = [], []
+        for w in np.searchsorted(spans[:, 0], windows.thinned(spans, most)[:, 0]):
+            part = slice(spans[w, 0], min(spans[w, 1], spans[w, 0] + _STATISTICS_FROM))
+            x, predicted = run(equations, theta, x0[w], self.u[part])
+            states.append(x[:-1])
+            errors.append(predicted - self.seen[part])
+        return np.concatenate(states), np.concatenate(errors)
 
     def _free_runs(self, model: Model, spans: Indices, loss: int, targets: tuple[Array, ...]) -> list[float]:
         """The mean loss against each target, from fresh states. NaN if a target has no sample in the spans."""

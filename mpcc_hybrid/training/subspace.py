@@ -1,6 +1,5 @@
 """Least-squares fits that need no start: a subspace estimate of a linear model, and a regression on lags."""
 
-
 import numpy as np
 
 from mpcc_hybrid.models.derivatives import Indices
@@ -20,10 +19,10 @@ def subspace(family: Linear, u: Array, y: Array, runs: Indices, horizon: int) ->
     The state is the part of the last `horizon` samples that says most about the next ones, once the inputs to come
     are accounted for. The matrices are then one regression away.
     """
-    n, m, p, y = family.states, u.shape[1], y.shape[1], _bridged(y)
+    n, m, p, y = family.states, u.shape[1], y.shape[1], bridged(y)
     least = -(-n // p) + 1
     horizon = max(least, min(horizon, _MOST_COLUMNS // (2 * m + p)))
-    while len(times := _whole(y, runs, horizon + family.delay, horizon)) < 3 * horizon * (2 * m + p):
+    while len(times := whole_times(y, runs, horizon + family.delay, horizon)) < 3 * horizon * (2 * m + p):
         if horizon == least:
             return {}
         horizon = max(least, horizon * 2 // 3)
@@ -51,9 +50,9 @@ def subspace(family: Linear, u: Array, y: Array, runs: Indices, horizon: int) ->
 
 def regression(lags: Lags, u: Array, y: Array, runs: Indices) -> Array:
     """The affine f of a lagged model that predicts best one step ahead, (outputs, regressors + 1), made stable."""
-    signals, p, ahead = {"u": u, "y": _bridged(y)}, y.shape[1], 1 - lags.feedthrough
+    signals, p, ahead = {"u": u, "y": bridged(y)}, y.shape[1], 1 - lags.feedthrough
     regressors = lags.regressors(u.shape[1], p)
-    times = _whole(signals["y"], runs, max(sample.lag for sample in regressors), ahead + 1)
+    times = whole_times(signals["y"], runs, max(sample.lag for sample in regressors), ahead + 1)
     columns = [signals[sample.signal][times - sample.lag, sample.channel] for sample in regressors]
     f = _least_squares(np.column_stack([*columns, np.ones(len(times))]), signals["y"][times + ahead]).T
     order = p * lags.output_lags
@@ -68,7 +67,7 @@ def _least_squares(X: Array, Y: Array) -> Array:
     return np.linalg.solve(gram + (1e-11 * np.trace(gram) / len(gram) + 1e-100) * np.eye(len(gram)), X.T @ Y)
 
 
-def _whole(y: Array, runs: Indices, before: int, after: int) -> Indices:
+def whole_times(y: Array, runs: Indices, before: int, after: int) -> Indices:
     """Times k, evenly thinned, for which y[k - before : k + after] lies in one run and has no gap."""
     times = np.arange(before, len(y) - after + 1)
     gaps, (first, end) = np.append(0, np.cumsum(np.isnan(y).any(axis=1))), runs_of(runs, times).T
@@ -77,7 +76,7 @@ def _whole(y: Array, runs: Indices, before: int, after: int) -> Indices:
     return times[np.linspace(0, len(times) - 1, min(len(times), _MOST_ROWS)).astype(np.int64)]
 
 
-def _bridged(y: Array) -> Array:
+def bridged(y: Array) -> Array:
     """With short gaps interpolated. Only starts are made from this: the loss never sees an invented sample."""
     y = y.copy()
     for column in y.T:

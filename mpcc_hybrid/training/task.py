@@ -14,15 +14,17 @@ import numpy as np
 
 from mpcc_hybrid.models.family import Equations, Family, equations_of
 from mpcc_hybrid.models.model import Model
+from mpcc_hybrid.models.pwa import PWA
 from mpcc_hybrid.models.sweeps import SQUARED
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.signals.channels import Channels, channels_of
 from mpcc_hybrid.signals.dataset import Dataset
 from mpcc_hybrid.training import windows
 from mpcc_hybrid.training.candidate import Candidate
+from mpcc_hybrid.training.groups import without_idle_pieces, without_zero_groups
 from mpcc_hybrid.training.losses import CrossEntropy, Loss, Squared, compiled_loss
 from mpcc_hybrid.training.objective import Objective
-from mpcc_hybrid.training.penalties import L2, Bounds, Penalty, regulariser_of
+from mpcc_hybrid.training.penalties import L2, Bounds, GroupLasso, Penalty, regulariser_of
 from mpcc_hybrid.training.samples import DIVERGED, Samples
 from mpcc_hybrid.training.starts import Start
 from mpcc_hybrid.training.trainers.choice import trainers_for
@@ -30,8 +32,8 @@ from mpcc_hybrid.training.trainers.trainer import Trainer
 from mpcc_hybrid.training.variables import Variables
 
 MIN_SAMPLES = 10
-RIDGE = 3.0
-"""The default L2 weight is this times the mean loss over the number of samples: a fixed prior, however good the fit."""
+RIDGE = 1.0
+"""The default L2 weight is this times the mean loss over the number of independent errors: a fixed prior."""
 
 
 class Stage(NamedTuple):
@@ -112,16 +114,18 @@ class Task:
         goal, samples = min(1.0, candidate.progress + share), self._samples_for(candidate.family)
         # The default ridge follows the loss, and the best model is looked for, between short stretches.
         stretch = _JUDGED_EVERY if self._stops_early else 1.0
-        while candidate.progress < 1 or candidate.model is None:
+        if candidate.model is None and (share == 0 or not self.window):  # the start is what is fallen back on
+            candidate = self._judged(self._trained(candidate, samples, self._stage(0.0), 0.0)[0], samples)
+        while candidate.progress < goal - 1e-9:
             stage = self._stage(candidate.progress)
             until = min(goal, stage.progress, candidate.progress + stretch)
-            objective, candidate, settled = self._trained(candidate, samples, stage, until - candidate.progress)
-            if candidate.x0 is None:
+            trained, settled = self._trained(candidate, samples, stage, until - candidate.progress)
+            if trained.x0 is None and candidate.model is not None:
+                back = replace(candidate, theta=candidate.model.theta.copy(), spans=None, memory=None)
+                trained, settled = self._trained(back, samples, stage, until - candidate.progress)
+            if trained.x0 is None:
                 return replace(candidate, progress=1.0)
-            candidate = self._judged(candidate, samples, objective)
-            candidate = replace(candidate, progress=round(stage.progress if settled else until, 9))
-            if candidate.progress >= goal - 1e-9:
-                break
+            candidate = replace(self._judged(trained, samples), progress=round(stage.progress if settled else until, 9))
         return candidate
 
     def finish(self, candidate: Candidate) -> Candidate:
@@ -131,16 +135,31 @@ class Task:
                 f"Every start of {candidate.family} diverges in a free run over the data. Try another family or more "
                 "effort. If the plant itself is unstable, give a short `window`."
             )
-        if not len(self.samples.held_out):
-            return candidate
         whole = self._samples_for(candidate.family).whole()
-        error = whole.error(candidate.model, self._loss_address)
+        if len(self.samples.held_out):
+            candidate = self._refitted(candidate, whole)
+        assert candidate.model is not None
+        return replace(candidate, model=self.reduced(candidate.model))
+
+    def reduced(self, model: Model) -> Model:
+        """Without the pieces that the data never use, and the states and inputs that a group penalty has zeroed."""
+        if isinstance(model.family, PWA):
+            model = without_idle_pieces(model, self.samples.whole().visited(model, self._stage(1.0).window))
+        for penalty in self.penalties:
+            if isinstance(penalty, GroupLasso) and penalty.over != "pieces":
+                model = without_zero_groups(model, penalty.over)
+        return model
+
+    def _refitted(self, candidate: Candidate, whole: Samples) -> Candidate:
+        """Trained on all samples, unless that makes the free run over them worse."""
+        assert candidate.model is not None
+        error = whole.error(candidate.model, self.loss_address)
         last = replace(candidate, theta=candidate.model.theta.copy(), spans=None)
-        objective, last, _ = self._trained(last, whole, self._stage(1.0), _LAST_SHARE)
+        last, _ = self._trained(last, whole, self._stage(1.0), _LAST_SHARE)
         if last.x0 is None:
             return candidate
         model = self._model(last, whole)
-        better = whole.error(model, self._loss_address) <= error * (1.0 if self._stops_early else 2.0)
+        better = whole.error(model, self.loss_address) <= error * (1.0 if self._stops_early else 2.0)
         return replace(last, model=model) if better else candidate
 
     @cached_property
@@ -152,7 +171,7 @@ class Task:
         return self.samples if family.scaled else self._in_user_units
 
     @property
-    def _loss_address(self) -> int:
+    def loss_address(self) -> int:
         return SQUARED if self.loss == Squared() else compiled_loss(self.loss).address
 
     @property
@@ -164,25 +183,25 @@ class Task:
         if self.window:
             return Stage(1.0, self.window, np.inf)
         stage = next((stage for stage in STAGES if progress < stage.progress), STAGES[-1])
-        longest = max(STAGES[0].window, len(self.data) // 4)
+        longest = max(STAGES[0].window, len(self.data) // (1 if stage.progress == 1 else 4))
         shortest = min(len(self.data), stage.samples) / windows.MAX_WINDOWS
         return stage._replace(window=math.ceil(max(shortest, min(stage.window, longest))))
 
-    def _trained(
-        self, candidate: Candidate, samples: Samples, stage: Stage, share: float
-    ) -> tuple[Objective, Candidate, bool]:
+    def _trained(self, candidate: Candidate, samples: Samples, stage: Stage, share: float) -> tuple[Candidate, bool]:
         """After that share of the iterations, and whether more would change nothing. x0 is None if it diverges."""
         equations, variables = candidate.equations, Variables.of(candidate.equations, candidate.theta)
-        record, x0 = samples.record(equations, stage.window, stage.samples, self._loss_address), candidate.x0
+        record, x0 = samples.record(equations, stage.window, stage.samples, self.loss_address), candidate.x0
         if x0 is None or candidate.spans is None or not np.array_equal(record.spans, candidate.spans):
             x0 = samples.initial_states(equations, candidate.theta, record)
         objective = Objective(variables, record, regulariser_of(self.penalties, variables))
         z = objective.feasible(objective.pack(candidate.theta, x0))
-        if not (loss := objective.loss(z)) < 1e30:
-            return objective, replace(candidate, x0=None), True
+        # Any finite loss will do for a start, but later a model that has run away is better taken back.
+        if not (loss := objective.loss(z)) < (1e30 if candidate.model is None or not candidate.history else DIVERGED):
+            return replace(candidate, x0=None), True
         adaptive = equations.family.scaled and self._stops_early
         if not any(isinstance(penalty, L2) for penalty in self.penalties) and equations.family.scaled:
-            ridge = RIDGE * min(abs(loss), 1.0) / objective.samples
+            repeats = samples.correlation_time(equations, candidate.theta, record.spans, x0)
+            ridge = RIDGE * min(abs(loss) / equations.outputs, 1.0) * repeats / objective.samples
             objective = objective.under(L2(ridge, states=ridge).added(objective.regulariser, variables))
         history, memory, settled = candidate.history, candidate.memory, False
         if share > 0:
@@ -196,12 +215,14 @@ class Task:
             settled = settled and not (adaptive and 1e-24 < objective.loss(z) < 0.8 * loss)
         theta, x0 = objective.unpack(z)
         trained = replace(candidate, theta=theta, x0=x0, spans=record.spans, history=history, memory=memory)
-        return objective, trained, settled
+        return trained, settled
 
-    def _judged(self, candidate: Candidate, samples: Samples, objective: Objective) -> Candidate:
+    def _judged(self, candidate: Candidate, samples: Samples) -> Candidate:
+        if candidate.x0 is None:
+            return candidate
         model = self._model(candidate, samples)
-        error = samples.error(model, self._loss_address)
-        if error < candidate.error or (np.isfinite(error) and not self._stops_early):
+        error = samples.error(model, self.loss_address)
+        if error < candidate.error or (error < DIVERGED and not self._stops_early):
             return replace(candidate, model=model, error=error)
         return candidate
 

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from mpcc_hybrid.signals.arrays import Array, as_count
 from mpcc_hybrid.training.objective import Objective
 
@@ -40,3 +42,16 @@ class Trainer(ABC):
     @abstractmethod
     def run(self, objective: Objective, z: Array, iterations: int, memory: Any = None) -> Outcome:
         """Iterate from a feasible z at which the objective is finite."""
+
+
+def sparsified(objective: Objective, z: Array) -> Array:
+    """With the small parameters and groups under a sparse penalty set to zero, as far as that costs next to nothing."""
+    regulariser, count = objective.regulariser, objective.count
+    if not regulariser.sparse.any():
+        return z
+    value = objective.value(z)
+    for threshold in (1e-2, 1e-3, 1e-4, 1e-6):
+        trial = objective.feasible(np.append(regulariser.snapped(z[:count], threshold), z[count:]))
+        if objective.value(trial) <= value + 1e-3 * abs(value):
+            return trial
+    return z
