@@ -36,6 +36,8 @@ from .mpcc.result import Status as Status
 from .mpcc.scip import Scip as Scip
 from .mpcc.solve import prepare as prepare
 from .mpcc.solve import solve as solve
+from .report.assessment import Assessment as Assessment
+from .report.assessment import assess as assess
 from .report.page import write_report as write_report
 from .signals.dataset import Dataset as Dataset
 from .signals.read import read as read

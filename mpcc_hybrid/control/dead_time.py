@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import casadi as ca
 import numpy as np
@@ -34,6 +35,9 @@ class Delayed(Family):
         )
         return (*own, *self._waiting)
 
+    def typical_state(self) -> Any:
+        return self.inner.typical_state()
+
     def shapes(self, inputs: int, outputs: int) -> Shapes:
         return self.inner.shapes(inputs, outputs)
 
@@ -56,4 +60,6 @@ def with_dead_time(model: Model, delays: Sequence[int]) -> Model:
             np.pad(0 * statistics.state_mean, more, constant_values=1)
         )
         statistics = replace(statistics, state_mean=np.pad(statistics.state_mean, more), state_covariance=spread)
-    return replace(model, family=Delayed(model.family, tuple(delays)), statistics=statistics)
+    return replace(
+        model, family=Delayed(model.family, tuple(delays), binary=model.family.binary), statistics=statistics
+    )

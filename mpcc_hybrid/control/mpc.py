@@ -167,7 +167,7 @@ class MPC:
             observer.start_at_rest(measured, now, [] if has_prev else ocp.dynamics.moved)
         u_prev = now[self._moved] if has_prev else None
         plan = self._plan(target, u_prev, preview, now) if observer.started else None
-        if plan is not None and np.isfinite(plan.objective):
+        if plan is not None and (plan.feasible or plan.violated):
             now[self._moved] = plan.u[0]
             self._guess = np.concatenate([plan.u[1:], plan.u[-1:]])
         else:

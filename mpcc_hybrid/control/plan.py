@@ -50,6 +50,7 @@ class Plan:
         proof: What was shown about the plan, whatever the status.
         iterations: Of the solver.
         violated: The name of the hard constraint that is violated most, if any is.
+        detail: What else the solver had to say of a failure.
     """
 
     u: Array
@@ -61,6 +62,7 @@ class Plan:
     iterations: int
     setting: Setting = field(repr=False)
     violated: str | None = None
+    detail: str = field(default="", repr=False)
 
     @property
     def success(self) -> bool:
@@ -87,7 +89,7 @@ class Plan:
     def message(self) -> str:
         """The outcome in a sentence or two."""
         dynamics = self.setting.dynamics
-        text = f"{self.status}; proved: {self.proof}."
+        text = f"{self.status}; proved: {self.proof}. {self.detail}".rstrip()
         if self.violated:
             return f"{text} The plan violates {self.violated}."
         for name, excess, scale in zip(dynamics.output_names, self.excess, dynamics.model.outputs.scale, strict=True):

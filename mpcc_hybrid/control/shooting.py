@@ -12,9 +12,8 @@ from mpcc_hybrid.control.given import Given
 from mpcc_hybrid.control.plan import Plan
 from mpcc_hybrid.control.solvers import SLSQP, SQP, DirectL
 from mpcc_hybrid.control.sqp.engine import SqpEngine
-from mpcc_hybrid.control.sqp.iteration import evaluate, load_data
+from mpcc_hybrid.control.sqp.entry import read_data, simulated_cost
 from mpcc_hybrid.control.sqp.reading import Unsupported
-from mpcc_hybrid.control.sqp.trajectory import run_costate
 from mpcc_hybrid.mpcc.result import Status
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.symbolic.from_pyomo import UnsupportedError
@@ -40,24 +39,22 @@ class ShootingEngine(SqpEngine):
 
     def solve(self, explore: bool, deadline: float | None) -> Plan:
         self._given.check()
-        load_data(self.workspace)
+        read_data(self._address)
         shape, method = self._given.guess.shape, self._method
         low, high = (self._ocp.admissible(np.full(shape, side), None).ravel() for side in (-np.inf, np.inf))
         best = [np.inf, np.clip(self._given.guess.ravel(), low, high)]
 
-        def cost(u: Array) -> float:
+        def cost(u: Array, with_gradient: bool = False) -> float:
             if deadline is not None and time.perf_counter() > deadline:
                 raise TimeoutError
             self._given.guess[:] = u.reshape(shape)
-            value = float(self.arrays.state["objective"][0]) if evaluate(self.workspace) else np.inf
+            value = simulated_cost(self._address, with_gradient)
             if value < best[0]:
                 best[:] = value, u.copy()
             return value
 
         def with_gradient(u: Array) -> tuple[float, Array]:
-            value = cost(u)
-            run_costate(self.workspace)
-            return value, self.arrays.input_gradient[: len(u)].copy()
+            return cost(u, True), self.arrays.input_gradient[: len(u)].copy()
 
         try:
             if isinstance(method, SLSQP):

@@ -37,6 +37,6 @@ class SLSQP:
 
 @dataclass(frozen=True)
 class DirectL:
-    """SciPy's locally biased DIRECT, a global search without derivatives. It needs finite input bounds, and no other."""
+    """SciPy's locally biased DIRECT, a global search without derivatives. Finite input bounds only."""
 
     max_evaluations: int = 5000

@@ -53,7 +53,7 @@ class Filter:
         symbols, (following, y) = _differentiable(model)
         x = symbols[0]
         n, p = x.numel(), y.numel()
-        direct = noise is None and model.equations.lagged and not model.feedthrough
+        direct = noise is None and model.equations.lagged and not (model.feedthrough or model.family.binary)
         jacobians = [ca.SX(0, 1) if direct else ca.densify(ca.jacobian(f, x).T) for f in (following, y)]
         self._linearised = Compiled(symbols, [following, y, *jacobians])
         Q, R = (np.zeros((n, n)), np.zeros(p)) if direct else _covariances(model, noise or Kalman())
@@ -122,8 +122,12 @@ def advance(f: FilterArrays, u: Array) -> None:
 
 
 def typical_state(model: Model) -> Array:
-    """The mean state in training, or the origin of the equations."""
-    mean = np.zeros(model.equations.states) if model.statistics is None else model.statistics.state_mean
+    """The mean state in training, or else the family's own guess."""
+    mean = np.zeros(model.equations.states)
+    if model.statistics is None:
+        mean[: model.equations.hidden] = model.family.typical_state()
+    else:
+        mean[:] = model.statistics.state_mean
     return model.to_outer("x", mean)
 
 

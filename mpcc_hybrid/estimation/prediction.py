@@ -57,7 +57,7 @@ def forecasts(
         raise ValueError(f"Too few samples: no run is as long as the warm-up and {horizons[-1]} step(s).")
     estimate, symbols = Filter(model, noise), model.graph.sx_in()
     step = Compiled(symbols, model.graph(*symbols))
-    registers = noise is None and model.equations.lagged
+    registers = noise is None and model.equations.lagged and not model.family.binary
     for run, first in runs:
         origins = np.arange(first - 1, len(run) - horizons[-1], stride)
         states = np.empty((len(run) - first + 1, model.equations.states))

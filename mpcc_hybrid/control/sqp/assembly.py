@@ -1,16 +1,15 @@
 """Lay out the arrays of the solver's workspace for one problem."""
 
-from types import SimpleNamespace
 from typing import Any
 
 import casadi as ca
 import numpy as np
 
 from mpcc_hybrid.control.given import Given
-from mpcc_hybrid.control.sqp.iteration import STATE
 from mpcc_hybrid.control.sqp.program import Program
 from mpcc_hybrid.control.sqp.reading import Reading, Unsupported
 from mpcc_hybrid.control.sqp.stage import Stage
+from mpcc_hybrid.control.sqp.workspace import STATE, Workspace
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.symbolic.machine import Compiled
 from mpcc_hybrid.symbolic.tape import column_of
@@ -19,13 +18,16 @@ MAX_DENSE = 2_000
 """The most free variables in a problem that may need the dense Newton step."""
 
 
-def assemble(stage: Stage, program: Program, reading: Reading, given: Given, sizes: Array) -> SimpleNamespace:
-    """The values of `workspace.FIELDS`, and `code`, which keeps the compiled functions alive.
+def assemble(
+    stage: Stage, program: Program, reading: Reading, given: Given, sizes: Array
+) -> tuple[Workspace, list[Compiled]]:
+    """The workspace, and the code that it points to, which has to be kept alive.
 
     `sizes` holds the typical size of each entry of a stage.
     """
     horizon, extras = len(given.guess), len(program.extras)
-    w = SimpleNamespace(horizon=horizon, n=stage.n, m=stage.m, p=stage.p, size=stage.size, affine=stage.affine)
+    w = Workspace()
+    w.horizon, w.n, w.m, w.p, w.size, w.affine = horizon, stage.n, stage.m, stage.p, stage.size, stage.affine
     w.coupled, w.given, w.parameters = program.coupled, given.values, np.zeros(reading.parameters.numel())
     w.x0_at, w.previous_at = given.start["x0"], given.start["u_prev"]
     w.disturbance_at, w.offset_at = given.start["disturbance"], given.start["offset"]
@@ -36,22 +38,22 @@ def assemble(stage: Stage, program: Program, reading: Reading, given: Given, siz
     known = [reading.given, reading.parameters]
     caps = column_of([0 if group.cap is None else group.cap for group in program.groups])
     numbers = [column_of(program.hessian.nonzeros()), program.coefficient, ca.densify(program.constant), caps]
-    w.code = {name: getattr(stage, name) for name in ("step", "linearise", "backward", "forward", "adjoint")}
-    w.code["data"] = Compiled(known, numbers)
-    w.code["cost"] = Compiled([program.z, *known], [ca.densify(ca.vertcat(program.gradient, program.cost))])
-    vars(w).update({name: code.address for name, code in w.code.items()})
+    code = {name: getattr(stage, name) for name in ("step", "linearise", "backward", "forward", "adjoint")}
+    code["data"] = Compiled(known, numbers)
+    code["cost"] = Compiled([program.z, *known], [ca.densify(ca.vertcat(program.gradient, program.cost))])
+    vars(w).update({name: function.address for name, function in code.items()})
 
     # The quadratic starts with one entry for each free variable, which holds the damping.
     inputs = stage.size * np.arange(1, horizon + 1)[:, None] - stage.m + np.arange(stage.m)
     free = np.concatenate([inputs.ravel(), stage.size * (horizon + 1) + np.arange(extras)])
-    w.q_row, w.q_column = (_indices(free, program.q_index[:, k]) for k in (0, 1))
-    w.q_value = np.zeros(len(w.q_row))
+    w.q_row, w.q_column = (_indices(free, program.q_index[:, k]).astype(np.uint32) for k in (0, 1))
+    w.free, w.q_value = len(free), np.zeros(len(w.q_row))
     _add_rows(w, stage, program, sizes)
     _add_buffers(w, stage, len(free), program.coupled or bool((program.stage_of < 0).any()))
-    return w
+    return w, list(code.values())
 
 
-def _add_rows(w: SimpleNamespace, stage: Stage, program: Program, sizes: Array) -> None:
+def _add_rows(w: Workspace, stage: Stage, program: Program, sizes: Array) -> None:
     """The static rows and groups, and after them each stage's margins and terms."""
     times = np.arange(w.horizon + 1)[:, None]
     w.pieces, w.terms = sum(stage.term_sizes), len(stage.term_sizes)
@@ -59,9 +61,9 @@ def _add_rows(w: SimpleNamespace, stage: Stage, program: Program, sizes: Array) 
     starts, entries = (np.array(part, dtype=np.int64) for part in stage.margin_pattern.get_ccs())
     entries = np.where(entries < w.n, entries, entries + w.p + w.m)
     w.row_start = _indices(program.row_start, len(program.column) + times * len(entries) + starts[1:])
-    w.column = _indices(program.column, times * w.size + entries)
+    w.column = _indices(program.column, times * w.size + entries).astype(np.uint32)
     w.group_start = _indices(program.group_start, w.static_rows + times * w.pieces + np.cumsum(stage.term_sizes))
-    w.kind, w.stage_of = program.kind, _indices(program.stage_of, np.repeat(times, w.terms))
+    w.kind, w.stage_of = _indices(program.kind), _indices(program.stage_of, np.repeat(times, w.terms))
     w.movable = np.concatenate([np.ones(w.static_rows, bool), stage.movable(w.horizon)[1].ravel()])
     clips = np.array(program.clips, dtype=np.int64).reshape(-1, 3)
     w.clip_start = _indices(np.searchsorted(clips[:, 0], np.arange(w.horizon + 2)))
@@ -80,7 +82,7 @@ def _add_rows(w: SimpleNamespace, stage: Stage, program: Program, sizes: Array) 
     w.length = np.concatenate([np.ones(w.static_groups), np.tile(stage.term_lengths(sizes), w.horizon + 1)])
 
 
-def _add_buffers(w: SimpleNamespace, stage: Stage, free: int, dense: bool) -> None:
+def _add_buffers(w: Workspace, stage: Stage, free: int, dense: bool) -> None:
     stages, ns, count = w.horizon + 1, w.n + w.m, len(w.scale)
     if dense and free > MAX_DENSE:
         raise Unsupported(f"terms that couple distant steps of {free:,} variables (the limit is {MAX_DENSE:,})")

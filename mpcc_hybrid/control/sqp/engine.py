@@ -11,13 +11,13 @@ import numpy as np
 from mpcc_hybrid.control.given import Given
 from mpcc_hybrid.control.plan import Plan, Setting
 from mpcc_hybrid.control.solvers import SQP
-from mpcc_hybrid.control.sqp import iteration
+from mpcc_hybrid.control.sqp import entry
 from mpcc_hybrid.control.sqp.assembly import assemble
 from mpcc_hybrid.control.sqp.iteration import BAD_INPUT, CERTIFIED, DIVERGED, FEASIBLE, RUNNING
 from mpcc_hybrid.control.sqp.program import Program
 from mpcc_hybrid.control.sqp.reading import Reading, Unsupported
 from mpcc_hybrid.control.sqp.stage import Stage
-from mpcc_hybrid.control.sqp.workspace import FIELDS, SOFT, pack
+from mpcc_hybrid.control.sqp.workspace import SOFT
 from mpcc_hybrid.mpcc.result import Proof, Status
 from mpcc_hybrid.signals.arrays import Array
 
@@ -28,17 +28,20 @@ _CHECK_TOLERANCE = 1e-6  # another solver's plan is only as exact as that solver
 
 
 class SqpEngine:
-    """Solves the problem whose numbers are in `given`. Raises `Unsupported` for what it cannot take."""
+    """Solves the problem whose numbers are in `given`. Raises `Unsupported` for what it cannot take.
 
-    def __init__(self, ocp: OCP, given: Given, settings: SQP, name: str = "sqp") -> None:
+    With `relaxed` it takes integer variables as continuous, which serves to check another solver's plan.
+    """
+
+    def __init__(self, ocp: OCP, given: Given, settings: SQP, name: str = "sqp", *, relaxed: bool = False) -> None:
         self._ocp, self._given, self._settings, self._name = ocp, given, settings, name
-        reading = self._reading = Reading(ocp, given)
+        reading = self._reading = Reading(ocp, given, relaxed)
         stage: Stage = ocp.stage
         self.program = Program(reading, stage.size, stage.m, stage.movable(ocp.horizon)[0])
         self._u_size = ocp.input_sizes()
         sizes = np.concatenate([*ocp.dynamics.sizes(self._u_size, ocp.horizon), self._u_size, self._u_size])
-        w = self.arrays = assemble(stage, self.program, reading, given, sizes)
-        self.workspace = pack(tuple(getattr(w, field) for field in FIELDS))
+        w, self._code = assemble(stage, self.program, reading, given, sizes)
+        self.arrays, self._address = w, w.seal()
         self._convex = stage.affine and stage.continuous and not w.terms
         exact = stage.affine and stage.continuous
         self._certified = Proof.GLOBAL_OPTIMUM if self._convex else Proof.LOCAL_OPTIMUM if exact else Proof.STATIONARY
@@ -49,8 +52,7 @@ class SqpEngine:
         self._outcome = w.state[["objective", "violation", "iterations"]]
         self._parameters: list[float] | None = None
         self._read_parameters()
-        iteration.resume(self.workspace, 0)  # loads the kernels now, and not in the first solve
-        iteration.solve(self.workspace, 0, settings.tolerance, False)
+        entry.solve(self._address, False, 0, 0.0, False)  # loads the loops now, and not in the first solve
 
     def stale(self) -> bool:
         """Whether the Pyomo model has changed in more than its Params. Those are taken up here."""
@@ -76,12 +78,13 @@ class SqpEngine:
                 plan, rank = other, other_rank
         return plan
 
-    def check(self, u: Array) -> Plan:
+    def check(self, u: Array, *, prove: bool = True) -> Plan:
         """The plan of these inputs, with what the local-optimality check proves of it. No step is taken."""
         w = self.arrays
         self._given.guess[:] = u
-        w.extras[:] = [self._reading.extra_sources[k]() or 0.0 for k in self.program.extras]
-        plan = self._plan(iteration.solve(self.workspace, 1, _CHECK_TOLERANCE, True), 10 * FEASIBLE)[0]
+        if self.program.extras:
+            w.extras[:] = self._reading.extra_values()[self.program.extras]
+        plan = self._plan(entry.solve(self._address, True, int(prove), _CHECK_TOLERANCE, True), 10 * FEASIBLE)[0]
         w.extras[:] = 0.0
         return plan
 
@@ -96,11 +99,11 @@ class SqpEngine:
     def _run(self, deadline: float | None) -> tuple[Plan, tuple[float, float]]:
         settings, w = self._settings, self.arrays
         if deadline is None:
-            stop, limit = iteration.solve(self.workspace, settings.max_iterations, settings.tolerance, False), None
+            stop, limit = entry.solve(self._address, True, settings.max_iterations, settings.tolerance, False), None
         else:
-            stop, limit = iteration.solve(self.workspace, 0, settings.tolerance, False), Status.TIME_LIMIT
+            stop, limit = entry.solve(self._address, True, 0, settings.tolerance, False), Status.TIME_LIMIT
             while stop == RUNNING and limit and time.perf_counter() < deadline:
-                stop = iteration.resume(self.workspace, 1)
+                stop = entry.solve(self._address, False, 1, settings.tolerance, False)
                 limit = limit if w.state["iterations"][0] < settings.max_iterations else None
         if stop != RUNNING:
             return self._plan(stop, FEASIBLE)
@@ -169,10 +172,10 @@ class SqpEngine:
             self.setting = Setting.of(self._ocp, self._name)
 
     def _check_convex(self) -> None:
-        w, free = self.arrays, len(self.arrays.reduced)
+        w, free = self.arrays, self.arrays.free
         if np.isnan(w.parameters).any():
             raise ValueError(f"{self._reading.parameter_objects[np.isnan(w.parameters).argmax()].name} is NaN.")
-        iteration.load_data(self.workspace)
+        entry.read_data(self._address)
         if (negative := w.cap[: w.static_groups] < 0).any():
             raise Unsupported(
                 f"{self.program.groups[negative.argmax()].source.name}, which the cost drives to infinity"

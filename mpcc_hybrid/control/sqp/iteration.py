@@ -5,34 +5,26 @@ it, so one step can pass through many regions. Where that model fails, ties beco
 when its multipliers say so, which is exact.
 """
 
-from typing import Any
-
 import numpy as np
 
 from mpcc_hybrid.control.sqp.qp import solve_qp
 from mpcc_hybrid.control.sqp.regions import NO_PIECE, follow, overloaded, seed, switch, tied_piece
 from mpcc_hybrid.control.sqp.support import clear
 from mpcc_hybrid.control.sqp.trajectory import accept, all_finite, linearise, penalised, roll_out, run_costate
-from mpcc_hybrid.control.sqp.workspace import CLIPPED, FIXED, SOFT, inner
-from mpcc_hybrid.symbolic.machine import at, call, kernel
+from mpcc_hybrid.control.sqp.workspace import CLIPPED, FIXED, SOFT, Workspace
+from mpcc_hybrid.symbolic.machine import at, call
+from mpcc_hybrid.symbolic.shared import inner
 
 RUNNING, CERTIFIED, STATIONARY, STALLED, DIVERGED, BAD_INPUT = range(6)
 FEASIBLE = 1e-7
 """A hard constraint holds if it is violated by no more than this share of its group's length."""
 
-STATE = np.dtype(
-    [(name, np.float64) for name in ("objective", "violation", "best_objective", "tolerance", "cost", "unit")]
-    + [(name, np.float64) for name in ("damping", "least_damping", "predicted", "gap", "enough", "force_noise")]
-    + [(name, np.int64) for name in ("iterations", "newton_steps", "visits", "retries")]
-    + [(name, np.bool_) for name in ("check_only", "walls", "feedback", "has_basis")],
-    align=True,
-)
 _MOST_DAMPING = 1e3
 
 
-@kernel
-def solve(w: Any, iterations: int, tolerance: float, check_only: bool) -> int:
-    """Start from the guess at the end of `given`, and iterate. Returns why it stopped."""
+@inner
+def begin(w: Workspace, tolerance: float, check_only: bool) -> int:
+    """Start from the guess at the end of `given`."""
     if not all_finite(w.given[1:]):
         return BAD_INPUT
     state = w.state[0]
@@ -41,46 +33,47 @@ def solve(w: Any, iterations: int, tolerance: float, check_only: bool) -> int:
     if not evaluate(w):
         return DIVERGED
     _set_scales(w)
-    state.iterations = state.newton_steps = state.visits = state.retries = 0
+    state.iterations = state.newton_steps = state.visits = 0
+    state.undamped = False
     state.best_objective, state.walls, state.damping = np.inf, state.check_only, state.least_damping
     accept(w, state.cost)
     _keep_if_best(w)
     seed(w, 0, w.static_groups)
-    return resume(w, iterations)
+    state.start_objective = state.objective
+    return RUNNING
 
 
-@kernel
-def load_data(w: Any) -> None:
+@inner
+def load_data(w: Workspace) -> None:
     """The quadratic, the static rows and their caps, from what is given and the Params."""
-    call(w.data, (w.given, w.parameters, at(w.q_value, len(w.reduced)), w.coefficient, w.constant, w.cap))
+    call(w.data, (w.given, w.parameters, at(w.q_value, w.free), w.coefficient, w.constant, w.cap))
 
 
-@kernel
-def evaluate(w: Any) -> bool:
+@inner
+def evaluate(w: Workspace) -> bool:
     """Make the guess the plan, with empty supports. False if its simulation is not finite."""
-    z, given, q_row, extras, inputs = w.z, w.given, w.q_row, w.extras, w.horizon * w.m
-    z.fill(0.0)
+    inputs = w.horizon * w.m
+    w.z.fill(0.0)
     w.dz.fill(0.0)
-    for k in range(len(w.reduced)):
-        z[q_row[k]] = given[len(given) - inputs + k] if k < inputs else extras[k - inputs]
+    for k in range(w.free):
+        w.z[w.q_row[k]] = w.given[len(w.given) - inputs + k] if k < inputs else w.extras[k - inputs]
     for i in range(w.n):
-        z[i] = given[w.x0_at + i]
+        w.z[i] = w.given[w.x0_at + i]
     w.inside.fill(False)
     w.multiplier.fill(0.0)
     w.count.fill(0)
     w.saturated.fill(0)
     # No trace of the last solve, so that the same call gives the same plan.
-    mode, selected, group_start = w.mode, w.selected, w.group_start
-    for g in range(w.static_groups, len(mode)):
-        selected[mode[g]], selected[group_start[g]], mode[g] = 0.0, 1.0, group_start[g]
+    for g in range(w.static_groups, len(w.mode)):
+        w.selected[w.mode[g]], w.selected[w.group_start[g]], w.mode[g] = 0.0, 1.0, w.group_start[g]
     cost = roll_out(w, 0.0, False)
     accept(w, cost)
     follow(w)
     return np.isfinite(cost)
 
 
-@kernel
-def resume(w: Any, iterations: int) -> int:
+@inner
+def iterate(w: Workspace, iterations: int) -> int:
     """Go on for at most so many iterations."""
     state = w.state[0]
     for _ in range(iterations):
@@ -95,62 +88,63 @@ def resume(w: Any, iterations: int) -> int:
             return STALLED
         if state.predicted + state.gap <= state.enough:
             stop = _at_rest(w)
+        elif state.check_only:
+            stop = STALLED
         else:
-            stop = STALLED if state.check_only else _step(w)
+            stop = _step(w)
         if stop != RUNNING:
             return stop
     return RUNNING
 
 
 @inner
-def _set_scales(w: Any) -> None:
+def _set_scales(w: Workspace) -> None:
     """The size of the cost and of each group, which make every tolerance independent of the user's units."""
-    state, scale, cap, length, kind = w.state[0], w.scale, w.cap, w.length, w.kind
-    group_start, row_start, column, coefficient = w.group_start, w.row_start, w.column, w.coefficient
-    q_row, q_column, q_value, gradient, penalty = w.q_row, w.q_column, w.q_value, w.gradient, w.penalty
+    state = w.state[0]
     curved = steep = soft = 0.0
     softest = np.inf
-    for k in range(len(w.reduced), len(q_value)):
-        curved = max(curved, q_value[k] * scale[q_row[k]] * scale[q_column[k]])
-    for a in range(len(scale)):
-        steep = max(steep, abs(gradient[a]) * scale[a])
+    for k in range(w.free, len(w.q_value)):
+        curved = max(curved, w.q_value[k] * w.scale[w.q_row[k]] * w.scale[w.q_column[k]])
+    for a in range(len(w.scale)):
+        steep = max(steep, abs(w.gradient[a]) * w.scale[a])
     for g in range(w.static_groups):
         longest = 0.0
-        for k in range(row_start[group_start[g]], row_start[group_start[g + 1]]):
-            longest = max(longest, abs(coefficient[k]) * scale[column[k]])
-        length[g] = longest if longest > 0.0 else 1.0
-        if kind[g] == SOFT and cap[g] * longest > 0.0:
-            soft, softest = max(soft, cap[g] * longest), min(softest, cap[g] * longest)
+        for k in range(w.row_start[w.group_start[g]], w.row_start[w.group_start[g + 1]]):
+            longest = max(longest, abs(w.coefficient[k]) * w.scale[w.column[k]])
+        w.length[g] = longest if longest > 0.0 else 1.0
+        if w.kind[g] == SOFT and w.cap[g] * longest > 0.0:
+            soft, softest = max(soft, w.cap[g] * longest), min(softest, w.cap[g] * longest)
     state.unit = curved if curved > 0.0 else max(steep, min(soft, 100 * softest)) or 1.0
     state.least_damping = 1e-9 if curved > 0.0 else 1e-5
     state.force_noise = (1e-6 if state.check_only else 1e-8) * state.unit
     for g in range(w.static_groups):
-        if kind[g] == FIXED:
-            cap[g] = 0.0
-        elif kind[g] != SOFT:
-            cap[g] = (1e6 * max(state.unit, steep) + 1e3 * soft) / length[g] * (1e9 if kind[g] == CLIPPED else 1.0)
-        penalty[g] = min(cap[g], 10 * state.unit / length[g])
+        if w.kind[g] == FIXED:
+            w.cap[g] = 0.0
+        elif w.kind[g] != SOFT:
+            w.cap[g] = (
+                (1e6 * max(state.unit, steep) + 1e3 * soft) / w.length[g] * (1e9 if w.kind[g] == CLIPPED else 1.0)
+            )
+        w.penalty[g] = min(w.cap[g], 10 * state.unit / w.length[g])
 
 
 @inner
-def _set_caps(w: Any) -> None:
+def _set_caps(w: Workspace) -> None:
     """Give the QP its damping, and each max term its cap: its weight if it is a ridge, none if it is a wall."""
-    state, cap, weight, penalty, count, length = w.state[0], w.cap, w.weight, w.penalty, w.count, w.length
-    q_value, q_row, scale = w.q_value, w.q_row, w.scale
-    for k in range(len(w.reduced)):
-        q_value[k] = state.damping * state.unit / scale[q_row[k]] ** 2
+    state = w.state[0]
+    for k in range(w.free):
+        w.q_value[k] = state.damping * state.unit / w.scale[w.q_row[k]] ** 2
     if w.terms:
         run_costate(w)
-    for g in range(w.static_groups, len(cap)):
-        cap[g] = penalty[g] = weight[g] if weight[g] * length[g] > state.force_noise else 0.0
+    for g in range(w.static_groups, len(w.cap)):
+        w.cap[g] = w.penalty[g] = w.weight[g] if w.weight[g] * w.length[g] > state.force_noise else 0.0
         if state.walls and tied_piece(w, g) != NO_PIECE:
-            cap[g] = np.inf
-        if count[g] and cap[g] == 0.0:
+            w.cap[g] = np.inf
+        if w.count[g] and w.cap[g] == 0.0:
             clear(w, g)
 
 
 @inner
-def _step(w: Any) -> int:
+def _step(w: Workspace) -> int:
     """Backtrack along the QP's step until the merit falls."""
     state = w.state[0]
     merit, length = state.cost + penalised(w, w.value, w.penalty), 1.0
@@ -161,7 +155,7 @@ def _step(w: Any) -> int:
             accept(w, cost)
             follow(w)
             _keep_if_best(w)
-            state.retries = 0
+            state.undamped = False
             if fall > 10 * state.enough:
                 state.visits = 0
             if length == 1.0:
@@ -180,11 +174,11 @@ def _step(w: Any) -> int:
 
 
 @inner
-def _at_rest(w: Any) -> int:
+def _at_rest(w: Workspace) -> int:
     """The plan solves its own QP. Stop, unless crossing a kink that it lies on may pay."""
     state = w.state[0]
-    if w.affine and state.damping > state.least_damping and state.retries == 0:
-        state.damping, state.retries = state.least_damping, 1
+    if w.affine and state.damping > state.least_damping and not state.undamped:
+        state.damping, state.undamped = state.least_damping, True
         return RUNNING
     if w.terms:
         run_costate(w)
@@ -196,9 +190,9 @@ def _at_rest(w: Any) -> int:
 
 
 @inner
-def _keep_if_best(w: Any) -> None:
-    state, best, z = w.state[0], w.best, w.z
+def _keep_if_best(w: Workspace) -> None:
+    state = w.state[0]
     if state.violation <= FEASIBLE and state.objective < state.best_objective:
         state.best_objective = state.objective
-        for a in range(len(z)):
-            best[a] = z[a]
+        for a in range(len(w.z)):
+            w.best[a] = w.z[a]

@@ -4,133 +4,129 @@ It is a Riccati recursion, linear in the horizon. Only while a term couples dist
 variables, is the system condensed and dense.
 """
 
-from typing import Any
-
 import numpy as np
 
-from mpcc_hybrid.control.sqp.workspace import inner
+from mpcc_hybrid.control.sqp.workspace import Workspace
 from mpcc_hybrid.symbolic.machine import at, call
+from mpcc_hybrid.symbolic.shared import Floats, Matrix, inner
 
 
 @inner
-def newton_step(w: Any) -> bool:
+def newton_step(w: Workspace) -> bool:
     """From the gradient `total`: the step `direction` and its `change` of each row. True if it has feedback gains."""
-    count, saturated, stage_of = w.count, w.saturated, w.stage_of
     dense = w.coupled
     for g in range(w.static_groups):
-        dense = dense or (stage_of[g] < 0 and count[g] > saturated[g])
+        dense = dense or (w.stage_of[g] < 0 and w.count[g] > w.saturated[g])
     if dense:
         _condensed_step(w)
     else:
         _riccati_step(w)
-    row_start, column, coefficient, direction, change = w.row_start, w.column, w.coefficient, w.direction, w.change
     for row in range(w.static_rows):
         total = 0.0
-        for k in range(row_start[row], row_start[row + 1]):
-            total += coefficient[k] * direction[column[k]]
-        change[row] = total
+        for k in range(w.row_start[row], w.row_start[row + 1]):
+            total += w.coefficient[k] * w.direction[w.column[k]]
+        w.change[row] = total
     return not dense
 
 
 @inner
-def _riccati_step(w: Any) -> None:
-    hessian, to_go, gain, move, slopes, live, total = w.hessian, w.to_go, w.gain, w.move, w.slopes, w.live, w.total
-    size, length = w.size, to_go.shape[1]
-    for k in range(len(hessian)):
-        hessian[k] = 0.0
+def _riccati_step(w: Workspace) -> None:
+    size, length = w.size, w.to_go.shape[1]
+    for k in range(len(w.hessian)):
+        w.hessian[k] = 0.0
     _add_curvature(w, False)
     for k in range(length):
-        to_go[(w.horizon + 1) % 2, k] = 0.0
+        w.to_go[(w.horizon + 1) % 2, k] = 0.0
     for t in range(w.horizon, -1, -1):
-        stage = (at(slopes, t * slopes.shape[1]), at(live, t), at(hessian, t * size * size), at(total, t * size))
-        law = (at(gain, t * gain.shape[1]), at(move, t * w.m))
-        call(w.backward, (*stage, at(to_go, (t + 1) % 2 * length), at(to_go, t % 2 * length), *law))
+        stage = (
+            at(w.slopes, t * w.slopes.shape[1]),
+            at(w.live, t),
+            at(w.hessian, t * size * size),
+            at(w.total, t * size),
+        )
+        law = (at(w.gain, t * w.gain.shape[1]), at(w.move, t * w.m))
+        call(w.backward, (*stage, at(w.to_go, (t + 1) % 2 * length), at(w.to_go, t % 2 * length), *law))
     _propagate(w)
 
 
 @inner
-def _propagate(w: Any) -> None:
+def _propagate(w: Workspace) -> None:
     """Run the control law du = gain ds + move through the linearised dynamics."""
-    ds, gain, move, slopes, live, direction = w.ds, w.gain, w.move, w.slopes, w.live, w.direction
-    row_start, coefficient, change, ns = w.row_start, w.coefficient, w.change, w.n + w.m
+    ns = w.n + w.m
     for i in range(ns):
-        ds[0, i] = 0.0
+        w.ds[0, i] = 0.0
     for t in range(w.horizon + 1):
         row = w.static_rows + t * w.pieces
-        stage = (at(slopes, t * slopes.shape[1]), at(live, t), at(coefficient, row_start[row]))
-        law = (at(gain, t * gain.shape[1]), at(move, t * w.m), at(ds, t % 2 * ns))
-        call(w.forward, (*stage, *law, at(direction, t * w.size), at(ds, (t + 1) % 2 * ns), at(change, row)))
+        stage = (at(w.slopes, t * w.slopes.shape[1]), at(w.live, t), at(w.coefficient, w.row_start[row]))
+        law = (at(w.gain, t * w.gain.shape[1]), at(w.move, t * w.m), at(w.ds, t % 2 * ns))
+        call(w.forward, (*stage, *law, at(w.direction, t * w.size), at(w.ds, (t + 1) % 2 * ns), at(w.change, row)))
 
 
 @inner
-def _add_curvature(w: Any, dense: bool) -> None:
+def _add_curvature(w: Workspace, dense: bool) -> None:
     """Add the quadratic, and for each group stiffness * sum over its support of (c - mean c)(c - mean c)'.
 
     The mean counts only in a saturated group, whose multipliers have a fixed sum.
     """
-    q_row, q_column, q_value, inside, count = w.q_row, w.q_column, w.q_value, w.inside, w.count
-    group_start, row_start, column, coefficient = w.group_start, w.row_start, w.column, w.coefficient
-    saturated, stiffness, stage_of = w.saturated, w.stiffness, w.stage_of
-    hessian, basis, image, size = w.hessian, w.basis, w.image, w.size
+    size = w.size
 
     def add(a: int, b: int, stage: int, value: float) -> None:
         if dense:
-            for k in range(basis.shape[1]):
-                image[a, k] += value * basis[b, k]
+            for k in range(w.basis.shape[1]):
+                w.image[a, k] += value * w.basis[b, k]
         else:
-            hessian[a * size + b - stage * size] += value
+            w.hessian[a * size + b - stage * size] += value
 
-    for k in range(len(q_value)):
-        add(q_row[k], q_column[k], np.uint32(q_row[k]) // np.uint32(size), q_value[k])
-    for g in range(len(count)):
-        if count[g] <= saturated[g]:
+    for k in range(len(w.q_value)):
+        add(w.q_row[k], w.q_column[k], np.uint32(w.q_row[k]) // np.uint32(size), w.q_value[k])
+    for g in range(len(w.count)):
+        if w.count[g] <= w.saturated[g]:
             continue
-        for i in range(group_start[g], group_start[g + 1]):
-            for j in range(group_start[g], group_start[g + 1]):
-                if inside[i] and inside[j] and (i == j or saturated[g]):
-                    factor = stiffness[g] * ((i == j) - saturated[g] / count[g])
-                    for a in range(row_start[i], row_start[i + 1]):
-                        for b in range(row_start[j], row_start[j + 1]):
-                            add(column[a], column[b], stage_of[g], factor * coefficient[a] * coefficient[b])
+        for i in range(w.group_start[g], w.group_start[g + 1]):
+            for j in range(w.group_start[g], w.group_start[g + 1]):
+                if w.inside[i] and w.inside[j] and (i == j or w.saturated[g]):
+                    factor = w.stiffness[g] * ((i == j) - w.saturated[g] / w.count[g])
+                    for a in range(w.row_start[i], w.row_start[i + 1]):
+                        for b in range(w.row_start[j], w.row_start[j + 1]):
+                            add(w.column[a], w.column[b], w.stage_of[g], factor * w.coefficient[a] * w.coefficient[b])
 
 
 @inner
-def _condensed_step(w: Any) -> None:
-    basis, image, dense, reduced, direction, total = w.basis, w.image, w.dense, w.reduced, w.direction, w.total
-    move, free, inputs, staged = w.move, len(w.reduced), w.horizon * w.m, (w.horizon + 1) * w.size
+def _condensed_step(w: Workspace) -> None:
+    free, inputs, staged = w.free, w.horizon * w.m, (w.horizon + 1) * w.size
     w.gain.fill(0.0)
     if not w.state[0].has_basis:
-        move.fill(0.0)
+        w.move.fill(0.0)
         for k in range(inputs):
-            move[k] = 1.0
+            w.move[k] = 1.0
             _propagate(w)
-            move[k] = 0.0
+            w.move[k] = 0.0
             for a in range(staged):
-                basis[a, k] = direction[a]
+                w.basis[a, k] = w.direction[a]
         for k in range(free - inputs):
-            basis[staged + k, inputs + k] = 1.0
+            w.basis[staged + k, inputs + k] = 1.0
         w.state[0].has_basis = True
-    image.fill(0.0)
-    dense.fill(0.0)
-    reduced.fill(0.0)
+    w.image.fill(0.0)
+    w.dense.fill(0.0)
+    w.reduced.fill(0.0)
     _add_curvature(w, True)
-    for a in range(len(basis)):
+    for a in range(len(w.basis)):
         for i in range(free):
-            entry = basis[a, i]
+            entry = w.basis[a, i]
             if entry != 0.0:
-                reduced[i] -= entry * total[a]
+                w.reduced[i] -= entry * w.total[a]
                 for k in range(free):
-                    dense[i, k] += entry * image[a, k]
-    _solve_positive(dense, reduced)
+                    w.dense[i, k] += entry * w.image[a, k]
+    _solve_positive(w.dense, w.reduced)
     for k in range(inputs):
-        move[k] = reduced[k]
+        w.move[k] = w.reduced[k]
     for k in range(free - inputs):
-        direction[staged + k] = reduced[inputs + k]
+        w.direction[staged + k] = w.reduced[inputs + k]
     _propagate(w)
 
 
 @inner
-def _solve_positive(matrix: Any, vector: Any) -> None:
+def _solve_positive(matrix: Matrix, vector: Floats) -> None:
     """Solve in place. A pivot that rounding has cancelled is raised, where LAPACK's Cholesky would give up."""
     n = len(vector)
     for i in range(n):

@@ -5,8 +5,6 @@ support at once, which from a warm start ends within a few. If it does not, the 
 and an exact line search, which cannot cycle. A duality gap decides when it is solved.
 """
 
-from typing import Any
-
 import numpy as np
 
 from mpcc_hybrid.control.sqp.newton import newton_step
@@ -21,7 +19,8 @@ from mpcc_hybrid.control.sqp.support import (
     settle,
     toggle,
 )
-from mpcc_hybrid.control.sqp.workspace import inner
+from mpcc_hybrid.control.sqp.workspace import Workspace
+from mpcc_hybrid.symbolic.shared import inner
 
 # The stiffness of a group, relative to the curvature of the cost.
 _SOFT, _STIFF, _STIFFEST = 1e1, 1e7, 1e11
@@ -30,12 +29,12 @@ _ROUNDS = 20
 
 
 @inner
-def solve_qp(w: Any) -> None:
+def solve_qp(w: Workspace) -> None:
     """Leaves the step in `dz`, the multipliers and supports, and `predicted`, `gap` and `feedback` in the state."""
     state = w.state[0]
     rigidity, whole_steps, rounds, last_gap = _STIFF, _WHOLE_STEPS, 0, np.inf
     _restart(w, rigidity)
-    for _ in range(100 + 4 * len(w.reduced) + w.static_groups):
+    for _ in range(100 + 4 * w.free + w.static_groups):
         gather(w)
         state.feedback = newton_step(w)
         state.newton_steps += 1
@@ -69,47 +68,45 @@ def solve_qp(w: Any) -> None:
 
 
 @inner
-def _restart(w: Any, rigidity: float) -> None:
-    dz, pull, gradient, level, value = w.dz, w.pull, w.gradient, w.level, w.value
-    for a in range(len(dz)):
-        dz[a], pull[a] = 0.0, gradient[a]
-    for row in range(len(level)):
-        level[row] = value[row]
+def _restart(w: Workspace, rigidity: float) -> None:
+    for a in range(len(w.dz)):
+        w.dz[a], w.pull[a] = 0.0, w.gradient[a]
+    for row in range(len(w.level)):
+        w.level[row] = w.value[row]
     _recentre(w, rigidity)
 
 
 @inner
-def _recentre(w: Any, rigidity: float) -> None:
-    centre, multiplier, stiffness, length, unit = w.centre, w.multiplier, w.stiffness, w.length, w.state[0].unit
-    for row in range(len(centre)):
-        centre[row] = multiplier[row]
-    for g in range(len(stiffness)):
-        stiffness[g] = rigidity * unit / length[g] ** 2
+def _recentre(w: Workspace, rigidity: float) -> None:
+    unit = w.state[0].unit
+    for row in range(len(w.centre)):
+        w.centre[row] = w.multiplier[row]
+    for g in range(len(w.stiffness)):
+        w.stiffness[g] = rigidity * unit / w.length[g] ** 2
 
 
 @inner
-def _settle_all(w: Any) -> None:
+def _settle_all(w: Workspace) -> None:
     w.change.fill(0.0)
     for k in range(find_events(w)):
         settle(w, w.waiting[k])
 
 
 @inner
-def _bend(w: Any) -> float:
+def _bend(w: Workspace) -> float:
     """The quadratic's Hessian times the step, into `bend`. Returns its second derivative along the step."""
-    bend, direction, q_row, q_column, q_value = w.bend, w.direction, w.q_row, w.q_column, w.q_value
-    for a in range(len(bend)):
-        bend[a] = 0.0
+    for a in range(len(w.bend)):
+        w.bend[a] = 0.0
     total = 0.0
-    for k in range(len(q_value)):
-        term = q_value[k] * direction[q_column[k]]
-        bend[q_row[k]] += term
-        total += term * direction[q_row[k]]
+    for k in range(len(w.q_value)):
+        term = w.q_value[k] * w.direction[w.q_column[k]]
+        w.bend[w.q_row[k]] += term
+        total += term * w.direction[w.q_row[k]]
     return total
 
 
 @inner
-def _jump(w: Any, waiting: int) -> None:
+def _jump(w: Workspace, waiting: int) -> None:
     """Change each support that fails. A row that leaves may make room for another, as at an equality."""
     for k in range(waiting):
         g = w.waiting[k]
@@ -120,24 +117,24 @@ def _jump(w: Any, waiting: int) -> None:
 
 
 @inner
-def _line_search(w: Any, waiting: int, bend: float) -> float:
+def _line_search(w: Workspace, waiting: int, bend: float) -> float:
     """Follow the step from one change of a support to the next, as long as the objective falls."""
-    event, groups = w.event, w.waiting
+    groups = w.waiting
     second = bend
-    for g in range(len(event)):
+    for g in range(len(w.event)):
         if w.count[g]:
             second += curvature(w, g)
     first, length = -second, 0.0
     for _ in range(8 * waiting + 8):
         g = groups[0]
         for k in range(waiting):
-            if event[groups[k]] < event[g]:
+            if w.event[groups[k]] < w.event[g]:
                 g = groups[k]
-        reach = min(max(event[g], length), 1.0)
+        reach = min(max(w.event[g], length), 1.0)
         if first + second * (reach - length) > 0.0:
             return length - first / second
         first, length = first + second * (reach - length), reach
-        if event[g] == NEVER:
+        if w.event[g] == NEVER:
             break
         second -= curvature(w, g)
         toggle(w, g, w.event_row[g])
@@ -147,33 +144,30 @@ def _line_search(w: Any, waiting: int, bend: float) -> float:
 
 
 @inner
-def _advance(w: Any, length: float) -> None:
-    dz, pull, level, direction, bend, change = w.dz, w.pull, w.level, w.direction, w.bend, w.change
-    for a in range(len(dz)):
-        dz[a] += length * direction[a]
-        pull[a] += length * bend[a]
-    for row in range(len(level)):
-        level[row] += length * change[row]
+def _advance(w: Workspace, length: float) -> None:
+    for a in range(len(w.dz)):
+        w.dz[a] += length * w.direction[a]
+        w.pull[a] += length * w.bend[a]
+    for row in range(len(w.level)):
+        w.level[row] += length * w.change[row]
 
 
 @inner
-def _assess(w: Any) -> None:
+def _assess(w: Workspace) -> None:
     """Raise the merit's penalties above the multipliers. Find its predicted fall, and how much more is possible."""
-    dz, gradient, pull, group_start, count = w.dz, w.gradient, w.pull, w.group_start, w.count
-    value, level, multiplier, penalty, cap = w.value, w.level, w.multiplier, w.penalty, w.cap
     predicted = gap = 0.0
-    for a in range(len(dz)):
-        predicted -= 0.5 * (gradient[a] + pull[a]) * dz[a]
-    for g in range(len(count)):
-        if g >= w.static_groups and count[g] == 0:
+    for a in range(len(w.dz)):
+        predicted -= 0.5 * (w.gradient[a] + w.pull[a]) * w.dz[a]
+    for g in range(len(w.count)):
+        if g >= w.static_groups and w.count[g] == 0:
             continue
         before = after = total = work = 0.0
-        for row in range(group_start[g], group_start[g + 1]):
-            before, after = max(before, value[row]), max(after, level[row])
-            if multiplier[row] != 0.0:
-                total += multiplier[row]
-                work += multiplier[row] * level[row]
-        penalty[g] = min(cap[g], max(penalty[g], 2 * total))
-        predicted += penalty[g] * (before - after)
-        gap += penalty[g] * after - work
+        for row in range(w.group_start[g], w.group_start[g + 1]):
+            before, after = max(before, w.value[row]), max(after, w.level[row])
+            if w.multiplier[row] != 0.0:
+                total += w.multiplier[row]
+                work += w.multiplier[row] * w.level[row]
+        w.penalty[g] = min(w.cap[g], max(w.penalty[g], 2 * total))
+        predicted += w.penalty[g] * (before - after)
+        gap += w.penalty[g] * after - work
     w.state[0].predicted, w.state[0].gap = predicted, gap

@@ -11,6 +11,7 @@ from pyomo.mpec import Complementarity
 
 from mpcc_hybrid.control.given import Given
 from mpcc_hybrid.mpcc.problem import read_problem
+from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.symbolic.from_pyomo import UnsupportedError
 
 if TYPE_CHECKING:
@@ -51,19 +52,19 @@ class Reading:
         limits: Constraints and bounds. Each abs, max or min is relaxed to two of them.
     """
 
-    def __init__(self, ocp: OCP, given: Given) -> None:
+    def __init__(self, ocp: OCP, given: Given, relaxed: bool) -> None:
         m, dynamics, horizon = ocp.pyomo, ocp.dynamics, ocp.horizon
         if not ocp.statement.dynamics_intact():
             raise Unsupported("a change inside the block `dynamics`")
         ports, own = [*m.x.values(), *m.y.values(), *m.u.values()], given.parameters(m)
         problem = read_problem(m, skip=[m.dynamics], parameters=own, variables=ports)
-        if problem.integer.any():
+        if problem.integer.any() and not relaxed:
             name = problem.variable_name(int(problem.integer.argmax()))
             raise Unsupported(f"the integer variable {name}", "solver='highs' with norm=1, or solver='scip'")
         for pair in problem.pairs:
             if pair.ctype is Complementarity:
                 raise Unsupported(f"the complementarity pair {pair.name}")
-        self.watch = problem.watch
+        self._problem, self.watch = problem, problem.watch
         self.watch.contents(m.dynamics._decl_order)
         self.cost, self.sense = problem.f, problem.sense
         self.given, self.parameters = ca.vertsplit(problem.p, [0, len(own), problem.p.numel()])
@@ -81,6 +82,13 @@ class Reading:
             slacks = zip(problem.pairs, ca.vertsplit(side), strict=True)
             self.limits += [Limit(source, ca.SX(0), slack, ca.SX(np.inf)) for source, slack in slacks]
         self.extra_sources = [*self.extra_variables, *problem.pairs]
+
+    def extra_values(self) -> Array:
+        """The values of `extras` in the Pyomo model as it stands."""
+        problem = self._problem
+        completed = ca.Function("completed", [problem.x, problem.p], [problem.completed])
+        values = completed(problem.variable_values(), problem.parameter_values()).full().ravel()
+        return values[len(values) - self.extras.numel() :]
 
     def parameter_values(self) -> list[float]:
         return list(map(_VALUE, self.parameter_objects))

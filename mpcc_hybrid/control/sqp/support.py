@@ -5,9 +5,8 @@ a - shift on the support. The shift is zero unless the group is saturated, that 
 Along a step, each condition for the support to stay as it is, is linear in the step length.
 """
 
-from typing import Any
-
-from mpcc_hybrid.control.sqp.workspace import inner
+from mpcc_hybrid.control.sqp.workspace import Workspace
+from mpcc_hybrid.symbolic.shared import inner
 
 FLIP = -1
 """In place of a row: the group becomes saturated, or stops being so."""
@@ -17,15 +16,14 @@ _ROUNDING = 1e-14
 
 
 @inner
-def clear(w: Any, g: int) -> None:
-    inside, multiplier = w.inside, w.multiplier
+def clear(w: Workspace, g: int) -> None:
     for row in range(w.group_start[g], w.group_start[g + 1]):
-        inside[row], multiplier[row] = False, 0.0
+        w.inside[row], w.multiplier[row] = False, 0.0
     w.count[g], w.saturated[g] = 0, 0
 
 
 @inner
-def toggle(w: Any, g: int, row: int) -> None:
+def toggle(w: Workspace, g: int, row: int) -> None:
     """Take a row into the support or out of it, or do a `FLIP`."""
     if row == FLIP:
         w.saturated[g] = 1 - w.saturated[g]
@@ -36,64 +34,59 @@ def toggle(w: Any, g: int, row: int) -> None:
 
 
 @inner
-def gather(w: Any) -> None:
+def gather(w: Workspace) -> None:
     """The multipliers at the present levels, and with them the gradient `total`."""
-    count, saturated, group_start, inside, multiplier = w.count, w.saturated, w.group_start, w.inside, w.multiplier
-    centre, level, stiffness, cap = w.centre, w.level, w.stiffness, w.cap
-    row_start, column, coefficient, total, pull = w.row_start, w.column, w.coefficient, w.total, w.pull
-    for a in range(len(total)):
-        total[a] = pull[a]
-    for g in range(len(count)):
-        if count[g] == 0:
+    for a in range(len(w.total)):
+        w.total[a] = w.pull[a]
+    for g in range(len(w.count)):
+        if w.count[g] == 0:
             continue
         mean = 0.0
-        for row in range(group_start[g], group_start[g + 1]):
-            if inside[row]:
-                multiplier[row] = centre[row] + stiffness[g] * level[row]
-                mean += multiplier[row] / count[g]
-        for row in range(group_start[g], group_start[g + 1]):
-            if inside[row]:
-                if saturated[g]:
-                    multiplier[row] = (multiplier[row] - mean) + cap[g] / count[g]
-                for k in range(row_start[row], row_start[row + 1]):
-                    total[column[k]] += multiplier[row] * coefficient[k]
+        for row in range(w.group_start[g], w.group_start[g + 1]):
+            if w.inside[row]:
+                w.multiplier[row] = w.centre[row] + w.stiffness[g] * w.level[row]
+                mean += w.multiplier[row] / w.count[g]
+        for row in range(w.group_start[g], w.group_start[g + 1]):
+            if w.inside[row]:
+                if w.saturated[g]:
+                    w.multiplier[row] = (w.multiplier[row] - mean) + w.cap[g] / w.count[g]
+                for k in range(w.row_start[row], w.row_start[row + 1]):
+                    w.total[w.column[k]] += w.multiplier[row] * w.coefficient[k]
 
 
 @inner
-def find_events(w: Any) -> int:
+def find_events(w: Workspace) -> int:
     """List in `waiting` the groups whose support does not last to the end of the step. Returns how many."""
-    count, cap, group_start, level, change, waiting = w.count, w.cap, w.group_start, w.level, w.change, w.waiting
-    centre, stiffness = w.centre, w.stiffness
     found = 0
-    for g in range(len(count)):
-        if cap[g] <= 0.0:
+    for g in range(len(w.count)):
+        if w.cap[g] <= 0.0:
             continue
-        suspect = count[g] > 0
-        for row in range(group_start[g], group_start[g + 1]):
-            suspect |= centre[row] + stiffness[g] * (level[row] + change[row]) > 0.0
+        suspect = w.count[g] > 0
+        for row in range(w.group_start[g], w.group_start[g + 1]):
+            suspect |= w.centre[row] + w.stiffness[g] * (w.level[row] + w.change[row]) > 0.0
         if suspect and next_event(w, g) < NEVER:
-            waiting[found] = g
+            w.waiting[found] = g
             found += 1
     return found
 
 
 @inner
-def next_event(w: Any, g: int) -> float:
-    """The step length at which the support first changes, or `NEVER`. Kept in `event`, and what changes in `event_row`."""
-    inside, centre, level, change, stiffness = w.inside, w.centre, w.level, w.change, w.stiffness[g]
+def next_event(w: Workspace, g: int) -> float:
+    """The step length at which the support first changes, or `NEVER`. Sets `event` and `event_row`."""
+    stiffness = w.stiffness[g]
     first, last, noise = w.group_start[g], w.group_start[g + 1], _ROUNDING * stiffness * w.length[g]
     excess, rate = -w.cap[g], 0.0
     for row in range(first, last):
-        if inside[row]:
-            excess += centre[row] + stiffness * level[row]
-            rate += stiffness * change[row]
+        if w.inside[row]:
+            excess += w.centre[row] + stiffness * w.level[row]
+            rate += stiffness * w.change[row]
     share = 1.0 / w.count[g] if w.saturated[g] else 0.0
     when, what = NEVER, FLIP
     for row in range(first - 1, last):
         if row < first:
             holds, start, slope = w.saturated[g] > 0, excess, rate
         else:
-            holds, start, slope = inside[row], centre[row] + stiffness * level[row], stiffness * change[row]
+            holds, start, slope = w.inside[row], w.centre[row] + stiffness * w.level[row], stiffness * w.change[row]
             if share:
                 if holds and w.count[g] == 1:
                     continue
@@ -110,21 +103,20 @@ def next_event(w: Any, g: int) -> float:
 
 
 @inner
-def curvature(w: Any, g: int) -> float:
+def curvature(w: Workspace, g: int) -> float:
     """The group's second derivative along the step."""
-    inside, change = w.inside, w.change
     total = squares = 0.0
     if w.count[g] <= w.saturated[g]:
         return 0.0
     for row in range(w.group_start[g], w.group_start[g + 1]):
-        if inside[row]:
-            total += change[row]
-            squares += change[row] ** 2
+        if w.inside[row]:
+            total += w.change[row]
+            squares += w.change[row] ** 2
     return w.stiffness[g] * max(squares - w.saturated[g] * total**2 / w.count[g], 0.0)
 
 
 @inner
-def settle(w: Any, g: int) -> None:
+def settle(w: Workspace, g: int) -> None:
     """Make the support that of the projection, at the end of the step."""
     for _ in range(4 * (w.group_start[g + 1] - w.group_start[g]) + 4):
         if next_event(w, g) == NEVER:

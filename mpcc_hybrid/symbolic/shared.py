@@ -1,0 +1,106 @@
+"""Many arrays and integers handed to Numba loops through one pointer.
+
+A tuple of arrays is unpacked at every call from Python, and reference-counted at every call between loops. With
+dozens of arrays and loops that take microseconds, that costs more than the work.
+"""
+
+from typing import Annotated, Any, get_type_hints
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import types
+from numba.core.imputils import lower_getattr_generic
+from numba.core.typing.templates import AttributeTemplate, infer_getattr
+from numba.extending import intrinsic, models, register_model
+from numpy.typing import NDArray
+
+Floats = Annotated[NDArray[np.float64], types.float64[::1]]
+Matrix = Annotated[NDArray[np.float64], types.float64[:, ::1]]
+Integers = Annotated[NDArray[np.int64], types.int64[::1]]
+Positions = Annotated[NDArray[np.uint32], types.uint32[::1]]  # unsigned, so indexing needs no test for a negative
+Flags = Annotated[NDArray[np.bool_], types.boolean[::1]]
+
+inner = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)
+"""The decorator of a loop that allocates nothing and that only other loops call. It is cached as a part of them."""
+
+
+class Shared:
+    """A subclass annotates its fields with `int` or an annotated array type, such as those above.
+
+    Once every field is set, `seal` gives an address, which `opener(cls)` turns back into the object inside a loop.
+    There the fields can be read, and the arrays' entries written.
+    """
+
+    def seal(self) -> int:
+        """The address holds while this object lives. No field may be set anew after this."""
+        words: list[int] = []
+        for name, kind in _fields(type(self)):
+            value = getattr(self, name)
+            if isinstance(kind, types.Array):
+                if numba.typeof(value) != kind:
+                    raise TypeError(f"{name} must be {kind}, not {numba.typeof(value)}.")
+                words += [value.ctypes.data, *value.shape]
+            else:
+                words.append(value)
+        self._words = np.array(words, dtype=np.int64)
+        return self._words.ctypes.data
+
+
+def opener(cls: type[Shared]) -> Any:
+    """The Numba function from a sealed object's address to the object."""
+    kind = _SharedType(cls.__name__, _fields(cls))
+
+    @intrinsic
+    def opened(typing_context: Any, address: Any) -> Any:
+        return kind(types.intp), lambda context, builder, _, values: builder.inttoptr(
+            values[0], context.get_value_type(kind)
+        )
+
+    return opened
+
+
+def _fields(cls: type[Shared]) -> tuple[tuple[str, Any], ...]:
+    hints = get_type_hints(cls, include_extras=True)
+    return tuple((name, types.int64 if hint is int else hint.__metadata__[0]) for name, hint in hints.items())
+
+
+class _SharedType(types.Type):
+    def __init__(self, name: str, fields: tuple[tuple[str, Any], ...]) -> None:
+        self.kinds = dict(fields)
+        ends = np.cumsum([1 + getattr(kind, "ndim", 0) for _, kind in fields]).tolist()
+        self.words = dict(zip(self.kinds, [0, *ends], strict=False))
+        super().__init__(name)
+
+
+register_model(_SharedType)(models.OpaqueModel)
+
+
+@infer_getattr
+class _FieldTypes(AttributeTemplate):
+    key = _SharedType
+
+    def generic_resolve(self, shared: _SharedType, name: str) -> Any:
+        return shared.kinds.get(name)
+
+
+@lower_getattr_generic(_SharedType)
+def _load_field(context: Any, builder: Any, shared: _SharedType, pointer: Any, name: str) -> Any:
+    kind, word = shared.kinds[name], ir.IntType(64)
+
+    def load(offset: int) -> Any:
+        value = builder.load(
+            builder.gep(builder.bitcast(pointer, word.as_pointer()), [word(shared.words[name] + offset)])
+        )
+        value.set_metadata("invariant.load", builder.module.add_metadata([]))  # lets LLVM move it out of loops
+        return value
+
+    if not isinstance(kind, types.Array):
+        return load(0)
+    array = context.make_array(kind)(context, builder)
+    entry = context.get_data_type(kind.dtype)
+    shape, size = [load(1 + axis) for axis in range(kind.ndim)], word(context.get_abi_sizeof(entry))
+    strides = [*(builder.mul(length, size) for length in shape[1:]), size]
+    data = builder.inttoptr(load(0), entry.as_pointer())
+    context.populate_array(array, data=data, shape=shape, strides=strides, itemsize=size, meminfo=None)
+    return array._getvalue()
