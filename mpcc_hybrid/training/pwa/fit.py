@@ -11,7 +11,7 @@ from mpcc_hybrid.models.state import known_states
 from mpcc_hybrid.training.candidate import Candidate
 from mpcc_hybrid.training.delays import first_lags
 from mpcc_hybrid.training.jobs import Pool
-from mpcc_hybrid.training.pwa.lineage import Lineage, refiner_for
+from mpcc_hybrid.training.pwa.lineage import Lineage, iterations_for, refiner_for
 from mpcc_hybrid.training.race import race
 from mpcc_hybrid.training.samples import DIVERGED
 from mpcc_hybrid.training.selection import EXACT, excursion, handicap, simplest
@@ -21,8 +21,8 @@ MOST_PIECES = 16
 """Of each side, where the family does not say."""
 LAGS = ((1, 1), (2, 2), (3, 1), (3, 3), (5, 2), (5, 5), (8, 4))
 """The (output_lags, input_lags) that are tried."""
-_MOST_REGRESSORS = 32
-_STARTS = 4
+_MOST_REGRESSORS = 24
+_STARTS = 2
 
 
 class Round(NamedTuple):
@@ -34,6 +34,7 @@ class Round(NamedTuple):
 
 
 ROUNDS = (Round(1.0, 3, 1), Round(0.5, math.inf, 2), Round(0.25, math.inf, 3), Round(0.0, math.inf, 4))
+"""Where the lags are given, the last two are enough."""
 
 
 def is_lagged_pwa(family: Family) -> TypeGuard[PWA]:
@@ -58,14 +59,15 @@ def leaders(task: Task, family: PWA, starts: int | None, pool: Pool) -> Iterator
     if not lineages:
         raise ValueError(f"Too few samples: the data have too few measured ones in a row for the lags of {family}.")
     linear = min((lineage.trials[0] for lineage in lineages), key=lambda trial: trial.error).excursion
-    for stage, (share, pieces, splits) in enumerate(ROUNDS):
+    for stage, (share, pieces, splits) in enumerate(ROUNDS if len(choices) > 1 else ROUNDS[-2:]):
         yield (leader := _leader(task, lineages, linear))
         if leader.error < EXACT:
             return
-        left = max(math.ceil(share * len(lineages)), 2)
         lineages.sort(key=lambda lineage: lineage.best.merit(linear))
-        advancing = [(lineage, task, stage, pieces, splits) for lineage in lineages[:left]]
-        lineages[:left] = pool.map(Lineage.advanced, advancing, f"PWA: round {stage + 1} of {len(ROUNDS)}")
+        going = [i for i in range(max(math.ceil(share * len(lineages)), 2))[: len(lineages)] if not lineages[i].done]
+        advancing = [(lineages[i], task, stage, pieces, splits) for i in going]
+        for i, lineage in zip(going, pool.map(Lineage.advanced, advancing, f"PWA: round {stage + 1}"), strict=True):
+            lineages[i] = lineage
     yield _leader(task, lineages, linear)
 
 
@@ -75,11 +77,11 @@ def finish_pwa(task: Task, winner: Candidate) -> Candidate:
         return task.finish(winner)
     whole, model, history = task.samples.whole(), winner.model, winner.history
     usual = excursion(model, whole)
-    error = whole.error(model, task._loss_address)
+    error = whole.error(model, task.loss_address)
     for window in (None, max(len(whole.y) // 4, 1)):
-        refiner = refiner_for(task, whole, model, window)
-        trained, values = refiner.trained(model, 10)
-        reached = whole.error(trained, task._loss_address) * handicap(excursion(trained, whole), usual / 2)
+        refiner = refiner_for(task, whole, model, window, more=4)
+        trained, values = refiner.trained(model, iterations_for(model))
+        reached = whole.error(trained, task.loss_address) * handicap(excursion(trained, whole), usual / 2)
         if reached <= error:
             model, error, history = trained, reached, history + tuple(values)
     spans = refiner.record.spans
@@ -98,16 +100,20 @@ def _leader(task: Task, lineages: list[Lineage], linear: float) -> Candidate:
 def _lag_choices(task: Task, family: PWA) -> list[PWA]:
     """The family with its lags and its delay filled in, in each way that is worth a try, the smallest first."""
     (count, inputs), outputs = task.samples.u.shape, task.samples.y.shape[1]
-    delays, spread = [family.delay], 0
-    if family.delay is None:
-        found = [max(lag - (not family.feedthrough), 0) for lag in first_lags(task.samples)] or [0]
-        delays, spread = [min(found), max(min(found) // 2, min(found) - 3), 0], max(found) - min(found)
+    found = first_lags(task.samples) if family.delay is None else []
+    delays = [max(lag - (not family.feedthrough), 0) for lag in found] or [0]
+    first, spread = min(delays), max(delays) - min(delays)
+    # A gentle response is found late, so the inputs lie on both sides of it.
+    settings = [(past, given, max(first - given // 2, 0)) for past, given in LAGS]
+    settings += [(past, given + spread, delay) for past, given, delay in settings[:3]] + [(1, 1, 0), (3, 3, 0)]
     choices = [
-        replace(family, output_lags=family.output_lags or past, input_lags=family.input_lags or lags, delay=delay)
-        for past, given in LAGS
-        for delay in delays
-        for lags in ((given, given + spread) if delay == delays[0] else (given,))
-        if delay or past in (1, 3) or delays[0] <= 3
+        replace(
+            family,
+            output_lags=family.output_lags or past,
+            input_lags=family.input_lags or given,
+            delay=delay if family.delay is None else family.delay,
+        )
+        for past, given, delay in settings
     ]
     most = min(_MOST_REGRESSORS, count / 10)
     return [

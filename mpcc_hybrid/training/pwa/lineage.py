@@ -17,17 +17,21 @@ from mpcc_hybrid.training.pwa.pieces import Pieces, model_of, regression_table
 from mpcc_hybrid.training.pwa.refinement import Refiner
 from mpcc_hybrid.training.samples import Samples
 from mpcc_hybrid.training.selection import EXACT, excursion, handicap
-from mpcc_hybrid.training.subspace import _bridged
+from mpcc_hybrid.training.subspace import bridged
 from mpcc_hybrid.training.task import Task
 from mpcc_hybrid.training.windows import startable
 
 _TABLE_SAMPLES = 10_000
 _SHORT_WINDOW = 50
-_ITERATIONS = 15
-_TRIES = 16
-_WORK = 3e8  # samples * outputs * parameters^2 of one iteration
+_ITERATIONS = 12
+_TRIES = 12
+_WORK = 1e8  # samples * outputs * parameters^2 of one iteration
 _MOST_TO_SPLIT = 160  # parameters
 _PATIENCE = 3
+_GAIN = 0.98  # an error that falls to less than this share has really fallen
+
+Fits = list[tuple[Pieces, float]]
+"""Functions, each with its one-step error on the held-out samples."""
 
 
 class Trial(NamedTuple):
@@ -50,11 +54,15 @@ class Lineage:
         family: The lags, and the most pieces.
         index: Which start this is.
         trials: Every model so far. The first is affine.
+        fits: Of each output, every one-step fit so far.
+        done: Whether its last round gained nothing.
     """
 
     family: PWA
     index: int
     trials: tuple[Trial, ...] = ()
+    fits: tuple[Fits, ...] = ()
+    done: bool = False
 
     @property
     def best(self) -> Trial:
@@ -72,83 +80,101 @@ class Lineage:
             model = refiner_for(task, samples, model, _SHORT_WINDOW).trained(model, _ITERATIONS // 2)[0]
         return self._with(task, _refined(task, model))
 
-    def advanced(self, task: Task, stage: int, pieces: int, splits: int) -> Lineage:
+    def advanced(self, task: Task, stage: int, pieces: float, splits: int) -> Lineage:
         """After one more one-step fit with up to so many pieces a side, and so many splits of the best model."""
         rng, most = (
             np.random.default_rng([task.seed, self.index, stage]),
             self.family.piece_counts(task.samples.y.shape[1]),
         )
-        if self.best.error < EXACT:
-            return self
-        lineage = self._regressed(task, [(min(a, pieces), min(b, pieces)) for a, b in most], rng)
+        lineage = self._regressed(task, [(int(min(a, pieces)), int(min(b, pieces))) for a, b in most], rng)
         model, idle = lineage.best.model, 0
         for _ in range(0 if task.penalties else splits):
             if idle == _PATIENCE or len(model.theta) > _MOST_TO_SPLIT or lineage.best.error < EXACT:
                 break
-            model = _refined(task, refiner_for(task, task.samples, model).split(model, most, _TRIES, rng))
-            before, lineage = lineage.best.error, lineage._with(task, model)
-            idle = 0 if lineage.best.error < 0.98 * before else idle + 1
-        return lineage
+            larger, before = refiner_for(task, task.samples, model).split(model, most, _TRIES, rng), lineage.best.error
+            if larger is not None:
+                lineage = lineage._with(task, model := _refined(task, larger))
+            idle = 0 if lineage.best.error < _GAIN * before else idle + 1
+        return replace(lineage, done=pieces == math.inf and lineage.best.error > _GAIN * self.best.error)
 
     def _regressed(self, task: Task, most: list[tuple[int, int]], rng: np.random.Generator) -> Lineage:
-        """With the models that one-step regression leads to: a lean one, the best one, and the better one refined."""
+        """With what one more start of the one-step regression leads to, if that is better than the earlier ones.
+
+        That is the best function of each output, leaner ones that are nearly as good, and one of the two refined.
+        """
         samples = task.samples
         seen = self._tables(samples, samples.seen)
         held_out = self._tables(samples, np.where(np.isnan(samples.seen), samples.y, np.nan))
-        paths = [
-            _path(table, check if check.size else table, limit, _weight(task), rng)
-            for table, check, limit in zip(seen, held_out, most, strict=True)
+        fits = [
+            earlier + _path(table, check if check.size else table, limit, _weight(task), rng)
+            for earlier, table, check, limit in zip(self.fits or [[]] * len(seen), seen, held_out, most, strict=True)
         ]
-        lineage = self
-        for slack in (1.5, 1.02):
-            chosen = [next(f for f, error in path if error <= slack * min(e for _, e in path)) for path in paths]
-            model = model_of(task, self.family, chosen)
-            if any(f.counts != (1, 1) for f in chosen) and not np.array_equal(
-                model.theta, lineage.trials[-1].model.theta
+        lineage = replace(self, fits=tuple(fits))
+        if self.fits and all(_least(new) > _GAIN * _least(old) for new, old in zip(fits, self.fits, strict=True)):
+            return lineage
+        for slack in (1.5, 1 / _GAIN):
+            model = model_of(task, self.family, [_leanest(found, slack) for found in fits])
+            if all(
+                model.family != trial.model.family for trial in (self.trials[0], *lineage.trials[len(self.trials) :])
             ):
                 lineage = lineage._with(task, model)
-        if lineage is self:
-            return self
-        return lineage._with(task, _refined(task, min(lineage.trials[len(self.trials) :], key=lambda t: t.error).model))
+        if not (new := lineage.trials[len(self.trials) :]):
+            return lineage
+        model, error, _ = min(new, key=lambda trial: trial.error)
+        # A large model is slow to refine, which is worth it only if that decides whether it wins.
+        if len(model.theta) <= _MOST_TO_SPLIT or 1.2 < error / (self.best.error + EXACT) < 10:
+            return lineage._with(task, _refined(task, model))
+        return lineage
 
     def _tables(self, samples: Samples, targets: Array) -> list[Array]:
         """Of each output. If gaps spoil most samples, short ones are bridged in the regressors, never in a target."""
         past, lags = samples.seen if targets is samples.seen else samples.y, self.family.lags
         if np.isnan(samples.y).any(axis=1).mean() * lags.output_lags > 0.5:
-            past = _bridged(past)
+            past = bridged(past)
         return [regression_table(samples, lags, past, target, _TABLE_SAMPLES) for target in targets.T]
 
     def _with(self, task: Task, model: Model) -> Lineage:
-        trial = Trial(model, task.samples.error(model, task._loss_address), excursion(model, task.samples))
+        trial = Trial(model, task.samples.error(model, task.loss_address), excursion(model, task.samples))
         return replace(self, trials=(*self.trials, trial))
 
 
-def refiner_for(task: Task, samples: Samples, model: Model, window: int | None = None) -> Refiner:
-    """On as many samples as a model of this size can be afforded on."""
+def refiner_for(task: Task, samples: Samples, model: Model, window: int | None = None, more: float = 1.0) -> Refiner:
+    """On as many samples as a model of this size can be afforded on, or that many times more."""
     count = len(samples.y)
     window = task.window or window or max(min(400, count // 4), count // 32, _SHORT_WINDOW)
-    most = np.clip(_WORK / (samples.y.shape[1] * len(model.theta) ** 2), 4_000, 16_000) * math.sqrt(task.effort)
+    most = np.clip(_WORK / (samples.y.shape[1] * len(model.theta) ** 2), 2_500, 12_000) * more * math.sqrt(task.effort)
     return Refiner.of(task, samples, model, window, most)
+
+
+def iterations_for(model: Model) -> int:
+    """Of one refinement."""
+    return _ITERATIONS if len(model.theta) <= _MOST_TO_SPLIT else _ITERATIONS // 3
 
 
 def _refined(task: Task, model: Model) -> Model:
     if task.penalties:
         return model
-    iterations = _ITERATIONS if len(model.theta) <= _MOST_TO_SPLIT else _ITERATIONS // 3
-    return refiner_for(task, task.samples, model).trained(model, iterations)[0]
+    return refiner_for(task, task.samples, model).trained(model, iterations_for(model))[0]
 
 
-def _path(
-    table: Array, held_out: Array, most: tuple[int, int], weight: float, rng: np.random.Generator
-) -> list[tuple[Pieces, float]]:
-    """Ever larger fits with their held-out one-step errors, until those stop falling."""
-    path: list[tuple[Pieces, float]] = []
+def _path(table: Array, held_out: Array, most: tuple[int, int], weight: float, rng: np.random.Generator) -> Fits:
+    """Ever larger fits, until their errors stop falling."""
+    path: Fits = []
     for f in grown(table, most, weight, rng):
         path.append((f, f.error(held_out)))
-        errors = [error for _, error in path]
-        if len(path) > _PATIENCE and min(errors[-_PATIENCE:]) > 0.98 * min(errors[:-_PATIENCE]):
+        if len(path) > _PATIENCE and _least(path[-_PATIENCE:]) > _GAIN * _least(path[:-_PATIENCE]):
             break
     return path
+
+
+def _least(fits: Fits) -> float:
+    return min(error for _, error in fits)
+
+
+def _leanest(fits: Fits, slack: float) -> Pieces:
+    """The one with the fewest pieces whose error is within this factor of the least."""
+    limit = slack * _least(fits) + EXACT
+    return min((fit for fit in fits if fit[1] <= limit), key=lambda fit: (len(fit[0].theta), fit[1]))[0]
 
 
 def _weight(task: Task) -> float:

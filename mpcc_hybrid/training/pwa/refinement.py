@@ -9,6 +9,7 @@ metric damps the steps, and pulls each piece towards the mean of its side.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -33,8 +34,9 @@ from mpcc_hybrid.training.variables import Variables
 
 _PULL = 20.0  # the weight of the pull, in units of the loss over the number of samples
 _EVEN = 1e-2  # the share of the metric that is the same in all directions, also those that the data hardly excite
-_OVERLAP = 4
-_SPLIT_SAMPLES = 3_000
+_OVERLAP, _OVERLAPPED = 4, 6_000  # the most windows over one sample, and the most samples that overlap may come to
+_SPLIT_SAMPLES = 2_000
+_LASTING = 0.05  # the least correlation of successive errors that is worth a split
 _TRAINER = LevenbergMarquardt(tolerance=1e-3)
 
 
@@ -59,8 +61,8 @@ class Refiner:
         with many of them it learns not to amplify that noise.
         """
         assert isinstance(model.family, PWA)
-        record = samples.record(model.equations, window, most, task._loss_address)
-        spans, copies = record.spans, int(min(_OVERLAP, most / np.diff(record.spans).sum()))
+        record = samples.record(model.equations, window, most, task.loss_address)
+        spans, copies = record.spans, int(min(_OVERLAP, min(most, _OVERLAPPED) / np.diff(record.spans).sum()))
         if copies > 1:
             shifted = np.vstack([spans + np.diff(spans) * copy // copies for copy in range(copies)])
             shifted = np.minimum(shifted, np.tile(windows.runs_of(samples.runs, spans[:, 0])[:, 1:], (copies, 1)))
@@ -78,29 +80,38 @@ class Refiner:
         z, values, _, _ = _TRAINER.run(objective, objective.variables.from_theta(model.theta), iterations)
         return replace(model, theta=objective.variables.to_theta(z)), values
 
-    def split(self, model: Model, most: tuple[tuple[int, int], ...], tries: int, rng: np.random.Generator) -> Model:
-        """With the best of some random splits of a piece, or as it was if none helps. `most` limits the pieces."""
+    def split(
+        self, model: Model, most: Sequence[tuple[int, int]], tries: int, rng: np.random.Generator
+    ) -> Model | None:
+        """With the best of some random splits of a piece of one output, or None. `most` limits each one's pieces.
+
+        An output is drawn by how much of its error lasts from one sample to the next. The rest is noise, or is plain to
+        see one step ahead.
+        """
         brief = replace(self, record=self.record._replace(spans=windows.thinned(self.record.spans, _SPLIT_SAMPLES)))
-        model = self._model(functions_of(model))
-        functions, prior = functions_of(model), brief._prior(model)
-        sides = [(i, side) for i, f in enumerate(functions) for side in (0, 1) if f.counts[side] < most[i][side]]
-        if prior is None or not sides:
-            return model
-        table = brief._simulated_table(model)
-        if not table.size:
-            return model
-        active = [f.on(table)[0] for f in functions]
-        best, objectives = (np.inf, model), {}
-        for i, side in rng.choice(sides, tries):
-            piece = rng.choice(active[i][side])
-            hinge = _random_hinge(table[:-2, active[i][side] == piece], rng)
+        model = self._model(functions := functions_of(model))
+        simulated = brief._simulated(model)
+        error = np.nan_to_num(simulated - self.samples.seen)
+        lasting = (error[1:] * error[:-1]).sum(axis=0)
+        lasting *= (lasting > _LASTING * np.square(error).sum(axis=0)) & [
+            f.counts != m for f, m in zip(functions, most, strict=True)
+        ]
+        table = regression_table(self.samples, self.family.lags, simulated, simulated[:, 0], _SPLIT_SAMPLES)
+        if not (0 < lasting.sum() < np.inf and table.size) or (prior := brief._prior(model)) is None:
+            return None
+        i = rng.choice(len(functions), p=lasting / lasting.sum())
+        f, first_row = functions[i], sum(len(f.theta) for f in functions[:i])
+        active, objectives, found = f.on(table)[0], {}, []
+        for side in rng.choice(np.flatnonzero(np.less(f.counts, most[i])), tries):
+            piece = rng.choice(active[side])
+            hinge = _random_hinge(table[:-2, active[side] == piece], rng)
             # So slight a kink changes no output, but it gives the new piece its samples.
-            trial = self._model([*functions[:i], functions[i].split(piece, 1e-9 * hinge), *functions[i + 1 :]])
-            if trial.family not in objectives:
-                objectives[trial.family] = _Shrunk(trial, brief.record, prior)
-            row = sum(len(f.theta) for f in functions[:i]) + piece
-            best = min(best, _opened(objectives[trial.family], trial, row, hinge), key=lambda found: found[0])
-        return best[1]
+            trial = self._model([*functions[:i], f.split(piece, 1e-9 * hinge), *functions[i + 1 :]])
+            if side not in objectives:
+                objectives[side] = _Shrunk(trial, brief.record, prior)
+            found.append(_opened(objectives[side], trial, first_row + piece, hinge))
+        value, best = min(found, key=lambda pair: pair[0])
+        return best if value < np.inf else None
 
     def _model(self, functions: list[Pieces]) -> Model:
         """Adding the same to every piece changes nothing, so beta's first is made zero, and training holds it."""
@@ -123,15 +134,15 @@ class Refiner:
         weight = _PULL * min(abs(loss), 1.0) / len(self.samples.y)
         return _Prior(metrics, weight) if np.isfinite(metrics).all() else None
 
-    def _simulated_table(self, model: Model) -> Array:
-        """The regressors that the model meets in its free runs."""
+    def _simulated(self, model: Model) -> Array:
+        """The outputs of the free runs, with NaN outside the windows."""
         samples, spans = self.samples, self.record.spans
         y = np.full_like(samples.y, np.nan)
         for (first, end), x0 in zip(
             spans, known_states(model.equations, samples.u, samples.y, spans[:, 0]), strict=True
         ):
             y[first:end] = run(model.equations, model.theta, x0, samples.u[first:end])[1]
-        return regression_table(samples, self.family.lags, y, y[:, 0], _SPLIT_SAMPLES)
+        return y
 
 
 @dataclass(frozen=True, eq=False)
@@ -226,5 +237,5 @@ def _opened(objective: _Shrunk, model: Model, row: int, hinge: Array) -> tuple[f
     step = np.linalg.solve(hessian, -ties.T @ local.gradient)
     if not 0 < step[-1] < np.inf:
         return np.inf, model
-    value, z = min(((objective.value(t), t) for t in z + np.outer([1, 0.5, 0.2], ties @ step)), key=lambda v: v[0])
+    value, z = min(((objective.value(t), t) for t in z + np.outer([1, 0.3], ties @ step)), key=lambda v: v[0])
     return value, replace(model, theta=variables.to_theta(z))
