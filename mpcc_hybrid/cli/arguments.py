@@ -67,7 +67,7 @@ def per_channel(given: str | None, option: str, read: Callable[[str], Any] = flo
         values = []
     names = [name.strip() for name, _, _ in parts]
     if not values or (any(names) and not all(names)):
-        each = "a number" if read is float else "LOW:HIGH"
+        each = "a number" if read in (float, int) else "LOW:HIGH"
         raise ValueError(
             f"{option} takes {each}, one for each channel, or NAME=... with commas between; not {given!r}."
         )

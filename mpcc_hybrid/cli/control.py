@@ -65,59 +65,32 @@ def control(
     """
     import numpy as np
 
-    from mpcc_hybrid.control import options
-
     check_outputs(out, plot=plot, inputs=[model_file, plant, reference_file])
-    if bool(reference) == bool(reference_file):
-        raise ValueError("Give one of --reference and --reference-file.")
-    if steps is not None and not 1 < steps <= MAX_STEPS:
-        raise ValueError(f"--steps must be from 2 to {MAX_STEPS:,}, not {steps}.")
     model, true_plant = mh.load(model_file), mh.load(plant) if plant else None
     measured = per_channel(disturbance, "--disturbance") or {}
     if not isinstance(measured, dict):
         raise ValueError("--disturbance names its inputs, as in feed=2.")
     settling = _settling(model)
-    wanted = (
-        _table_of_set_points(model, reference_file)
-        if reference_file
-        else _set_points(model, reference or [], steps, settling)
-    )
+    wanted = _reference(model, reference, reference_file, steps, settling)
     tracked = np.isfinite(wanted[0])
-    weights = options.weights(
-        per_channel(output_weight, "--output-weight"),
-        model.output_names,
-        model.outputs.scale ** -float(norm),
-        "--output-weight",
-    )
-    free = per_channel(blocks, "--blocks", int)
     with working("Running the loop"):
         ocp = mh.OCP(
             model,
             int(np.clip(settling / 2, 10, 50)) + model.equations.reach if horizon is None else horizon,
-            output_weight=weights * tracked,
+            output_weight=per_channel(output_weight, "--output-weight"),
             move_weight=per_channel(move_weight, "--move-weight"),
             input_weight=per_channel(input_weight, "--input-weight"),
-            u_bounds={
-                n: span
-                for n, *span in zip(model.input_names, model.inputs.low, model.inputs.high, strict=True)
-                if n not in measured
-            },
+            u_bounds=_training_range(model, measured),
             y_bounds=bounds(y_bounds, "--y-bounds"),
             soft=not hard,
             move_limit=per_channel(move_limit, "--move-limit"),
-            blocks=free,
+            blocks=per_channel(blocks, "--blocks", int),
             disturbances=list(measured),
             norm=norm,
         )
-        ocp.update(u_bounds=bounds(u_bounds, "--u-bounds"))
-        resting = ocp.admissible(ocp.dynamics.u_mean[None], None)[0]
-        mpc = mh.MPC(
-            ocp,
-            solver,
-            u_prev=options.per_channel(per_channel(u_prev, "--u-prev"), ocp.input_names, resting, "--u-prev"),
-        )
+        ocp.update(u_bounds=bounds(u_bounds, "--u-bounds"), output_weight=ocp.statement.get("output_weight") * tracked)
         loop = mh.closed_loop(
-            mpc,
+            mh.MPC(ocp, solver, u_prev=_resting_inputs(ocp, u_prev)),
             true_plant,
             reference=np.where(tracked, wanted, model.outputs.mean),
             steps=steps or len(wanted),
@@ -148,6 +121,31 @@ def _settling(model: Any) -> float:
     from mpcc_hybrid.report.steps import step_responses
 
     return step_responses(model, model.inputs, model.outputs).slowest
+
+
+def _training_range(model: Any, measured: dict[str, float]) -> dict[str, tuple[float, float]]:
+    """Bounds for the inputs that are moved."""
+    spans = zip(model.input_names, model.inputs.low, model.inputs.high, strict=True)
+    return {name: (low, high) for name, low, high in spans if name not in measured}
+
+
+def _resting_inputs(ocp: Any, given: str | None) -> Any:
+    """The inputs before the first step: as given, or else as near to their means as the bounds allow."""
+    from mpcc_hybrid.control import options
+
+    usual = ocp.admissible(ocp.dynamics.u_mean[None], None)[0]
+    return options.per_channel(per_channel(given, "--u-prev"), ocp.input_names, usual, "--u-prev")
+
+
+def _reference(model: Any, levels: list[str] | None, path: Path | None, steps: int | None, settling: float) -> Any:
+    """One row of set-points per step, from whichever option was given."""
+    if steps is not None and not 1 < steps <= MAX_STEPS:
+        raise ValueError(f"--steps must be from 2 to {MAX_STEPS:,}, not {steps}.")
+    if levels and not path:
+        return _set_points(model, levels, steps, settling)
+    if path and not levels:
+        return _table_of_set_points(model, path)
+    raise ValueError("Give one of --reference and --reference-file.")
 
 
 def _set_points(model: Any, given: list[str], steps: int | None, settling: float) -> Any:

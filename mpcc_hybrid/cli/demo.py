@@ -76,9 +76,8 @@ def _plot(score: Any, loops: dict[str, Any]) -> Any:
         axis.plot(score.measured[:_PLOTTED, i], color=GREY, linewidth=2.5, label="measured")
         axis.plot(score.predicted[:_PLOTTED, i], color=BLUE, linewidth=1.2, label="simulated")
     level.plot(loops["sqp"].reference[:, 1], color=INK, linewidth=1, drawstyle="steps-post", label="reference")
-    for (solver, loop), style in zip(
-        loops.items(), ({"color": BLUE, "linewidth": 2.5}, {"color": ORANGE, "linestyle": "--"}), strict=True
-    ):
+    styles: list[Any] = [{"color": BLUE, "linewidth": 2.5}, {"color": ORANGE, "linestyle": "--"}]
+    for (solver, loop), style in zip(loops.items(), styles, strict=True):
         level.plot(loop.y[:, 1], label=solver, **style)
         pump.plot(loop.u[:, 0], drawstyle="steps-post", **style)
     for bound in (0.95, 1.2):

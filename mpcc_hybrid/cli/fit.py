@@ -52,6 +52,8 @@ def fit(
       mpcc-hybrid fit rig.csv -i valve -o level --family "pwa(pieces=3)" --test tuesday.csv
       mpcc-hybrid fit rig.mat -i U -o Y --test-inputs U_val --test-outputs Y_val --dt 0.2
     """
+    from mpcc_hybrid.report.origin import renamed
+
     check_outputs(out, report, inputs=[*logs, *(test or [])])
     separate = test or test_inputs or test_outputs or test_rows
     if separate and split is not None:
@@ -72,7 +74,7 @@ def fit(
     seconds, model = time.perf_counter() - start, found.model
     if out:
         model.save(out)
-    score = mh.evaluate(model, held_out, warmup)
+    score = mh.evaluate(model, renamed(model, held_out), warmup)
     facts = {"family": model.family, "inputs": model.input_names, "outputs": model.output_names, "dt": model.dt}
     facts |= {"training_samples": len(train), "seconds": seconds, "held_out": unseen, **score_facts(score)}
     facts |= {"ranking": found.ranking, "notes": train.notes, "model": out, "report": report}

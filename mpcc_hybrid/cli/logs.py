@@ -60,9 +60,10 @@ class Reader:
         self, model: Model, logs: Sequence[Path], inputs: Sequence[str] | None, outputs: Sequence[str] | None
     ) -> Dataset:
         """The data of a model's channels: under the model's own names, unless columns are given."""
-        return model.matched(
-            self.read(logs, chosen(inputs, model.input_names), chosen(outputs, model.output_names), model.dt)
-        )
+        from mpcc_hybrid.report.origin import renamed
+
+        columns = chosen(inputs, model.input_names), chosen(outputs, model.output_names)
+        return renamed(model, self.read(logs, *columns, model.dt))
 
 
 def chosen(given: Sequence[str] | None, names: Sequence[str]) -> Any:

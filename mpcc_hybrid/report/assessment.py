@@ -15,7 +15,7 @@ from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.models.pwa import PWA
 from mpcc_hybrid.report import figures
 from mpcc_hybrid.report.horizon import HorizonErrors, horizon_errors, linear_baseline
-from mpcc_hybrid.report.origin import MOSTLY_UNSEEN, shared_share, trained_samples
+from mpcc_hybrid.report.origin import MOSTLY_UNSEEN, renamed, shared_share, trained_samples
 from mpcc_hybrid.report.regions import Partition, partitions
 from mpcc_hybrid.report.residuals import Correlations, correlations
 from mpcc_hybrid.report.steps import StepResponses, step_responses
@@ -85,7 +85,7 @@ class Assessment:
     @cached_property
     def linear_score(self) -> Score | None:
         """The free run of `linear`."""
-        return self.linear and evaluate(self.linear, self.data, self.warmup)
+        return evaluate(self.linear, self.data, self.warmup) if self.linear else None
 
     @cached_property
     def horizon(self) -> HorizonErrors:
@@ -164,10 +164,11 @@ def assess(model: Model | Fit, data: Dataset, *, train: Dataset | None = None, w
     """
     ranking = None
     if isinstance(model, Fit):
-        model, train, ranking = model.model, model.data if train is None else train, model.ranking
+        train, ranking = train or model.data, model.ranking
+        model = model.model
     if not isinstance(model, Model):
         raise TypeError(f"Expected a model or the result of fit, not {type(model).__name__}.")
-    data, train = (part and _renamed(model, part) for part in (data, train))
+    data, train = renamed(model, data), renamed(model, train) if train else None
     if known := trained_samples(model, data):
         train = train or data[:known]
     if 0 < known < len(data) - model.history_needed - _FEWEST_SCORED:
@@ -182,11 +183,3 @@ def assess(model: Model | Fit, data: Dataset, *, train: Dataset | None = None, w
     return Assessment(
         model, data.with_runs([run for run in data.runs if len(run) > warmup]), train, seen, warmup, ranking
     )
-
-
-def _renamed(model: Model, data: Dataset) -> Dataset:
-    """The data under the model's names, so that tables and figures agree."""
-    runs = model.matched(data).runs
-    named = model.dataset([run.u for run in runs], [run.y for run in runs])
-    named.notes, named.units = data.notes, {**data.units, **model.units}
-    return named

@@ -47,7 +47,7 @@ def plot_simulation(case: Assessment, ax: Any = None, samples: slice = slice(Non
     """Measured and simulated outputs, with the inputs below. `samples` picks some of those that were scored."""
     (inputs, outputs), score = case.shown, case.score
     axes = _axes(ax, len(outputs) + len(inputs), 1, [1.9] * len(outputs) + [0.95] * len(inputs), sharex=True)
-    time, u = np.arange(len(score.data))[samples] * case.data.dt, score.data.stacked()[0][samples]
+    time, u = np.arange(len(score.data), dtype=np.float64)[samples] * case.data.dt, score.data.stacked()[0][samples]
     joins = np.cumsum([len(run) for run in score.data.runs])[:-1] * case.data.dt
     for axis, i in zip(axes, outputs, strict=False):
         measured, simulated = score.measured[samples, i], score.predicted[samples, i]
@@ -125,7 +125,7 @@ def plot_range(case: Assessment, ax: Any = None) -> Any:
     """Where the samples of each channel lie, against the range in training."""
     columns = [*case.shown[0], *(len(case.model.inputs) + i for i in case.shown[1])]
     axes = _wrapped(ax, len(columns), 1.7)
-    values, trained = np.hstack(case.data.stacked()), case.train and np.hstack(case.train.stacked())
+    values, trained = np.hstack(case.data.stacked()), np.hstack(case.train.stacked()) if case.train else None
     for axis, k in zip(axes, columns, strict=True):
         limits = case.ranges.iloc[k, :4].to_numpy()
         edges = np.histogram_bin_edges(limits[np.isfinite(limits)], 40)
@@ -251,7 +251,7 @@ def _limit(axis: Any, measured: Array) -> None:
         axis.set_ylim(low - 0.05 * span, high + 0.05 * span)
 
 
-def _thinned(time: Array, values: Array) -> tuple[Array, Array]:
+def _thinned(time: Any, values: Array) -> tuple[Array, Array]:
     """A long signal as the least and the greatest value of each short stretch, which draws the same."""
     values = _drawable(values)
     if len(values) <= _MOST_POINTS:

@@ -1,4 +1,4 @@
-"""Whether data are those that a model was trained on. A score on them says little."""
+"""How data relate to a model: their names, and whether it was trained on them. A score on those says little."""
 
 from itertools import pairwise
 
@@ -12,6 +12,14 @@ MOSTLY_UNSEEN = 0.1
 """Data count as held out while no more than this share of them is training data."""
 
 _WINDOW = 8  # rows that must agree before they count as the same stretch of a log
+
+
+def renamed(model: Model, data: Dataset) -> Dataset:
+    """The data under the model's names, so that tables and figures agree."""
+    runs = model.matched(data).runs
+    named = model.dataset([run.u for run in runs], [run.y for run in runs])
+    named.notes, named.units = data.notes, {**data.units, **model.units}
+    return named
 
 
 def trained_samples(model: Model, data: Dataset) -> int:
@@ -44,7 +52,7 @@ def _fingerprints(data: Dataset) -> Array:
     if len(values) < _WINDOW:
         return np.empty(0)
     weights = np.random.default_rng(0).uniform(1, 2, max(values.shape[1], _WINDOW))
-    rows = sum(weight * column for weight, column in zip(weights, values.T, strict=False))
+    rows = (values * weights[: values.shape[1]]).cumsum(axis=1)[:, -1]  # in one order, whatever the row
     shifted = [rows[k : len(rows) - _WINDOW + 1 + k] for k in range(_WINDOW)]
     moves = np.all([a != b for a, b in pairwise(shifted)], axis=0)
-    return sum(weight * part for weight, part in zip(weights, shifted, strict=False))[moves]
+    return np.sum(weights[:_WINDOW, None] * shifted, axis=0)[moves]

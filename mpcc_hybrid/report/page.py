@@ -29,7 +29,7 @@ from mpcc_hybrid.training.fit import Fit
 _CLOSE_UP = 300
 _MOST_ROWS = 100
 # Text stays text, in whichever script; and the same report is the same file.
-_SVG = {
+_SVG: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "report",
     "svg.image_inline": True,

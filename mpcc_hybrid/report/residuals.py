@@ -28,14 +28,14 @@ class Correlations:
     input_band: Array
 
 
-def correlations(one_step: Score) -> Correlations:
+def correlations(score: Score) -> Correlations:
     """The correlations of a prediction's errors. No pair of samples spans two runs."""
-    lags = min(_MOST_LAGS, len(one_step.data) // 4) + 1
+    lags = min(_MOST_LAGS, len(score.data) // 4) + 1
     with np.errstate(all="ignore"):
-        errors = one_step.measured - one_step.predicted
+        errors = score.measured - score.predicted
     count = np.maximum(np.isfinite(errors).sum(axis=0), 1)
-    joins = np.cumsum([len(run) for run in one_step.data.runs]).repeat(lags)
-    e, u = (np.insert(_normalised(signal), joins, 0.0, axis=0) for signal in (errors, one_step.data.stacked()[0]))
+    joins = np.cumsum([len(run) for run in score.data.runs]).repeat(lags)
+    e, u = (np.insert(_normalised(signal), joins, 0.0, axis=0) for signal in (errors, score.data.stacked()[0]))
     pairs = [(slice(lag, None), slice(len(e) - lag)) for lag in range(lags)]
     own, input_own = (np.array([np.einsum("ki,ki->i", s[now], s[past]) for now, past in pairs]) for s in (e, u))
     variance = np.maximum(1 + 2 * own[1:].T @ input_own[1:], 1) / count[:, None]

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from mpcc_hybrid.report.horizon import HOLD, MODEL
+from mpcc_hybrid.report.residuals import correlations
 from mpcc_hybrid.report.words import amount, duration, listed
 
 if TYPE_CHECKING:
@@ -88,9 +89,8 @@ def _free_run(case: Assessment) -> Iterator[Finding]:
     if (unjudged := np.isnan(fits)).any():
         evidence = f"{listed(names[unjudged])} is constant or not measured in these data."
         yield Finding(Grade.CAUTION, "Not every output could be tested", evidence)
-    # Where even the next sample is not predicted better, and nothing is left in the errors, the rest is noise.
-    white = np.abs(case.residuals.own[1:]).max(axis=0) < np.maximum(0.15, 1.5 * case.residuals.own_band)
-    noisy = white & (errors < 1.1 * horizon[MODEL][0]) & (fits > 0.2)
+    left_over = correlations(case.score)
+    noisy = (np.abs(left_over.own[1:]).max(axis=0) < np.maximum(0.15, 1.5 * left_over.own_band)) & (fits > 0.2)
     quiet = errors < (1 - GOOD_FIT) * case.channels[1].scale
     weak = fits < GOOD_FIT
     groups = [

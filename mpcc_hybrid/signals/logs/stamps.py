@@ -157,7 +157,7 @@ def _unit_by_size(column: Column, values: Array) -> str:
 
 
 def _as_text(cells: pd.Series) -> pd.Series:
-    texts = (cells.astype("Int64") if cells.dtype.kind == "f" else cells).astype(str)
+    texts = (cells.map("{:.15g}".format) if cells.dtype.kind == "f" else cells).astype(str)
     return texts.str.strip() if texts[:: len(texts) // 99 + 1].str.contains(r"^\s|\s$").any() else texts
 
 
