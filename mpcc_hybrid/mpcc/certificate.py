@@ -18,7 +18,7 @@ from scipy import sparse
 
 from mpcc_hybrid.mpcc.budget import Budget
 from mpcc_hybrid.mpcc.instance import FEASIBILITY, Instance, Point
-from mpcc_hybrid.mpcc.lp import LinearProgram, either_is_zero, with_binaries
+from mpcc_hybrid.mpcc.lp import PRECISE, LinearProgram, either_is_zero, with_binaries
 from mpcc_hybrid.mpcc.result import Proof, Status
 
 # A step is at most this long. A constraint keeps its slack, so one that is nearly active needs no threshold.
@@ -30,7 +30,6 @@ _CONES = {
     "M": (_POSITIVE, (-_INF, _INF, 0, 0), (0, 0, -_INF, _INF)),
     "C": (_POSITIVE, (-_INF, 0, -_INF, 0)),
 }
-_PRECISE = {"primal_feasibility_tolerance": 1e-9, "dual_feasibility_tolerance": 1e-9}
 
 
 @dataclass(frozen=True)
@@ -125,14 +124,14 @@ class Neighbourhood:
 
     def _relaxed(self, free: np.ndarray) -> LinearProgram:
         columns = self._columns[0], self._columns[1]
-        return LinearProgram(self._cost, self._A, columns, self._held(free), self._budget, **_PRECISE)
+        return LinearProgram(self._cost, self._A, columns, self._held(free), self._budget, **PRECISE)
 
     def _complementary(self, free: np.ndarray) -> LinearProgram:
         G, H, slack = self._G[free], self._H[free], self._slack
         links = either_is_zero(self._A[G], self._A[H], slack[G], slack[H], slack[G] + 1, slack[H] + 1)
         data = with_binaries(self._cost, self._A, (self._columns[0], self._columns[1]), self._held(free), links)
         options = {"mip_max_nodes": _MAX_NODES, "mip_feasibility_tolerance": 1e-9, "mip_rel_gap": 0.5}
-        program = LinearProgram(*data, self._budget, **_PRECISE, **options)  # type: ignore[arg-type]
+        program = LinearProgram(*data, self._budget, **PRECISE, **options)  # type: ignore[arg-type]
         program.set_integer(len(self._cost) + np.arange(len(free)))
         return program
 

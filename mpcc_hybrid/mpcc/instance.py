@@ -1,6 +1,7 @@
 """A problem in numbers: its values, derivatives and residuals at given parameters."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -16,6 +17,7 @@ from mpcc_hybrid.signals.arrays import Array
 
 FEASIBILITY = 1e-6
 """The largest violation, and the largest min(G, H), of a point that counts as feasible."""
+_LONG_ROW = 24
 
 
 class Evaluator:
@@ -39,17 +41,22 @@ class Evaluator:
 
 
 def jacobian_of(rows: ca.SX, x: ca.SX) -> ca.SX:
-    """The sparse Jacobian, in time that is linear in its size even where a few rows and columns are dense."""
-    pattern = ca.jacobian_sparsity(rows, x)
-    if pattern.nnz() == 0:
-        return ca.SX(*pattern.shape)
-    # Sweeps are shared by rows with no column in common, or the reverse. A dense row and a dense column prevent both.
-    dense = np.bincount(pattern.row(), minlength=rows.numel()) > 50 + 2 * x.numel() ** 0.5
-    if dense.all() or not dense.any():
-        return ca.jacobian(rows, x)
-    groups = [np.flatnonzero(dense), np.flatnonzero(~dense)]
-    stacked = ca.vertcat(*[ca.jacobian(rows[group.tolist()], x) for group in groups])
-    return stacked[np.argsort(np.concatenate(groups)).tolist(), :]
+    """The sparse Jacobian.
+
+    CasADi sweeps the whole graph about once for each entry of the longest row. So a long row is differentiated alone,
+    which visits only its own part of the graph.
+    """
+    pattern = ca.jacobian_sparsity(rows, x).T
+    starts, columns = pattern.colind(), pattern.row()
+    long = np.diff(starts) > _LONG_ROW
+    if not long.any():
+        return ca.jacobian(rows, x) if columns else ca.SX(rows.numel(), x.numel())
+    alone, together = np.flatnonzero(long).tolist(), np.flatnonzero(~long).tolist()
+    entries = [ca.densify(ca.gradient(rows.nz[i], x.nz[columns[starts[i] : starts[i + 1]]])) for i in alone]
+    transposed = ca.SX(pattern.sub(list(range(x.numel())), alone)[0], ca.vertcat(*entries))
+    if together:
+        transposed = ca.horzcat(transposed, ca.jacobian(ca.vec(rows.nz[together]), x).T)
+    return transposed[:, np.argsort(alone + together).tolist()].T
 
 
 class Functions:
@@ -143,6 +150,21 @@ class Instance:
         excess = self.lbx - x, x - self.ubx, self.lower - c, c - self.upper, abs(whole - whole.round())
         smaller = np.minimum(c[functions.G], c[functions.H])
         return Point(x, float(f), c, float(np.concatenate(excess).max(initial=0.0)), float(smaller.max(initial=0.0)))
+
+    def nearest_branch(self, point: Point) -> np.ndarray:
+        """For each pair, whether G is the side to hold at zero."""
+        return point.c[self.functions.G] <= point.c[self.functions.H]
+
+    @property
+    def columns(self) -> tuple[Array, Array]:
+        return self.lbx, self.ubx
+
+    def with_integers_at(self, x: Array) -> "Instance":
+        """A copy whose integer variables are fixed at x, rounded."""
+        fixed, integer = copy(self), self.problem.integer
+        fixed.lbx = np.where(integer, np.maximum(x.round(), self.lbx), self.lbx)
+        fixed.ubx = np.where(integer, np.minimum(x.round(), self.ubx), self.ubx)
+        return fixed
 
     def gradient(self, x: Array) -> Array:
         """Of the objective."""

@@ -22,7 +22,7 @@ _ALWAYS = {
     "check_derivatives_for_naninf": "yes",
     "acceptable_constr_viol_tol": 1e-7,
 }
-_ROUGH = {"tol": 1e-6}
+_ROUGH = {"tol": 1e-6, "max_iter": 300}
 _FINAL = {"tol": 1e-9, "constr_viol_tol": 1e-8, "compl_inf_tol": 1e-8, "dual_inf_tol": 1e-5}
 _FINAL |= dict.fromkeys(("bound_push", "bound_frac", "slack_bound_push", "slack_bound_frac"), 1e-4)
 _WARM = {

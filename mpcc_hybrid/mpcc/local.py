@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from heapq import heappop, heappush
 
 import numpy as np
 
@@ -55,7 +56,9 @@ class Search:
         self._subproblems = Subproblems(programs, instance, budget)
         self._failure = Outcome(Iterate(instance.lbx), Status.LOCALLY_INFEASIBLE)
 
-    def run(self, x0: Array, methods: Sequence[Reformulation], starts: int, seed: int) -> Answer:
+    def run(
+        self, x0: Array, methods: Sequence[Reformulation], starts: int = 1, seed: int = 0, nodes: int = 0
+    ) -> Answer:
         """The best point from each method at each start. It is never worse than a feasible x0."""
         instance = self._instance
         if not np.isfinite(x0).all():
@@ -69,8 +72,10 @@ class Search:
         try:
             for x in valid:
                 self._from_start(x, methods)
+            if 0 < len(instance.problem.pairs) <= nodes and not self._finished():
+                self._branch_and_bound(valid[0], nodes)
             if self._best.point.feasible and not self._best.solved:
-                self._descend(self._on_branch(self._nearest(self._best.point), self._best.point.x))
+                self._descend(self._on_branch(self._instance.nearest_branch(self._best.point), self._best.point.x))
         except _Unbounded:
             return Answer(Status.UNBOUNDED, message="The objective kept improving while the iterates diverged.")
         return self._answer(self._best, untouched=self._best is given)
@@ -101,13 +106,57 @@ class Search:
             self._descend(self._on_branch(np.zeros(0, bool), x))
             return
         for method in methods:
-            if not (self._best.solved and self._instance.functions.degree == 0):
+            if not self._finished():
                 self._descend(self._follow(method, x))
+
+    def _finished(self) -> bool:
+        """With no objective, any solution is the best."""
+        return self._best.solved and self._instance.functions.degree == 0
+
+    def _weight(self, x: Array) -> float:
+        """The factor that makes the objective's gradient moderate, so that a schedule suits any units."""
+        size = self._instance.gradient_size(self._inside(x), 0.1)
+        return float(np.clip(size, 1.0, 100.0)) / size
+
+    def _branch_and_bound(self, x: Array, nodes: int) -> None:
+        """Look further away for a better branch: drop complementarity, then split on the pair that is furthest off.
+
+        The bounds are local, and the tree is cut short, so this proves nothing.
+        """
+        instance, weight = self._instance, self._weight(x)
+        sides = np.array([instance.functions.G, instance.functions.H])
+        queue: list[tuple[float, list[int]]] = [(-np.inf, [])]
+        for _ in range(nodes):
+            if not queue or self._is_beaten(queue[0][0], weight) or self._finished():
+                break
+            bound, held = heappop(queue)
+            outcome = self._subproblems.partly_held(np.array(held, int), x, weight)
+            point = instance.point(outcome.iterate.x)
+            if outcome.status is Status.CONVERGED:
+                bound = point.f
+            elif outcome.status is not Status.UNBOUNDED and point.violation > _CLOSE:
+                continue
+            if self._is_beaten(bound, weight):
+                continue
+            distance = np.where(np.isin(sides, held).any(axis=0), 0.0, point.c[sides].min(axis=0))
+            if distance.max() > _CLOSE:
+                for row in sides[:, distance.argmax()].tolist():
+                    heappush(queue, (bound, [*held, row]))
+            else:
+                self._descend(self._on_branch(instance.nearest_branch(point), self._tame(point, x)))
+
+    def _is_beaten(self, bound: float, weight: float) -> bool:
+        best = self._best.point.f
+        return self._best.solved and bound >= best - 1e-5 * (abs(best) + min(1.0, 1 / weight))
+
+    @staticmethod
+    def _tame(point: Point, fallback: Array) -> Array:
+        """The point as a start, unless it diverged."""
+        return point.x if abs(point.x).max(initial=0.0) < 1e10 and point.violation < np.inf else fallback
 
     def _follow(self, method: Reformulation, x: Array) -> Candidate:
         """Tighten a reformulation until the branch nearest to its solution is solved."""
-        size = self._instance.gradient_size(self._inside(x), 0.1)
-        weight = float(np.clip(size, 1.0, 100.0)) / size
+        weight = self._weight(x)
         iterate, point = Iterate(x), self._instance.point(x)
         failures, tried = 0, None
         for t in method.schedule():
@@ -122,17 +171,16 @@ class Search:
                     point = reached
                 if failures == _MAX_FAILURES or self._budget.spent():
                     break
-                iterate = Iterate(point.x if point.residual < 1e10 else x)
+                iterate = Iterate(self._tame(point, x))
                 continue
             iterate, point = outcome.iterate, reached
-            if point.complementarity <= _CLOSE and not np.array_equal(tried, branch := self._nearest(point)):
+            if point.complementarity <= _CLOSE and not np.array_equal(
+                tried, branch := self._instance.nearest_branch(point)
+            ):
                 tried, candidate = branch, self._on_branch(branch, point.x)
                 if candidate.solved:
                     return candidate
-        return self._on_branch(self._nearest(point), point.x if abs(point.x).max() < 1e10 else x)
-
-    def _nearest(self, point: Point) -> np.ndarray:
-        return point.c[self._instance.functions.G] <= point.c[self._instance.functions.H]
+        return self._on_branch(self._instance.nearest_branch(point), self._tame(point, x))
 
     def _on_branch(self, branch: np.ndarray, x: Array) -> Candidate:
         weight = 1 / min(self._instance.gradient_size(self._inside(x), 1e-2), 1.0)
@@ -175,11 +223,13 @@ class Search:
             if not following.beats(candidate):
                 break
             candidate = following
-        if candidate is self._best:
+        if candidate is self._best or not candidate.solved:
             certificate = certificate if certificate.stationarity else neighbourhood.classify()
             # The certificate is better evidence than the back end's word, which degeneracy often spoils.
             status = Status.CONVERGED if certificate.b_stationary else candidate.status
-            self._best = replace(candidate, certificate=certificate, status=status)
+            certified = replace(candidate, certificate=certificate, status=status)
+            if candidate is self._best or certified.beats(self._best):
+                self._best = certified
 
     def _answer(self, best: Candidate, *, untouched: bool) -> Answer:
         if best.solved and best.certificate is None:

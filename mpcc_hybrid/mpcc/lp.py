@@ -21,6 +21,7 @@ _STATUSES = {
     _MODEL.kIterationLimit: Status.ITERATION_LIMIT,
     _MODEL.kSolutionLimit: Status.ITERATION_LIMIT,
 }
+PRECISE: dict[str, Any] = {"primal_feasibility_tolerance": 1e-9, "dual_feasibility_tolerance": 1e-9}
 Interval = tuple[Array, Array]
 
 
@@ -51,8 +52,15 @@ class LinearProgram:
     def set_integer(self, columns: np.ndarray, integer: bool = True) -> None:
         self.highs.changeColsIntegrality(len(columns), columns, np.full(len(columns), integer, np.uint8))
 
-    def set_columns(self, columns: np.ndarray, lower: Array, upper: Array) -> None:
-        self.highs.changeColsBounds(len(columns), columns, lower, upper)
+    def add_rows(self, rows: sparse.csr_array, upper: Array) -> None:
+        """Add rows x <= upper."""
+        self.highs.addRows(
+            len(upper), np.full(len(upper), -np.inf), upper, rows.nnz, rows.indptr, rows.indices, rows.data
+        )
+
+    def suggest(self, x: Array) -> None:
+        """Give branch and bound a feasible point."""
+        self.highs.setSolution(len(x), np.arange(len(x)), x)
 
     def set_rows(self, rows: np.ndarray, lower: Array, upper: Array) -> None:
         self.highs.changeRowsBounds(len(rows), rows, lower, upper)
@@ -72,7 +80,15 @@ class LinearProgram:
         self.highs.setOptionValue("time_limit", self.highs.getRunTime() + self._budget.remaining())
         with self._budget.native():
             self.highs.run()
-        return _STATUSES.get(self.highs.getModelStatus(), Status.FAILED)
+        status = self.highs.getModelStatus()
+        if status == _MODEL.kUnboundedOrInfeasible:  # Any feasible point tells which.
+            cost = np.array(self.highs.getLp().col_cost_)
+            if cost.any():
+                self.set_cost(0 * cost)
+                found = self.solve()
+                self.set_cost(cost)
+                return Status.UNBOUNDED if found is Status.CONVERGED else found
+        return _STATUSES.get(status, Status.FAILED)
 
     @property
     def has_point(self) -> bool:

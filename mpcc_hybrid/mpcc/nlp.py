@@ -20,20 +20,18 @@ class Nlp:
     p: ca.SX
     f: ca.SX
     g: ca.SX
+    jacobian: ca.SX
 
     @cached_property
     def gradient(self) -> ca.SX:
         return ca.densify(ca.gradient(self.f, self.x))
 
     @cached_property
-    def jacobian(self) -> ca.SX:
-        return jacobian_of(self.g, self.x)
-
-    @cached_property
     def hessian(self) -> tuple[ca.SX, ca.SX, ca.SX]:
         """sigma, lambda, and the upper triangle of the Hessian of sigma f + lambda' g."""
         sigma, multipliers = ca.SX.sym("sigma"), ca.SX.sym("lambda", self.g.numel())
-        return sigma, multipliers, ca.triu(ca.hessian(sigma * self.f + ca.dot(multipliers, self.g), self.x)[0])
+        gradient = ca.densify(ca.gradient(sigma * self.f + ca.dot(multipliers, self.g), self.x))
+        return sigma, multipliers, ca.triu(jacobian_of(gradient, self.x))
 
 
 @dataclass(frozen=True, eq=False)

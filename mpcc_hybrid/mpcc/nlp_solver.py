@@ -33,12 +33,15 @@ class LocalSolver(Solver):
         method: A reformulation, its name ("scholtes", "penalty", "product", "fischer-burmeister"), or several.
             All are run, and the best point is kept.
         certify: Whether to test the point's stationarity, and to go on along any branch that descends.
+        nodes: The size of a branch-and-bound search for a better branch further away. It is left out where there
+            are more pairs than this, and so with 0.
         starts: The number of start points. All but the first are random.
         seed: Of the random start points.
     """
 
     method: Method | Sequence[Method] = (Scholtes(), Penalty())
     certify: bool = True
+    nodes: int = 30
     starts: int = 1
     seed: int = 0
 
@@ -46,6 +49,7 @@ class LocalSolver(Solver):
         super().__post_init__()
         as_count(self.starts, "starts")
         as_count(self.seed, "seed", least=0)
+        as_count(self.nodes, "nodes", least=0)
         self._methods()
 
     def _methods(self) -> list[Reformulation]:
@@ -71,7 +75,8 @@ class LocalSolver(Solver):
         def run(instance: Instance, x0: Array, budget: Budget) -> Answer:
             if bad := instance.bad_data():
                 return replace(bad, status=Status.LOCALLY_INFEASIBLE) if bad.status is Status.INFEASIBLE else bad
-            return Search(programs, instance, budget, certify=self.certify).run(x0, methods, self.starts, self.seed)
+            search = Search(programs, instance, budget, certify=self.certify)
+            return search.run(x0, methods, self.starts, self.seed, self.nodes)
 
         return run
 

@@ -40,6 +40,7 @@ class Problem:
         objective: The Objective, if there is one. f is its expression times `sense`, which is -1 for a maximum.
         rows: The Constraint of each entry of g, or a Complementarity that holds an equality.
         pairs: The component that each pair came from.
+        boxes: Where each box pair starts. It is two pairs, whose H are complementary too.
         jumps: The components with an Expr_if on a variable, whose derivatives do not tell all.
         watch: `watch.changed()` tells whether the model must be read again.
     """
@@ -62,6 +63,7 @@ class Problem:
     sense: float
     rows: list[Any]
     pairs: list[Any]
+    boxes: list[int]
     jumps: list[Any]
     watch: Watch
 
@@ -170,6 +172,7 @@ class _Statement:
         self.reader = Reader()
         self.objective: Any = None
         self.f = ZERO
+        self.boxes: list[int] = []
         self.jumps: list[Any] = []
         self.rows: list[tuple[Any, Term, Term, Term]] = []
         self.pairs: list[tuple[Any, Term, Term]] = []
@@ -229,6 +232,7 @@ class _Statement:
             self.pairs.append((pair, below, negated))
         else:
             w = reader.auxiliary(reader.apply("fmax", negated, ZERO))
+            self.boxes.append(len(self.pairs))
             self.pairs.append((pair, self._unless_infinite(lower, above), reader.sum([force, w])))
             self.pairs.append((pair, self._unless_infinite(upper, below), w))
 
@@ -283,7 +287,7 @@ class _Statement:
         watch.attributes([named for named in reader.named if named is not self.objective], "expr")
         sense = 1.0 if self.objective is None else float(self.objective.sense)
         symbols = x, p, f, g, G, H, lbx, ubx, lbg, ubg, completed
-        components = reader.variables, reader.parameters, self.objective, sense, rows, pairs, self.jumps
+        components = reader.variables, reader.parameters, self.objective, sense, rows, pairs, self.boxes, self.jumps
         return Problem(*symbols, integer, *components, watch)
 
 

@@ -41,6 +41,7 @@ class Result:
         solver: The back end that ran.
         message: The cause of a failure, with the component's name where one is to blame.
         objective: In the model's own sense.
+        sense: 1 if the objective is minimised, -1 if it is maximised.
         violation: The largest violation of a bound, a constraint, a side of a pair or integrality.
         complementarity: The largest min(G, H) of a pair 0 <= G _|_ H >= 0.
         stationarity: The strongest class shown, "S", "M", "C" or "W". None if none holds or none was tested.
@@ -58,6 +59,7 @@ class Result:
     solver: str = ""
     message: str = ""
     objective: float = nan
+    sense: float = 1.0
     violation: float = nan
     complementarity: float = nan
     stationarity: str | None = None

@@ -70,6 +70,7 @@ class Prepared:
         fields = {
             "time": seconds,
             "read_time": self._read_time,
+            "sense": problem.sense,
             "bound": problem.sense * answer.bound,
             **answer.details,
         }

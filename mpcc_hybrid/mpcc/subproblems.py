@@ -10,7 +10,7 @@ import casadi as ca
 import numpy as np
 
 from mpcc_hybrid.mpcc.budget import Budget
-from mpcc_hybrid.mpcc.instance import FEASIBILITY, Functions, Instance
+from mpcc_hybrid.mpcc.instance import FEASIBILITY, Functions, Instance, jacobian_of
 from mpcc_hybrid.mpcc.nlp import Backend, Iterate, Nlp, Outcome
 from mpcc_hybrid.mpcc.reformulations import Penalty, Reformulation
 from mpcc_hybrid.mpcc.result import Status
@@ -40,7 +40,9 @@ class Programs:
             weight, t = ca.SX.sym("weight"), ca.SX.sym("t")
             cost, added = method.terms(problem.G, problem.H, t)
             rows = ca.vertcat(ca.vec(self._functions.rows.nz[self.general.tolist()]), added)
-            nlp = Nlp(problem.x, ca.vertcat(problem.p, weight, t), ca.densify(weight * problem.f + cost), rows)
+            jacobian = ca.vertcat(self._functions.jacobian[self.general.tolist(), :], jacobian_of(added, problem.x))
+            objective = ca.densify(weight * problem.f + cost)
+            nlp = Nlp(problem.x, ca.vertcat(problem.p, weight, t), objective, rows, jacobian)
             self._made[method.terms] = self._make_backend(nlp), added.numel()
         return self._made[method.terms]
 
@@ -68,12 +70,23 @@ class Subproblems:
             lower[len(self._instance.problem.rows) :] = -np.inf
         return self._solve(method, t, start, weight, lower, self._instance.upper, final=False)
 
+    def partly_held(self, held: np.ndarray, x: Array, weight: float) -> Outcome:
+        """Solve with these rows held at zero, and with no complementarity in the other pairs."""
+        upper = self._instance.upper.copy()
+        upper[held] = 0.0
+        return self._solve(Penalty(), 0.0, Iterate(x), weight, self._instance.lower, upper, final=False)
+
     def on_branch(self, branch: np.ndarray, x: Array, weight: float) -> tuple[Outcome, Array]:
         """Solve on a branch, accurately. Also returns the derivative of f by the active bound of each row."""
         functions = self._instance.functions
         upper = self._instance.upper.copy()
         upper[np.where(branch, functions.G, functions.H)] = 0.0
-        outcome = self._solve(Penalty(), 0.0, Iterate(x), weight, self._instance.lower, upper, final=True)
+        lower = self._instance.lower
+        outcome = self._solve(Penalty(), 0.0, Iterate(x), weight, lower, upper, final=True)
+        if outcome.status is Status.FAILED:
+            # A branch often has no interior, or redundant equalities. Opening it by a hair cures both.
+            hair = 10 * _THIN * ~self._programs.simple
+            outcome = self._solve(Penalty(), 0.0, Iterate(x), weight, lower - hair, upper + hair, final=True)
         return outcome, self._duals(outcome.iterate, upper, weight)
 
     def _solve(
