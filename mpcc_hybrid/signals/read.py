@@ -72,7 +72,7 @@ def read_log(source: Source | Sequence[Source], inputs: Columns, outputs: Column
     if not sources:
         raise ValueError("The list of logs is empty.")
     choices = _choices(inputs, outputs)
-    wanted = [key for part in choices[0] for _, key in part if isinstance(key, str)]
+    wanted = [key for part in choices[0] for _, key in part if isinstance(key, str) and not key.isdecimal()]
     logs = []
     for index, one in enumerate(sources):
         origin = f"DataFrame {index}" if isinstance(one, pd.DataFrame) else os.fspath(_local_file(one))

@@ -72,6 +72,10 @@ SPELLINGS = {
     "index column": FRAME.to_csv(),
     "two index columns": FRAME.reset_index(names="Unnamed: 0").to_csv(),
     "index column without a heading": FRAME.to_csv(index_label=False),
+    "comment between rows": with_line(table(), 9, "# pump changed"),
+    "long comment between rows": with_line(table(" "), 9, "# the pump was changed here"),
+    "footer": table() + "\nEnd of log, 30 rows, no faults, saved\n",
+    "Fortran exponents": table(" ", number=lambda v: f"{v:.6E}".replace("E", "D")),
     "typographic minus": table().replace("-", "\u2212"),
 }
 
@@ -113,6 +117,17 @@ def test_no_header(read, top, delimiter):
 @pytest.mark.parametrize("header", [("0", "1", "2"), ("time", "101", "102")])
 def test_numbers_as_names(read, header):
     assert_clean(read(table(header=header), header[1], header[2], time=0))
+
+
+def test_settings_that_look_like_data(read):
+    assert_clean(read("Channels,2,2\nSamples,30,30\nX0,0,0\nDelta,0.5,0.5\n" + table()))
+
+
+@pytest.mark.parametrize("header", ["u,y\n", ""])
+def test_a_lost_sample_near_the_top_is_no_header(read, header):
+    with pytest.warns(ReadWarning):
+        data = read(header + "7,7\nBAD,BAD\n1,1\n2,2\n3,3\n", 0, 1, dt=1)
+    np.testing.assert_array_equal(data.y[:, 0], [7, np.nan, 1, 2, 3])
 
 
 def test_a_row_of_totals_is_no_sample(read):

@@ -40,6 +40,8 @@ def assert_whole(data, dt):
         "%d-%b-%Y %H:%M:%S",
         "%d-%b-%y %H:%M:%S.%f",
         "%Y%m%d%H%M%S",
+        "%Y-%m-%d %H:%M:%S UTC",
+        "%H:%M:%S:000",
         "%H:%M:%S",
         "%I:%M:%S %p",
         "%M:%S.%f",
@@ -213,7 +215,19 @@ def test_dt_alone_still_sees_gaps_and_never_drops_rows_for_coarse_stamps():
     for rows_per_stamp in (1.25, 2, 10):
         assert_whole(read(K // rows_per_stamp, dt=1 / rows_per_stamp), 1 / rows_per_stamp)
     with pytest.raises(ValueError, match=r"only 10 different stamp.*dt="):
-        read(K // 10)
+        read((K // 10) ** 2)
+
+
+@pytest.mark.parametrize("dt", [0.1, 0.5, 1.5])
+def test_stamps_in_whole_seconds_give_the_mean_sample_time(dt):
+    with pytest.warns(ReadWarning, match="too coarse"):
+        assert_whole(read(np.floor(K * dt + 1e-9)), dt)
+
+
+@pytest.mark.parametrize(("title", "values"), [("t", 20 + np.sin(K)), ("t (°C)", 20 + K / 10)])
+def test_a_temperature_is_not_taken_for_time(title, values):
+    with pytest.warns(ReadWarning, match="time counts samples"):
+        assert_whole(read(values, title=title), 1)
 
 
 @pytest.mark.parametrize("options", [{}, {"dt": "Ts"}, {"time": "Ts"}])

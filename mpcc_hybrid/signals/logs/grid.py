@@ -13,6 +13,7 @@ Run = tuple[Array, Array]
 Rows = NDArray[np.intp]
 
 _JITTER = 0.3  # of a step: how far from a whole number of steps two rows may lie
+_COARSE = 0.3  # the share of repeated or skipped stamps above which they are rounding, and no accident
 _DISORDER = 0.1  # the share of backward steps above which rows are in no order at all
 _BLOCK = 2000  # the sample time of a long record is taken from twenty blocks of this many rows
 _FILTER_REACH = 4  # new samples, to each side
@@ -43,7 +44,7 @@ def in_order(t: Array, max_gap: int, notes: list[str]) -> tuple[Rows | slice, Ro
             rows = rows[np.lexsort((t[rows], clock))]
             notes.append("Sorted the rows by time.")
     last = np.append((np.diff(t[rows]) != 0) | (np.diff(clock) != 0), True)
-    if last.sum() < max(2, 0.45 * len(rows)):
+    if last.sum() < max(2, (1 - _COARSE) * len(rows) - 2):
         raise ValueError(f"its {len(rows)} rows have only {last.sum()} different stamp(s)")
     if not last.all():
         notes.append(f"Left out {(~last).sum()} row(s) whose stamp the next row repeats.")
@@ -61,13 +62,34 @@ def sample_time(t: Array) -> tuple[float, bool]:
     ratios = steps[steps < 5 * mean] / mean
     even = bool(np.mean(np.abs(ratios - np.maximum(np.rint(ratios), 1)) > _JITTER) < 0.02)
     error = max(3 * scatter / np.sqrt(len(single)), 1e-9 * mean, 2 * np.spacing(abs(t[-1])) / len(single))
+    # A loop that sleeps for a round time runs a little slow, by less than it jitters.
+    return _rounded(mean, error, max(error, min(scatter, 0.005 * mean))), even
+
+
+def coarse_sample_time(t: Array) -> float | None:
+    """The time between even rows whose stamps were rounded to about a step or more; None for other stamps."""
+    steps = np.diff(t[:_BLOCK])
+    if len(t) < 10 or not (steps >= 0).all() or not steps.any():
+        return None
+    tick = steps[steps > 0].min()
+    ticks = np.rint(steps / tick)
+    if np.mean(ticks != 1) < _COARSE or not np.allclose(steps, ticks * tick, rtol=1e-3):
+        return None
+    first, last = np.flatnonzero(np.diff(t))[[0, -1]] + 1  # a stamp is nearest to the truth where it changes
+    slope = float(t[last] - t[first]) / max(last - first, 1)
+    if first == last or not np.ptp(t - slope * np.arange(len(t))) < 1.5 * tick:
+        return None
+    error = min(tick, slope) / (last - first)
+    return _rounded(slope, error, error)
+
+
+def _rounded(value: float, error: float, slack: float) -> float:
+    """The roundest time or rate within `error` of a value, or within `slack` if it has only one or two digits."""
     for digits in range(1, 10):
-        # A loop that sleeps for a round time runs a little slow, by less than it jitters.
-        slack = max(error, min(scatter, 0.005 * mean)) if digits <= 2 else error
-        for candidate in (float(f"{mean:.{digits}g}"), 1 / float(f"{1 / mean:.{digits}g}")):
-            if abs(candidate - mean) <= slack:
-                return candidate, even
-    return mean, even
+        for candidate in (float(f"{value:.{digits}g}"), 1 / float(f"{1 / value:.{digits}g}")):
+            if abs(candidate - value) <= (slack if digits <= 2 else error):
+                return candidate
+    return value
 
 
 def on_grid(t: Array, restarts: Rows, run: Run, step: float, even: bool, max_gap: int, notes: list[str]) -> list[Run]:

@@ -13,16 +13,19 @@ import pandas as pd
 
 from mpcc_hybrid.signals.logs.numbers import decimal_mark, is_number
 from mpcc_hybrid.signals.logs.stamps import is_stamp, is_time_name
-from mpcc_hybrid.signals.logs.table import Column, Table, check_size, likeness
+from mpcc_hybrid.signals.logs.table import Column, Table, check_size, likeness, plain, split_unit
 
 HEAD_ROWS = 400
 
 _UNIT = re.compile(
-    r"[(\[].*[)\]]|.*[%°/^²³].*|-|deg ?[CFK]?|sec(onds?)?|min|hr?|rpm|psi[ag]?|barg?|ppm|pH|volts?"
+    r"[(\[].*[)\]]|(?!#?N/A|I/O).*[%°/^²³].*|-|hr?|pH"
+    r"|(?i:deg(rees)? ?[CFK]?|sec(onds?)?|min(utes)?|hours|rpm|psi[ag]?|barg?|ppm|volts?|percent|celsius|kelvin)"
     r"|[kMmcµμn]?([smgAVWNJKlLCF]|Pa|Hz|bar|rad|Nm|mol)"
 )
 _INDEX_TITLE = re.compile(r"|Unnamed: \d+(\.\d+)?|index|level_0")
-_SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average|avg|min(imum)?|max(imum)?|std ?(dev)?|count):?", re.I)
+_SUMMARY = re.compile(
+    r"(grand )?(totals?|sum|mean|average|avg|min(imum)?|max(imum)?|std ?(dev)?|count|rows|samples):?", re.I
+)
 
 
 @dataclass(frozen=True)
@@ -60,19 +63,7 @@ def find_header(top: Sequence[Sequence[str]], wanted: Sequence[str], *, spaced: 
         raise ValueError(f"There is no row of numbers{f' in the first {HEAD_ROWS} rows' * (len(top) >= HEAD_ROWS)}.")
     counts = Counter(j for row in sample for j, cell in enumerate(row) if _is_value(cell))
     numeric = sorted(j for j, count in counts.items() if 2 * count >= max(counts.values()))
-    first = _first_data_row(rows, numeric)
-    below = next((i + 1 for i in reversed(range(first)) if _is_labels(rows[i], numeric)), 0)
-    above = below
-    while above and _is_labels(rows[above - 1], numeric):
-        above -= 1
-    if below:
-        titles, units = _titles_and_units(rows[above:below], wanted)
-    elif _is_numbered_header(rows[0], rows[1:]):
-        titles, units, below = rows[0], [], 1
-    else:
-        titles, units, below = [], [], first
-        while below and len(rows[below - 1]) == len(rows[first]) and _is_value(rows[below - 1][numeric[0]]):
-            below -= 1
+    titles, units, below = _heading(rows, numeric, wanted)
     width = mode(map(len, sample))
     decimal = decimal_mark(cell for row in rows[below : below + 20] + sample for cell in row)
     if titles and (len(titles) <= numeric[-1] or (spaced and len(titles) > width)):
@@ -89,7 +80,7 @@ def find_header(top: Sequence[Sequence[str]], wanted: Sequence[str], *, spaced: 
 
 
 def table_under(header: Header, body: pd.DataFrame, decimal: str | None) -> Table:
-    """The Table of the rows from `header.start` on, without empty rows, rows of totals and index columns."""
+    """The Table of the rows from `header.start` on, without empty rows, comments, rows of totals and index columns."""
     notes = []
     body = _without_empty_rows(body)
     while len(body) > 1 and _is_summary(body.iloc[-1], body.iloc[:-1].tail(50)):
@@ -115,7 +106,7 @@ def _without_empty_rows(body: pd.DataFrame) -> pd.DataFrame:
         if not empty.any():
             return body
     first = body.iloc[empty, 0]
-    empty[empty] = first.isna() | first.astype(str).str.strip().eq("")
+    empty[empty] = first.isna() | first.astype(str).str.fullmatch(r"\s*(#.* .*)?")
     return body[~empty] if empty.any() else body
 
 
@@ -128,16 +119,49 @@ def _cells(row: Sequence[str], columns: Sequence[int]) -> list[str]:
     return [row[j] if j < len(row) else "" for j in columns]
 
 
+def _heading(rows: list[list[str]], numeric: list[int], wanted: Sequence[str]) -> tuple[list[str], list[str], int]:
+    """(titles, units, the index of the row below them). They are the rows of words just above the numbers."""
+    first = _first_data_row(rows, numeric)
+    above = below = next((i + 1 for i in reversed(range(first)) if _is_labels(rows[i], numeric)), 0)
+    while above and _is_labels(rows[above - 1], numeric):
+        above -= 1
+    if wanted and not any(_holds(row, wanted) for row in rows[above:below]):
+        # Settings above the header may look like data, and so may a name such as "5V".
+        named = next((i for i, row in enumerate(rows[:-1]) if _holds(row, wanted)), None)
+        if named is not None:
+            above, below = named, named + 1 + _is_labels(rows[named + 1], numeric)
+    if above < below < len(rows):
+        return *_titles_and_units(rows[above:below], wanted), below
+    if _is_numbered_header(rows[0], rows[1:]):
+        return rows[0], [], 1
+    while first and len(rows[first - 1]) == len(rows[first]) and not _is_setting(rows[first - 1], numeric):
+        first -= 1
+    return [], [], first
+
+
+def _holds(row: Sequence[str], wanted: Sequence[str]) -> bool:
+    line = plain("".join(row))
+    return all(plain(split_unit(name)[0]) in line and any(likeness(name, cell) for cell in row) for name in wanted)
+
+
+def _is_setting(row: Sequence[str], numeric: Sequence[int]) -> bool:
+    """Whether a row starts with a word, as "Rate,100" does, and is not one word all through, as a lost sample is."""
+    return not _is_value(row[numeric[0]]) and len(set(_cells(row, numeric))) > 1
+
+
 def _is_labels(row: Sequence[str], numeric: Sequence[int]) -> bool:
     cells = _cells(row, numeric)
-    return 2 * sum(map(bool, cells)) >= len(cells) and not any(map(_is_value, cells))
+    if not _is_value(cells[0]) and all(_UNIT.fullmatch(cell[:40]) or cell == "1" for cell in cells):
+        return True
+    lost = len(cells) > 1 and len(set(cells)) == 1 and re.search(r"\w", cells[0])  # "BAD" in every column
+    return not lost and 2 * sum(map(bool, cells)) >= len(cells) and not any(map(_is_value, cells))
 
 
 def _first_data_row(rows: Sequence[Sequence[str]], numeric: Sequence[int]) -> int:
     """The first of three rows that are mostly numbers. One alone may be a line of settings above the header."""
 
     def share(row: Sequence[str]) -> float:
-        return sum(map(_is_value, _cells(row, numeric))) / len(numeric)
+        return 0.0 if _is_labels(row, numeric) else sum(map(_is_value, _cells(row, numeric))) / len(numeric)
 
     for index in range(len(rows)):
         if all(share(row) > 0.5 for row in rows[index : index + 3]):

@@ -101,6 +101,8 @@ def _filled_rows(values: Array, names: Sequence[str], columns: Sequence[Column],
             raise ValueError(f"Too few samples: column {name!r} holds {count} number(s).{example}")
     filled = np.flatnonzero(~missing.all(axis=1))
     rows = slice(filled[0], filled[-1] + 1)
+    if trimmed := filled[0] + columns[0].cells.iloc[rows.stop :].count():
+        notes.append(f"Left out {trimmed} row(s) without a number at the ends.")
     for j in np.flatnonzero(missing[rows].any(axis=0)).tolist():
         first = filled[0] + missing[rows, j].argmax()
         cell = columns[j].cells.iloc[first]
@@ -166,6 +168,9 @@ def _stamped(
     for column in clock:
         _check_length(column.title, column, channels[0])
     t = stamps.as_seconds(clock, options.time_format, decimal, notes)[rows]
+    if (step := grid.coarse_sample_time(t)) is not None:
+        notes.append(f"The stamps are too coarse to tell rows apart; on average these are {step:.6g} s apart.")
+        return [run], step
     try:
         kept, restarts = grid.in_order(t, options.max_gap, notes)
     except ValueError as error:

@@ -119,7 +119,7 @@ def _spelled_out(column: Column, rows: np.ndarray, decimal: str | None, notes: l
 def _split(text: str) -> tuple[str, str]:
     """("-1 200,5", "kPa") from a cell, or two empty strings if it does not start like a number."""
     text = unicodedata.normalize("NFKC", text[:80]).replace("\u2212", "-").replace("\u2019", "'").strip(" \t\0")
-    match = _NUMBER_AND_UNIT.fullmatch(text)
+    match = _NUMBER_AND_UNIT.fullmatch(re.sub(r"[dD](?=[+-]?\d+$)", "e", text))  # Fortran's exponent
     return (match[1], match[2] or "") if match else ("", "")
 
 

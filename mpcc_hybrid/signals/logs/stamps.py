@@ -35,7 +35,8 @@ _TIME_NAME = re.compile(
 )
 _SAMPLE_TIME_NAME = re.compile(r"ts|dt|sampl(e|ing)(time|period|interval)")
 _DATE = r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|\d\d?[- ]?[A-Za-z]{3,9}[- ]?\d{2,4}|[A-Za-z]{3,9} \d\d?,? \d{4}"
-_CLOCK = r"\d+:\d\d(:\d\d)?([.,]\d+)?( ?[AaPp][Mm])?"
+_CLOCK = r"\d+:\d\d(:\d\d)?([.,]\d+|:\d{3})?( ?[AaPp][Mm])?"
+_RESPELLED = ((r"(:\d\d):(\d{3})", r"\1.\2"), (r"(:\d\d),", r"\1."), (r" ?(UTC|GMT)$", ""))
 _STAMP = re.compile(
     rf"([A-Za-z]{{3}},? )?({_DATE})([ T_,]+{_CLOCK}.{{0,10}})?|(\d+ days?,? )?{_CLOCK}|\d{{8}}T\d{{6}}.*"
 )
@@ -58,7 +59,7 @@ def find_time(table: Table, channels: Sequence[Column]) -> list[Column]:
     """The column of stamps, or those of the date and the time of day, or none."""
     free = [c for c in table.columns if c not in channels and len(c.cells) == len(channels[0].cells)]
     shapes = {column: _shape(column) for column in free}
-    named = [column for column in free if is_time_name(column.title) and column.cells.count() > 1]
+    named = [column for column in free if is_time_name(column.title) and _may_be_time(column, table.decimal)]
     stamps, dates, clocks = ([c for c in free if shapes[c] == shape] for shape in ("stamp", "date", "clock"))
     # Each struct of a MAT file may have a time of its own.
     named.sort(key=lambda column: not channels[0].title.startswith(column.title.rpartition(".")[0]))
@@ -107,7 +108,7 @@ def as_seconds(columns: Sequence[Column], form: str | None, decimal: str | None,
     if _shape(column):
         return _from_text(column, notes)
     values, unit = as_numbers(column, decimal, notes)
-    if form is None and 1.97e13 < np.nanmedian(values[:99]) < 2.1e13:
+    if form is None and 1.97e13 < np.fmax.reduce(values[:99]) < 2.1e13:
         return _by_pattern(_as_text(column.cells), "%Y%m%d%H%M%S")
     suffix = _TIME_NAME.fullmatch(plain(column.title))
     unit = plain(form or unit or (suffix and (suffix[1] or suffix[2])) or "")
@@ -116,6 +117,16 @@ def as_seconds(columns: Sequence[Column], form: str | None, decimal: str | None,
     if _SECONDS[unit] != 1 and form is None:
         notes.append(f"Time was converted from {unit} to seconds.")
     return values * _SECONDS[unit]
+
+
+def _may_be_time(column: Column, decimal: str | None) -> bool:
+    """Whether a column with a name of time is not plainly something else. A lone t may be a temperature."""
+    name, unit = split_unit(column.title)
+    if name != "t" or _shape(column):
+        return bool(column.cells.count() > 1)
+    steps = np.diff(as_numbers(Column(name, column.cells[:1000]), decimal, [])[0])
+    rising, falling = (steps > 0).sum(), (steps < 0).sum()
+    return plain(unit or column.unit or "s") in _SECONDS and min(rising, falling) < 0.2 * max(rising, falling)
 
 
 def _examples(column: Column) -> list[str]:
@@ -181,8 +192,9 @@ def _parsed(texts: pd.Series, pattern: str) -> pd.Series:
 def _from_text(column: Column, notes: list[str]) -> Array:
     texts = _as_text(column.cells)
     example = next(cell for cell in _examples(column) if is_stamp(cell))
-    if re.search(r":\d\d,\d", example):
-        texts, example = texts.str.replace(r"(:\d\d),", r"\1.", regex=True), re.sub(r"(:\d\d),", r"\1.", example)
+    for spelling, usual in _RESPELLED:
+        if re.search(spelling, example):
+            texts, example = texts.str.replace(spelling, usual, regex=True), re.sub(spelling, usual, example)
     if re.match(r"\d{4}-\d\d-\d\d|\d{8}T", example):
         return _elapsed(_parsed(texts, "ISO8601"))
     if re.fullmatch(r"(\d+ days?,? )?\d+:\d\d:\d\d(\.\d+)?", example):

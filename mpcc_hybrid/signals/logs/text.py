@@ -22,11 +22,16 @@ _MAX_LINE = 2**20
 _SPACED_CELL = re.compile(r'"[^"]*"|\S+(?: [(\[][^\s()\[\]]+[)\]])?')
 
 
+class _UnevenError(ValueError):
+    def __init__(self, line: int, cells: int, width: int) -> None:
+        super().__init__(f"Line {line} has {cells} cells, where the table has {width}.")
+
+
 def read_text(
     path: Path, wanted: Sequence[str], decimal: str | None, delimiter: str | None, encoding: str | None
 ) -> Table:
     """The table in a text file. The top lines are searched for the header, and pandas reads the rest."""
-    encoding = encoding or _encoding(path)
+    given, encoding = encoding, encoding or _encoding(path)
     with path.open(encoding=encoding, errors="replace") as file:
         lines = list(islice(iter(lambda: file.readline(_MAX_LINE), ""), HEAD_ROWS))
     if any(len(line) == _MAX_LINE for line in lines):
@@ -38,16 +43,21 @@ def read_text(
     decimal = decimal or header.decimal or {",": ".", ";": ","}.get(delimiter)
     width, first = max(header.width, len(header.titles)), top[header.start]
     if any(first[width:]):
-        raise _uneven(header.start + 1, len(first), width)
+        raise _UnevenError(header.start + 1, len(first), width)
     width = max(width, len(first))
     dialect = {
         "sep": r"\s+" if delimiter == " " else delimiter,
         "decimal": "," if decimal == "," != delimiter else ".",
         "skipinitialspace": any(f"{delimiter} " in line for line in lines[header.start :]),
         "encoding": encoding,
-        "encoding_errors": "strict" if encoding == "utf_8" else "replace",  # strict UTF-8 is pandas' fast path
+        "encoding_errors": "strict"
+        if encoding == "utf_8" and not given
+        else "replace",  # strict UTF-8 is pandas' fast path
     }
-    body = _body(path, header.start, width, dialect)
+    try:
+        body = _body(path, header.start, width, dialect)
+    except _UnevenError:
+        body = _body(path, header.start, width, dialect, _remarks(path, header.start, delimiter, encoding))
     if delimiter == " ":
         _check_aligned(body, header.width)
     return table_under(header, body, decimal)
@@ -96,14 +106,14 @@ def _spaced_cells(lines: Sequence[str]) -> list[list[str]]:
     return [cells if len(row) > width == len(cells) else row for row, cells in zip(rows, wide, strict=True)]
 
 
-def _body(path: Path, start: int, width: int, dialect: dict[str, Any]) -> pd.DataFrame:
-    """The rows from `start` on, indexed by line."""
+def _body(path: Path, start: int, width: int, dialect: dict[str, Any], remarks: Sequence[int] = ()) -> pd.DataFrame:
+    """The rows from `start` on, less the `remarks`, indexed by line."""
     try:
         with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
             body = pd.read_csv(
                 path.absolute(),  # pandas reads a path on several cores, and an absolute one is never a URL
                 compression=None,
-                skiprows=start,
+                skiprows=[*range(start), *remarks] if remarks else start,
                 names=range(width),
                 index_col=False,
                 skip_blank_lines=False,
@@ -117,9 +127,17 @@ def _body(path: Path, start: int, width: int, dialect: dict[str, Any]) -> pd.Dat
         ) from None
     except pd.errors.ParserError as error:
         if counts := re.search(r"Expected (\d+) fields in line (\d+), saw (\d+)", str(error)):
-            raise _uneven(int(counts[2]), int(counts[3]), width) from None
+            raise _UnevenError(int(counts[2]), int(counts[3]), width) from None
         raise ValueError(f"The rows cannot be read: {str(error).strip()}") from None
-    return body.set_axis(pd.RangeIndex(start + 1, start + 1 + len(body), name="line"))
+    lines = pd.RangeIndex(start + 1, start + 1 + len(body) + len(remarks), name="line")
+    return body.set_axis(lines.drop([index + 1 for index in remarks]) if remarks else lines)
+
+
+def _remarks(path: Path, start: int, delimiter: str, encoding: str) -> list[int]:
+    """The lines below `start` that are a comment or a sentence, such as a footer. They may have any number of cells."""
+    remark = re.compile(rf"\s*(#[^A-Z]|[^\W\d]+:? [^\W\d]+ [^\W\d]|[^\W\d]+ [^\W\d]+{re.escape(delimiter)} [^\W\d])")
+    with path.open(encoding=encoding, errors="replace") as file:
+        return [index for index, line in enumerate(file) if index > start and remark.match(line)]
 
 
 def _check_aligned(body: pd.DataFrame, width: int) -> None:
@@ -127,13 +145,8 @@ def _check_aligned(body: pd.DataFrame, width: int) -> None:
     if not body[width - 1].hasnans:
         return
     short = body[body[width - 1].isna()].loc[: body[width - 1].last_valid_index()]
-    numeric = short.apply(pd.to_numeric, errors="coerce").notna().any(axis=1) & ~short[0].astype(str).str.startswith(
-        "#"
-    )
+    short = short[~short[0].astype(str).str.startswith("#")]
+    numeric = short.apply(pd.to_numeric, errors="coerce").notna().any(axis=1)
     if numeric.any():
         line = numeric.idxmax()
-        raise _uneven(line, short.loc[line].count(), width)
-
-
-def _uneven(line: int, cells: int, width: int) -> ValueError:
-    return ValueError(f"Line {line} has {cells} cells, where the table has {width}.")
+        raise _UnevenError(line, short.loc[line].count(), width)
