@@ -3,7 +3,7 @@
 import numpy as np
 
 from mpcc_hybrid.training.samples import Samples
-from mpcc_hybrid.training.subspace import _bridged, _whole
+from mpcc_hybrid.training.subspace import bridged, whole_times
 
 _MOST_COLUMNS = 300
 _OUTPUT_COLUMNS = 24
@@ -17,11 +17,11 @@ def first_lags(samples: Samples) -> list[int]:
     then left out, one more at a time, until that costs more than chance would, and more than a small share of what
     leaving out all of them does. A response that begins gently is found late rather than early.
     """
-    u, y, runs = samples.u, _bridged(samples.seen), samples.runs
+    u, y, runs = samples.u, bridged(samples.seen), samples.runs
     m, p = u.shape[1], y.shape[1]
     order = int(np.clip(min(_OUTPUT_COLUMNS // p, len(y) // (20 * p)), 1, 8))
     reach = max(2, min(_MOST_COLUMNS // m, len(y) // (8 * m), int(np.diff(runs).max()) // 4))
-    times = _whole(y, runs, order, 1)
+    times = whole_times(y, runs, order, 1)
     times = times[times - reach >= runs[np.searchsorted(runs[:, 1], times, side="right"), 0]]
     inputs = u[times[:, None] - np.arange(reach)].transpose(0, 2, 1).reshape(len(times), m * reach)
     outputs = y[times[:, None] - np.arange(1, order + 1)].reshape(len(times), order * p)

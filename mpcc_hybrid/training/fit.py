@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -19,11 +20,13 @@ from mpcc_hybrid.signals.arrays import Array, as_count, as_positive
 from mpcc_hybrid.signals.channels import channels_of
 from mpcc_hybrid.signals.dataset import Dataset
 from mpcc_hybrid.training.candidate import Candidate
-from mpcc_hybrid.training.jobs import Pool, local_pool
+from mpcc_hybrid.training.excitation import input_warnings
+from mpcc_hybrid.training.jobs import Pool, pool_of
 from mpcc_hybrid.training.losses import CrossEntropy, Loss, Squared
 from mpcc_hybrid.training.penalties import Penalty
 from mpcc_hybrid.training.pwa.fit import best_pwa, finish_pwa, is_lagged_pwa
 from mpcc_hybrid.training.race import race, starts_of
+from mpcc_hybrid.training.search import Search
 from mpcc_hybrid.training.task import MIN_SAMPLES, Task
 from mpcc_hybrid.training.trainers.trainer import Trainer
 
@@ -70,7 +73,7 @@ def fit(
     window: int | None = None,
     holdout: float = 0.2,
     effort: float = 1.0,
-    workers: int | None = None,
+    workers: int | str | None = None,
     seed: int = 0,
 ) -> Fit:
     """Learn a model by minimising its simulation error.
@@ -89,7 +92,8 @@ def fit(
             grow as training goes on.
         holdout: The share of the samples that is held out.
         effort: Above 1 gives more starts and iterations, and below 1 fewer.
-        workers: How many jobs run at once. One for each core by default. It does not change the result.
+        workers: How many jobs run at once, by default one for each core; or the address of a Dask scheduler, whose
+            workers then run them. It does not change the result.
         seed: The same seed gives the same model.
     """
     if not isinstance(data, Dataset):
@@ -112,12 +116,17 @@ def fit(
         given and (given.inputs, given.outputs),
     )
     _check_data(task)
-    with local_pool(-1 if workers in (None, -1) else as_count(workers, "workers")) as pool:
+    starts = None if starts is None else as_count(starts, "starts")
+    for message in input_warnings(task.samples.u, task.data.input_names):
+        warnings.warn(message, stacklevel=2)
+    with pool_of(workers) as pool:
         if family is None:
-            raise NotImplementedError  # the search goes here
+            search = Search(task, pool)
+            search.run(starts)
+            return fit_of(task, search.choice(), search.ranking())
         if given:
             return fit_of(task, race(task, [Candidate(task.equations(family), given.theta.copy())], pool))
-        return fit_of(task, best_of(task, family, None if starts is None else as_count(starts, "starts"), pool))
+        return fit_of(task, best_of(task, family, starts, pool))
 
 
 def best_of(task: Task, family: Family, starts: int | None, pool: Pool) -> Candidate:

@@ -12,6 +12,8 @@ from typing import Any, TypeVar
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from mpcc_hybrid.signals.arrays import as_count
+
 Result = TypeVar("Result")
 
 
@@ -45,8 +47,29 @@ class Pool:
 
 
 @contextmanager
-def local_pool(workers: int) -> Iterator[Pool]:
-    """A pool on this machine. It shows progress if standard error is a terminal."""
+def pool_of(workers: int | str | None) -> Iterator[Pool]:
+    """So many threads, one for each core if None, or the Dask cluster whose scheduler has this address."""
+    if not isinstance(workers, str):
+        with _shown_pool(-1 if workers in (None, -1) else as_count(workers, "workers")) as pool:
+            yield pool
+        return
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ImportError("A Dask cluster needs Dask: pip install 'mpcc-hybrid[dask]'.") from None
+    from joblib import parallel_config
+
+    with (
+        Client(workers, set_as_default=False) as client,
+        parallel_config(backend="dask", client=client),
+        _shown_pool(-1) as pool,
+    ):
+        yield pool
+
+
+@contextmanager
+def _shown_pool(workers: int) -> Iterator[Pool]:
+    """It shows progress if standard error is a terminal."""
     with quiet_arithmetic():
         if not (sys.stderr and sys.stderr.isatty()):
             yield Pool(workers)

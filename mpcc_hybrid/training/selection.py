@@ -1,6 +1,7 @@
 """Which of several trained models to take: the simplest that is about as good as the best, and safe on new inputs."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,7 @@ _ROOM = 3.0
 _WORST_FACTOR = 100.0
 
 
-def simplest(errors: Sequence[float], sizes: Sequence[int], samples: Samples) -> int:
+def simplest(errors: Sequence[float], sizes: Sequence[Any], samples: Samples) -> int:
     """The index of the least size whose error is within the margin that so many held-out samples leave in doubt."""
     judged = np.diff(samples.held_out).sum() or len(samples.y)
     margin = float(np.clip(2 / np.sqrt(judged * samples.y.shape[1]), 0.03, 0.5))
