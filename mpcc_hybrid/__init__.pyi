@@ -60,3 +60,5 @@ from .training.trainers.ekf import EKF as EKF
 from .training.trainers.lbfgs import LBFGS as LBFGS
 from .training.trainers.newton import GaussNewton as GaussNewton
 from .training.trainers.newton import LevenbergMarquardt as LevenbergMarquardt
+
+__version__: str

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,9 +15,9 @@ from mpcc_hybrid.control.solvers import SQP
 from mpcc_hybrid.control.sqp.engine import SqpEngine
 from mpcc_hybrid.control.sqp.reading import Unsupported
 from mpcc_hybrid.mpcc.nlp_solver import Ipopt
-from mpcc_hybrid.mpcc.reformulations import Penalty
+from mpcc_hybrid.mpcc.reformulations import Penalty, Product
 from mpcc_hybrid.mpcc.result import Proof, Result, Status
-from mpcc_hybrid.mpcc.solve import prepare
+from mpcc_hybrid.mpcc.solve import Prepared, prepare
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.symbolic.from_pyomo import UnsupportedError
 
@@ -24,6 +25,13 @@ if TYPE_CHECKING:
     from mpcc_hybrid.control.ocp import OCP
 
 _AGREEMENT = 1e-4  # of an output's size: how far a solver's trajectory may lie from the simulation of its inputs
+
+
+class _OwnBranch(Product):
+    """No relaxation at all: only the last solve, on the branch that the start lies on."""
+
+    def schedule(self) -> list[float]:
+        return []
 
 
 class GeneralEngine:
@@ -38,6 +46,7 @@ class GeneralEngine:
             self._checker: SqpEngine | None = SqpEngine(ocp, given, SQP(), relaxed=True)
         except Unsupported:
             self._checker = None
+        self._on_branch: Prepared | None = None
         if solver is None and any(v.is_integer() and not v.fixed for v in ocp.pyomo.component_data_objects(pyo.Var)):
             try:
                 self._prepared = prepare(ocp.pyomo, "highs")
@@ -46,6 +55,8 @@ class GeneralEngine:
         else:
             rising = Ipopt(method=Penalty(0.1, 1e4), certify=self._checker is None)
             self._prepared = prepare(ocp.pyomo, rising if solver in (None, "ipopt") else solver)
+            if solver in (None, "ipopt") and self._checker and self._prepared.problem.pairs:
+                self._on_branch = prepare(ocp.pyomo, Ipopt(method=_OwnBranch(), certify=False))
         self._y_size = ocp.dynamics.sizes(ocp.input_sizes(), ocp.horizon)[1]
         self.setting = Setting.of(ocp, self._prepared.solver.name)
 
@@ -64,12 +75,18 @@ class GeneralEngine:
         if not np.isfinite(start.y).all():
             start.status = Status.INVALID_NUMBER
             return start
-        ocp.load(start.x, start.y, start.u, given.disturbance)
+        if self._on_branch and not explore:
+            # A good guess lies in the region of its optimum, and then the rising penalty has nothing to find.
+            plan = self._solve_from(start, self._on_branch, deadline)
+            if plan.success and plan.proof is not Proof.FEASIBLE:
+                return plan
+        return self._solve_from(start, self._prepared, deadline)
+
+    def _solve_from(self, start: Plan, prepared: Prepared, deadline: float | None) -> Plan:
+        self._ocp.load(start.x, start.y, start.u, self._given.disturbance)
         if self._checker:
             self._checker.load(self._checker.check(start.u, prove=False))
-        result = self._prepared.solve(
-            time_limit=None if deadline is None else max(deadline - time.perf_counter(), 1e-6)
-        )
+        result = prepared.solve(time_limit=None if deadline is None else max(deadline - time.perf_counter(), 1e-6))
         plan = self._judged(result) if result.feasible else self._failed(result, start, deadline)
         plan.iterations, plan.setting = result.iterations, self.setting
         return plan
@@ -100,7 +117,7 @@ class GeneralEngine:
 
     def _failed(self, result: Result, start: Plan, deadline: float | None) -> Plan:
         """The plan that violates least, or else the start."""
-        plan = start
+        plan = replace(start)
         if self._checker and result.status in (Status.INFEASIBLE, Status.LOCALLY_INFEASIBLE):
             self._given.guess[:] = start.u
             nearest = self._checker.solve(False, deadline)

@@ -4,7 +4,8 @@ A tuple of arrays is unpacked at every call from Python, and reference-counted a
 dozens of arrays and loops that take microseconds, that costs more than the work.
 """
 
-from typing import Annotated, Any, get_type_hints
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar, get_type_hints
 
 import numba
 import numpy as np
@@ -15,14 +16,29 @@ from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import intrinsic, models, register_model
 from numpy.typing import NDArray
 
+Function = TypeVar("Function", bound=Callable[..., Any])
+
 Floats = Annotated[NDArray[np.float64], types.float64[::1]]
 Matrix = Annotated[NDArray[np.float64], types.float64[:, ::1]]
 Integers = Annotated[NDArray[np.int64], types.int64[::1]]
 Positions = Annotated[NDArray[np.uint32], types.uint32[::1]]  # unsigned, so indexing needs no test for a negative
 Flags = Annotated[NDArray[np.bool_], types.boolean[::1]]
 
-inner = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)
-"""The decorator of a loop that allocates nothing and that only other loops call. It is cached as a part of them."""
+_OPTIONS = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+
+
+def inner(function: Function) -> Function:
+    """Compile a loop that allocates nothing and that only other loops call. It is cached as a part of them."""
+    dispatcher = numba.njit(**_OPTIONS)(function)
+    template = dispatcher.get_call_template
+    # Numba would compile one more copy for each constant that an argument is given as.
+    dispatcher.get_call_template = lambda given, named: template(tuple(map(types.unliteral, given)), named)
+    return dispatcher
+
+
+def inlined(function: Function) -> Function:
+    """Like `inner`, for a large loop with one caller. Numba optimises all that a loop calls again at every level."""
+    return numba.njit(inline="always", **_OPTIONS)(function)
 
 
 class Shared:

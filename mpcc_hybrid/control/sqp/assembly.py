@@ -77,6 +77,7 @@ def _add_rows(w: Workspace, stage: Stage, program: Program, sizes: Array) -> Non
         setattr(w, name, np.zeros(groups))
     for name in ("count", "saturated", "event_row", "waiting"):
         setattr(w, name, np.zeros(groups, dtype=np.int64))
+    w.promise = np.zeros(w.pieces)
     w.inside = np.zeros(rows, dtype=bool)
     w.mode = _indices(np.full(w.static_groups, -1), w.group_start[w.static_groups : -1])
     w.length = np.concatenate([np.ones(w.static_groups), np.tile(stage.term_lengths(sizes), w.horizon + 1)])

@@ -7,22 +7,24 @@ when its multipliers say so, which is exact.
 
 import numpy as np
 
+from mpcc_hybrid.control.sqp.escape import aim_across, rate_pieces
 from mpcc_hybrid.control.sqp.qp import solve_qp
 from mpcc_hybrid.control.sqp.regions import NO_PIECE, follow, overloaded, seed, switch, tied_piece
 from mpcc_hybrid.control.sqp.support import clear
 from mpcc_hybrid.control.sqp.trajectory import accept, all_finite, linearise, penalised, roll_out, run_costate
 from mpcc_hybrid.control.sqp.workspace import CLIPPED, FIXED, SOFT, Workspace
 from mpcc_hybrid.symbolic.machine import at, call
-from mpcc_hybrid.symbolic.shared import inner
+from mpcc_hybrid.symbolic.shared import inlined, inner
 
 RUNNING, CERTIFIED, STATIONARY, STALLED, DIVERGED, BAD_INPUT = range(6)
 FEASIBLE = 1e-7
 """A hard constraint holds if it is violated by no more than this share of its group's length."""
 
 _MOST_DAMPING = 1e3
+_ESCAPES = 6
 
 
-@inner
+@inlined
 def begin(w: Workspace, tolerance: float, check_only: bool) -> int:
     """Start from the guess at the end of `given`."""
     if not all_finite(w.given[1:]):
@@ -39,7 +41,6 @@ def begin(w: Workspace, tolerance: float, check_only: bool) -> int:
     accept(w, state.cost)
     _keep_if_best(w)
     seed(w, 0, w.static_groups)
-    state.start_objective = state.objective
     return RUNNING
 
 
@@ -72,7 +73,7 @@ def evaluate(w: Workspace) -> bool:
     return np.isfinite(cost)
 
 
-@inner
+@inlined
 def iterate(w: Workspace, iterations: int) -> int:
     """Go on for at most so many iterations."""
     state = w.state[0]
@@ -143,21 +144,13 @@ def _set_caps(w: Workspace) -> None:
             clear(w, g)
 
 
-@inner
+@inlined
 def _step(w: Workspace) -> int:
     """Backtrack along the QP's step until the merit falls."""
     state = w.state[0]
-    merit, length = state.cost + penalised(w, w.value, w.penalty), 1.0
+    length = 1.0
     while length * state.predicted > 0.1 * state.enough and length > 1e-4:
-        cost = roll_out(w, length, state.feedback)
-        fall = merit - cost - penalised(w, w.trial_value, w.penalty)
-        if fall > 0.05 * length * state.predicted:
-            accept(w, cost)
-            follow(w)
-            _keep_if_best(w)
-            state.undamped = False
-            if fall > 10 * state.enough:
-                state.visits = 0
+        if _improves(w, length, state.feedback, 0.05 * length * state.predicted):
             if length == 1.0:
                 state.damping = max(state.damping * 0.1, state.least_damping)
             elif not w.affine:
@@ -174,6 +167,23 @@ def _step(w: Workspace) -> int:
 
 
 @inner
+def _improves(w: Workspace, length: float, feedback: bool, least: float) -> bool:
+    """Take this share of `dz` if the merit falls by more than `least`."""
+    state = w.state[0]
+    cost = roll_out(w, length, feedback)
+    fall = state.cost + penalised(w, w.value, w.penalty) - cost - penalised(w, w.trial_value, w.penalty)
+    if not fall > least:
+        return False
+    accept(w, cost)
+    follow(w)
+    _keep_if_best(w)
+    state.undamped = False
+    if fall > 10 * state.enough:
+        state.visits = 0
+    return True
+
+
+@inlined
 def _at_rest(w: Workspace) -> int:
     """The plan solves its own QP. Stop, unless crossing a kink that it lies on may pay."""
     state = w.state[0]
@@ -186,7 +196,23 @@ def _at_rest(w: Workspace) -> int:
         if waiting:
             state.walls = True
             return RUNNING if not state.check_only and switch(w, waiting) else STATIONARY
+        if not state.check_only and _escaped(w):
+            return RUNNING
     return CERTIFIED
+
+
+@inlined
+def _escaped(w: Workspace) -> bool:
+    """Whether a step across a concave kink has led to a better plan."""
+    state = w.state[0]
+    rate_pieces(w)
+    for _ in range(_ESCAPES):
+        if not aim_across(w):
+            break
+        if _improves(w, 1.0, False, 100 * state.enough):
+            state.walls = False
+            return True
+    return False
 
 
 @inner

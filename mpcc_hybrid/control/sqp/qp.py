@@ -20,11 +20,11 @@ from mpcc_hybrid.control.sqp.support import (
     toggle,
 )
 from mpcc_hybrid.control.sqp.workspace import Workspace
-from mpcc_hybrid.symbolic.shared import inner
+from mpcc_hybrid.symbolic.shared import inlined, inner
 
 # The stiffness of a group, relative to the curvature of the cost.
 _SOFT, _STIFF, _STIFFEST = 1e1, 1e7, 1e11
-_WHOLE_STEPS = 10
+_WHOLE_STEPS = 4
 _ROUNDS = 20
 
 
@@ -58,13 +58,22 @@ def solve_qp(w: Workspace) -> None:
         if state.gap <= 0.02 * state.predicted or state.gap + state.predicted <= state.enough or rounds == _ROUNDS:
             return
         if rigidity < _STIFF or state.gap > 0.1 * last_gap:
-            rigidity = min(100 * rigidity, _STIFFEST)
+            rigidity = min(100 * rigidity, _STIFF if rigidity < _STIFF else _STIFFEST)
         last_gap = state.gap
         _recentre(w, rigidity)
         if whole_steps < 0:
             _settle_all(w)
     gather(w)
     _assess(w)
+
+
+@inlined
+def step_on_support(w: Workspace) -> None:
+    """After a QP whose step was nil: the `dz` that answers another `pull`, with every support kept."""
+    gather(w)
+    newton_step(w)
+    for a in range(len(w.dz)):
+        w.dz[a] = w.direction[a]
 
 
 @inner

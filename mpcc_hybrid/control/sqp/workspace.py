@@ -26,7 +26,6 @@ STATE = np.dtype(
         ("objective", "f8"),  # of the plan: its `cost`, and its soft groups
         ("violation", "f8"),  # of its worst hard group, as a share of that group's length
         ("iterations", "i8"),
-        ("start_objective", "f8"),
         ("best_objective", "f8"),  # of the plan in `best`
         ("cost", "f8"),  # f(z)
         ("unit", "f8"),  # the size of the cost when the variables change by their typical sizes
@@ -126,6 +125,7 @@ class Workspace(Shared):
     event: Floats
     event_row: Integers
     waiting: Integers  # a list of groups
+    promise: Floats  # by piece of a stage
 
     # Vectors like z.
     scale: Floats
