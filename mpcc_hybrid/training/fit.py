@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, Any
@@ -33,6 +33,8 @@ from mpcc_hybrid.training.trainers.trainer import Trainer
 if TYPE_CHECKING:
     import pandas as pd
 
+    from mpcc_hybrid.mpcc.result import Result
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit:
@@ -45,6 +47,7 @@ class Fit:
             training had not seen yet. For the squared loss that is about 1 - R2. NaN if none were held out.
         history: The training objective after each iteration of the start that won.
         ranking: The models that a search compared, or None if the family was given.
+        solution: The status, objective and proof from a `solver`, or None if there was none.
     """
 
     model: Model
@@ -52,6 +55,7 @@ class Fit:
     held_out_error: float = math.nan
     history: Array = field(default_factory=lambda: np.empty(0))
     ranking: pd.DataFrame | None = None
+    solution: Result | None = None
 
     @cached_property
     def score(self) -> Score:
@@ -75,6 +79,7 @@ def fit(
     effort: float = 1.0,
     workers: int | str | None = None,
     seed: int = 0,
+    solver: Any = None,
 ) -> Fit:
     """Learn a model by minimising its simulation error.
 
@@ -95,7 +100,45 @@ def fit(
         workers: How many jobs run at once, by default one for each core; or the address of a Dask scheduler, whose
             workers then run them. It does not change the result.
         seed: The same seed gives the same model.
+        solver: "ipopt", "highs" or a solver object, to go on from that model and solve `training_problem`. HiGHS
+            finds the least absolute one-step error of a PWA model on a few dozen samples, within the `Bounds` among
+            the penalties, or else with standardised parameters from -10 to 10.
     """
+    task = task_of(data, family, loss, penalty, trainer, effort, holdout, window, seed)
+    given = family if isinstance(family, Model) else None
+    family = family.family if isinstance(family, Model) else family
+    if solver is not None:
+        from mpcc_hybrid.training.problem import fit_by_solver, penalties_for
+
+        task = replace(task, penalties=penalties_for(solver, family, task))
+        settings: dict[str, Any] = {"loss": loss, "penalty": task.penalties, "trainer": trainer, "starts": starts}
+        settings |= {"window": window, "holdout": holdout, "effort": effort, "workers": workers, "seed": seed}
+        return fit_by_solver(fit(data, given or family, **settings), family, task, solver)
+    starts = None if starts is None else as_count(starts, "starts")
+    for message in input_warnings(task.samples.u, task.data.input_names):
+        warnings.warn(message, stacklevel=2)
+    with pool_of(workers) as pool:
+        if family is None:
+            search = Search(task, pool)
+            search.run(starts)
+            return fit_of(task, search.choice(), search.ranking())
+        if given:
+            return fit_of(task, race(task, [Candidate(task.equations(family), given.theta.copy())], pool))
+        return fit_of(task, best_of(task, family, starts, pool))
+
+
+def task_of(
+    data: Dataset,
+    family: Family | Model | None,
+    loss: Loss | None = None,
+    penalty: Penalty | Sequence[Penalty] = (),
+    trainer: Trainer | Sequence[Trainer] = (),
+    effort: float = 1.0,
+    holdout: float = 0.2,
+    window: int | None = None,
+    seed: int = 0,
+) -> Task:
+    """The checked arguments of `fit`."""
     if not isinstance(data, Dataset):
         raise TypeError(f"Expected a Dataset, not {type(data).__name__}. Make one with Dataset(u, y, dt) or read.")
     if not isinstance(family, Family | Model | None):
@@ -116,17 +159,7 @@ def fit(
         given and (given.inputs, given.outputs),
     )
     _check_data(task)
-    starts = None if starts is None else as_count(starts, "starts")
-    for message in input_warnings(task.samples.u, task.data.input_names):
-        warnings.warn(message, stacklevel=2)
-    with pool_of(workers) as pool:
-        if family is None:
-            search = Search(task, pool)
-            search.run(starts)
-            return fit_of(task, search.choice(), search.ranking())
-        if given:
-            return fit_of(task, race(task, [Candidate(task.equations(family), given.theta.copy())], pool))
-        return fit_of(task, best_of(task, family, starts, pool))
+    return task
 
 
 def best_of(task: Task, family: Family, starts: int | None, pool: Pool) -> Candidate:
