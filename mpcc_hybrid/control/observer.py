@@ -48,7 +48,8 @@ class Observer:
 
     def start_at_rest(self, y: Array, u: Array, unknown: list[int]) -> None:
         """Take the plant to have been at y under u for long. The inputs `unknown` are set to what would explain y."""
-        x, u[unknown] = self._rest.find(y, u, unknown)
+        with np.errstate(over="ignore", invalid="ignore"):
+            x, u[unknown] = self._rest.find(y, u, unknown)
         self.start_at(x)
         self._due = True
         # The filter's own fixed point, so that nothing drifts while the plant stays where it is.

@@ -41,7 +41,9 @@ class Prepared:
 
     def __init__(self, ocp: OCP, solver: Any = None) -> None:
         self.ocp = ocp
-        self._solver = _NAMED[solver.lower()]() if isinstance(solver, str) and solver.lower() in _NAMED else solver
+        if isinstance(solver, str) and solver not in (names := [*_NAMED, "ipopt", "highs", "scip"]):
+            raise ValueError(f"solver must be one of {names} or a solver object, not {solver!r}.")
+        self._solver = _NAMED[solver]() if isinstance(solver, str) and solver in _NAMED else solver
         self._given = Given(ocp.dynamics, ocp.horizon)
         self._engine: Engine | None = None
         self._has_offset = False

@@ -1,0 +1,63 @@
+"""Every operation of a tape, in every translation, against CasADi's own evaluation."""
+
+import casadi as ca
+import numba
+import numpy as np
+import pyomo.environ as pyo
+import pytest
+
+from mpcc_hybrid.symbolic.machine import Compiled, call
+from mpcc_hybrid.symbolic.modes import Modes
+from mpcc_hybrid.symbolic.tape import BINARY, UNARY, Tape, casadi_operation
+from mpcc_hybrid.symbolic.to_pyomo import Lifting
+
+X = ca.SX.sym("x", 2)
+POINTS = np.array([[0.3, 0.7], [1.5, -0.4], [-0.6, -0.6], [0.0, 2.0], [2.5, 0.0]])
+
+
+def graph(op):
+    return casadi_operation(0, op, *(X[0], ca.SX(1.5) if op == "constpow" else X[1])[: 1 + (op in BINARY)])
+
+
+@numba.njit
+def run(address, x, y):
+    call(address, (x, y))
+
+
+def test_machine_code():
+    results = ca.vertcat(*map(graph, UNARY + BINARY))
+    code, found = Compiled([X], [results]), np.empty(results.numel())
+    for point in POINTS:
+        run(code.address, point, found)
+        np.testing.assert_allclose(found, ca.Function("f", [X], [results])(point).full()[:, 0], rtol=1e-14)
+
+
+@pytest.mark.parametrize("op", UNARY + BINARY)
+def test_pyomo(op):
+    if op in ("erf", "atan2", "fmod", "copysign"):
+        with pytest.raises(ValueError, match=f"{op}', which Pyomo does not have"):
+            Lifting([X], [graph(op)])
+        return
+    m, lifting = pyo.ConcreteModel(), Lifting([X], [graph(op)])
+    m.x = pyo.Var(range(2))
+    [[result]] = lifting.add(m, list(m.x.values()))
+    for point in POINTS:
+        if np.isfinite(expected := float(ca.Function("f", [X], [graph(op)])(point))):
+            m.x.set_values(dict(enumerate(point.tolist())))
+            lifting.start(m, point)
+            assert pyo.value(result) == pytest.approx(expected)
+            for pair in m.kink.values():
+                assert min(pyo.value(side.args[1] - side.args[0]) for side in pair._args) == 0
+
+
+def test_modes_merge_a_chain_and_give_one_regions_slope_at_a_tie():
+    modes = Modes.of([X], [ca.fmax(ca.fmax(X[0], 2 * X[0]), X[1]) + ca.fmin(X[1], 1) + ca.fabs(X[1])])
+    assert modes.sizes == [3, 2, 2]
+    slope = ca.Function("slope", [X, modes.selected], [ca.gradient(modes.outputs[0], X)])
+    assert slope([0, 0], [0, 1, 0, 1, 0, 0, 1]).nonzeros() == [2, 0]
+
+
+def test_degrees():
+    p = ca.SX.sym("p")
+    results = ca.vertcat(ca.exp(p), X[0] / p, (X[0] - p) ** 2, X[0] ** 2 * X[1], ca.floor(X[0]), p / X[0])
+    assert Tape.of(ca.Function("f", [X, p], [results])).degrees([[1, 1], [0]]) == [[0, 1, 2, 3, np.inf, np.inf]]
