@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 FITTED_SAMPLES = 100
 """A hidden state is fitted to this many measured samples at the end of a history, or to 4 per state if that is more."""
 _GUESSES = 5
+_TRUST = 3.0  # of a warm-up, against the prior: the errors of a short run are smaller than those of a long one
 
 
 def history_needed(model: Model) -> int:
@@ -67,7 +68,7 @@ def fitted_states(model: Model, u: Array, y: Array, spans: Indices) -> Array:
         variances, axes = np.linalg.eigh(covariance / np.outer(size, size))
         root = size[:, None] * axes * np.sqrt(np.maximum(variances, 0) + 1e-4)
         precision = np.linalg.inv(root).T @ np.linalg.inv(root)
-        weight = 1 / np.maximum(statistics.error, 1e-9 / weight)
+        weight = _TRUST / np.maximum(statistics.error, 1e-9 / weight)
     draws = np.random.default_rng(0).standard_normal((_GUESSES, hidden))
     draws[0] = 0
     record = Record(u, y, weight, np.repeat(spans, _GUESSES, axis=0), SQUARED)
@@ -109,7 +110,7 @@ def settle(
             promised = -(move * g).sum(axis=1)
             x[:, :hidden] += move
             new_cost, new_ends = tried(live, x)
-            better, going = new_cost < cost[live], promised > 1e-5 * cost[live]
+            better, going = new_cost < cost[live], promised > 1e-3 * cost[live]
             x0[live[better]], cost[live[better]], ends[live[better]] = x[better], new_cost[better], new_ends[better]
             damping[live] = np.where(
                 better, np.maximum(damping[live] / 30, 1e-14), np.maximum(damping[live] * 10, 1e-3)

@@ -6,13 +6,14 @@ trajectory. Sums are over the outputs that were measured.
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 from numba.extending import get_cython_function_address
 
 from mpcc_hybrid.models.derivatives import Indices, Rows
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.symbolic.machine import at, call, kernel
+from mpcc_hybrid.symbolic.shared import inner
+from mpcc_hybrid.symbolic.vectors import BLOCK, combine
 
 SQUARED = 0
 """In place of a loss's address: the squared error, which needs no call."""
@@ -39,7 +40,7 @@ class Record(NamedTuple):
     loss: int
 
 
-@numba.njit(inline="always")
+@inner
 def loss_terms(loss: int, measured: float, predicted: float, weight: float, work: Array) -> tuple[float, float, float]:
     """The loss of one output, and its slope and curvature by the prediction. `work` has 5 entries."""
     if loss == SQUARED:
@@ -122,27 +123,20 @@ def gradient(step: int, back: int, record: Record, theta: Array, x0: Array, by_t
     return total
 
 
-@kernel
-def chain(rows: Rows, values: Array, before: Array, after: Array) -> None:
-    """after = J_states @ before + J_theta, for the sparse J with these nonzeros. The parameters come first."""
+@inner
+def _chain(rows: Rows, values: Array, S: Array, now: int) -> None:
+    """S[1 - now] = J_states @ S[now] + J_theta, for the sparse J with these nonzeros. The parameters come first."""
     _, starts, splits, columns = rows
-    width = before.shape[1]
-    for r in range(len(splits)):
-        for j in range(width):
-            after[r, j] = 0.0
-        e = starts[r]
-        while e + 4 <= splits[r]:  # four rows in a pass: the loop is bound by its stores
-            a, b, c, d = values[e], values[e + 1], values[e + 2], values[e + 3]
-            ia, ib, ic, id_ = columns[e], columns[e + 1], columns[e + 2], columns[e + 3]
-            for j in range(width):
-                after[r, j] += a * before[ia, j] + b * before[ib, j] + c * before[ic, j] + d * before[id_, j]
-            e += 4
-        for rest in range(e, splits[r]):
-            a, ia = values[rest], columns[rest]
-            for j in range(width):
-                after[r, j] += a * before[ia, j]
-        for e in range(splits[r], starts[r + 1]):
-            after[r, np.uint64(columns[e])] += values[e]
+    height, width = S.shape[1:]
+    for r in range(height):
+        first, row = starts[r], ((1 - now) * height + r) * width
+        weights, states = at(values, first), at(columns, first)
+        for j in range(0, width, BLOCK):
+            combine(at(S, row + j), at(S, now * height * width + j), width, weights, states, splits[r] - first)
+    target = at(S, (1 - now) * height * width)
+    for r in range(height):
+        for e in range(np.uint64(splits[r]), np.uint64(starts[r + 1])):
+            target[r * width + columns[e]] += values[e]
 
 
 @kernel
@@ -157,8 +151,7 @@ def gauss_newton(rows: Rows, syrk: int, record: Record, theta: Array, x0: Array,
     n, m, p = x0.shape[1], u.shape[1], y.shape[1]
     moving, hidden, width = len(rows.splits) - p, own.shape[1] - 1, len(shared) - 1
     count = width - hidden
-    padded = (width + 15) // 16 * 16 if width > 8 else width  # whole passes of the vectorised loops
-    before, after = np.zeros((moving + p, padded)), np.zeros((moving + p, padded))
+    S = np.zeros((2, moving + p, -(-width // BLOCK) * BLOCK))  # d[states, outputs] / d variables, now and next
     x, predicted, values, work = np.empty((2, n)), np.empty(p), np.empty(len(rows.columns)), np.empty(5)
     chunk = np.empty((_CHUNK + p, width + 1))
     flags, sizes, one = np.empty(2, np.uint8), np.empty(2, np.int32), np.ones(1)
@@ -169,17 +162,17 @@ def gauss_newton(rows: Rows, syrk: int, record: Record, theta: Array, x0: Array,
             x[0, i] = x0[w, i]
         for i in range(moving):
             for j in range(width):
-                before[i, j] = 1.0 if j == count + i else 0.0
+                S[0, i, j] = 1.0 if j == count + i else 0.0
         for k in range(spans[w, 0], spans[w, 1]):
             call(rows.address, (at(x, now * n), at(u, k * m), theta, at(x, (1 - now) * n), predicted, values))
-            chain(rows, values, before, after)
-            before, after, now = after, before, 1 - now
+            _chain(rows, values, S, now)
+            now = 1 - now
             for i in range(p):
                 if not np.isnan(y[k, i]):
                     _, slope, curvature = loss_terms(loss, y[k, i], predicted[i], weight[i], work)
                     root = np.sqrt(max(curvature, 1e-12 * weight[i] ** 2))
                     for j in range(width):
-                        chunk[filled, j] = root * before[moving + i, j]
+                        chunk[filled, j] = root * S[now, moving + i, j]
                     chunk[filled, width] = slope / root
                     filled += 1
             if filled >= _CHUNK or k + 1 == spans[w, 1]:
@@ -188,8 +181,8 @@ def gauss_newton(rows: Rows, syrk: int, record: Record, theta: Array, x0: Array,
             if k % 16 == 0:  # what x0 leaves behind dies out, and subnormal numbers are slow
                 for i in range(moving):
                     for j in range(count, width):
-                        if abs(before[i, j]) < 1e-60:
-                            before[i, j] = 0.0
+                        if abs(S[now, i, j]) < 1e-60:
+                            S[now, i, j] = 0.0
         for i in range(hidden + 1):
             for j in range(width + 1):
                 own[w, i, j], shared[count + i, j] = shared[count + i, j], 0.0

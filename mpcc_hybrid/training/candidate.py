@@ -19,10 +19,12 @@ class Candidate:
         theta: The parameters that training has got to.
         model: The best that it has been on the held-out samples, or None before it has been judged.
         error: That model's mean loss per output there, which is 1 - R2 or so for the squared loss.
+        best_at: The progress at which it had that model.
         progress: The share of a full training that it has had. At 1 it is done.
         history: The objective after each iteration.
         spans: The windows that it was last trained on.
         x0: The initial state of each of them.
+        ridge: The weight of the default L2 penalty so far.
         memory: The trainer's.
     """
 
@@ -30,10 +32,12 @@ class Candidate:
     theta: Array = field(repr=False)
     model: Model | None = None
     error: float = np.inf
+    best_at: float = 0.0
     progress: float = 0.0
     history: tuple[float, ...] = field(default=(), repr=False)
     spans: Indices | None = field(default=None, repr=False)
     x0: Array | None = field(default=None, repr=False)
+    ridge: float = np.inf
     memory: Any = field(default=None, repr=False)
 
     @property

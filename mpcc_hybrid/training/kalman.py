@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from mpcc_hybrid.models.derivatives import Indices, Rows
-from mpcc_hybrid.models.sweeps import Record, chain, loss_terms
+from mpcc_hybrid.models.sweeps import Record, loss_terms
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.symbolic.machine import at, call, kernel
+from mpcc_hybrid.symbolic.shared import inner
 from mpcc_hybrid.training.regulariser import Regulariser
 from mpcc_hybrid.training.variables import Variables
 
@@ -60,13 +61,11 @@ def filter_samples(
     m, p, size, count = u.shape[1], y.shape[1], len(P), len(pull.moved)
     moving = size - count
     following, predicted, values, work = np.empty(len(x)), np.empty(p), np.empty(len(rows.columns)), np.empty(5)
-    identity, J = np.zeros((moving, size)), np.empty((moving + p, size))
+    J = np.zeros((moving + p, size))
     change, gain, spread = np.empty(size), np.empty(size), np.empty((moving, size))
-    for i in range(moving):
-        identity[i, count + i] = 1.0
     for k in range(spans[0, 0], spans[0, 1]):
         call(rows.address, (x, at(u, k * m), theta, following, predicted, values))
-        chain(rows, values, identity, J)
+        _densify(rows, values, J, count)
         for j in range(size):
             gain[j] = 0.0
         for j in range(count):
@@ -84,7 +83,7 @@ def filter_samples(
         for i in range(moving):
             x[i] += change[count + i]
         call(rows.address, (x, at(u, k * m), theta, following, predicted, values))
-        chain(rows, values, identity, J)
+        _densify(rows, values, J, count)
         for i in range(len(x)):
             x[i] = following[i]
         _propagate(J, P, spread)
@@ -92,7 +91,15 @@ def filter_samples(
             P[j, j] += noise[j]
 
 
-@kernel
+@inner
+def _densify(rows: Rows, values: Array, J: Array, count: int) -> None:
+    """Put the nonzeros into J, whose first `count` columns are by the parameters."""
+    for r in range(len(J)):
+        for e in range(rows.starts[r], rows.starts[r + 1]):
+            J[r, rows.columns[e] + (count if e < rows.splits[r] else 0)] = values[e]
+
+
+@inner
 def _times(row: Array, P: Array, result: Array) -> None:
     for j in range(len(row)):
         result[j] = 0.0
@@ -103,7 +110,7 @@ def _times(row: Array, P: Array, result: Array) -> None:
                 result[j] += factor * P[i, j]
 
 
-@kernel
+@inner
 def _measure(row: Array, innovation: float, variance: float, P: Array, change: Array, gain: Array) -> None:
     """The update for one scalar measurement, on top of the change so far."""
     _times(row, P, gain)
@@ -120,7 +127,7 @@ def _measure(row: Array, innovation: float, variance: float, P: Array, change: A
             P[i, j] -= factor * gain[j]
 
 
-@kernel
+@inner
 def _propagate(J: Array, P: Array, spread: Array) -> None:
     """P after the states, which come last, have become J @ [parameters, states]."""
     moving, size = spread.shape

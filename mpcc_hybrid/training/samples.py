@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -35,6 +36,7 @@ class Samples:
         weight: (outputs,). An output times its weight has unit variance.
         runs: The span of each run, (runs, 2).
         held_out: The spans that training does not see, (blocks, 2).
+        derived: Keeps what many candidates need and is worked out from the samples alone.
     """
 
     u: Array
@@ -42,7 +44,7 @@ class Samples:
     weight: Array
     runs: Indices
     held_out: Indices
-    _windows: dict[tuple[object, ...], Indices] = field(default_factory=dict, init=False, repr=False)
+    derived: dict[tuple[object, ...], Any] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def seen(self) -> Array:
@@ -55,14 +57,14 @@ class Samples:
     def record(self, equations: Equations, length: int, most: float, loss: int) -> Record:
         """Windows of about this length for training, with about `most` samples in all or fewer."""
         key = equations.layout[equations.hidden :], equations.family.encoder_lags, length
-        if key not in self._windows:
+        if key not in self.derived:
             possible = windows.startable(equations, self.seen, self.runs)
-            self._windows[key] = windows.usable(windows.cut(self.runs, length), self.seen, possible)
-        if not len(self._windows[key]):
+            self.derived[key] = windows.usable(windows.cut(self.runs, length), self.seen, possible)
+        if not len(self.derived[key]):
             raise ValueError(
                 f"Too few samples: no run has the measured samples in a row that {equations.family} needs."
             )
-        return Record(self.u, self.seen, self.weight, windows.thinned(self._windows[key], most), loss)
+        return Record(self.u, self.seen, self.weight, windows.thinned(self.derived[key], most), loss)
 
     def initial_states(self, equations: Equations, theta: Array, record: Record) -> Array:
         """For each window, the state that fits it, sought from where a free run from a little earlier gets to."""
@@ -158,11 +160,11 @@ class Samples:
         """The spans from where the model can start, and its state there from the samples before."""
         equations, lagged = model.equations, int(model.equations.lagged and not model.feedthrough)
         key = "fresh", equations.layout[equations.hidden :], equations.family.encoder_lags, lagged, spans.tobytes()
-        if key not in self._windows:
+        if key not in self.derived:
             # A lagged state holds y[k] itself, so such a model starts one sample sooner.
             possible = windows.startable(equations, self.y, self.runs)
-            self._windows[key] = windows.usable(spans - [lagged, 0], self.y, possible)
-        spans, first = self._windows[key], self._windows[key][:, 0]
+            self.derived[key] = windows.usable(spans - [lagged, 0], self.y, possible)
+        spans, first = self.derived[key], self.derived[key][:, 0]
         x0 = known_states(equations, self.u, self.y, first)
         if model.family.encoder_lags and len(spans):
             past = past_samples(equations, self.u, self.y, first)

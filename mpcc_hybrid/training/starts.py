@@ -22,6 +22,7 @@ from mpcc_hybrid.training.variables import Variables
 _HORIZONS = (20, 8, 40)  # of the subspace estimate, by turns
 _LINEAR_FIT = LevenbergMarquardt(30, tolerance=1e-3)
 _LINEAR_SAMPLES = 8_000
+_LEAST_VARIANCE = 1e-2
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +41,7 @@ class Start:
     window: int
 
     def theta(self) -> Array:
-        return self._completed(self.equations, self.equations.family.start(self))
+        return _completed(self.equations, self.equations.family.start(self), self.rng)
 
     def linear(self) -> dict[str, Array]:
         family, samples = self.equations.family, self.samples
@@ -48,21 +49,26 @@ class Start:
             raise TypeError(f"{family} has no linear part.")
         linear = Linear(family.states, feedthrough=family.feedthrough, delay=family.delay, stable=True)
         equations = equations_of(linear, self.equations.inputs, self.equations.outputs)
-        horizon = _HORIZONS[self.index % len(_HORIZONS)] + self.index // len(_HORIZONS)
-        estimate = subspace.subspace(linear, samples.u, samples.seen, samples.runs, horizon)
-        theta = self._completed(equations, estimate or {"A": 0.5 * np.eye(family.states)})
-        # A state that the estimate left unconnected would have no gradient.
-        theta += self.rng.normal(0, 1e-6, len(theta))
-        return equations.unpack(theta) if isinstance(family, Linear) else self._refined(equations, theta)
+        horizon = _HORIZONS[self.index % len(_HORIZONS)]
+        if isinstance(family, Linear):
+            return equations.unpack(self._estimated(equations, horizon + self.index // len(_HORIZONS), self.rng))
+        key = linear, horizon, self.window
+        if key not in samples.derived:  # the same for every start and seed, so any worker may be the one to make it
+            samples.derived[key] = self._refined(
+                equations, self._estimated(equations, horizon, np.random.default_rng(0))
+            )
+        return samples.derived[key]
 
     def regression(self, lags: Lags) -> Array:
         return subspace.regression(lags, self.samples.u, self.samples.seen, self.samples.runs)
 
-    def _completed(self, equations: Equations, named: dict[str, Array]) -> Array:
-        theta = self.rng.normal(0, 0.1, equations.parameters)
-        for name, view in equations.unpack(theta).items():
-            view[...] = named.get(name, view)
-        return theta
+    def _estimated(self, equations: Equations, horizon: int, rng: np.random.Generator) -> Array:
+        """The parameters of a linear model by the subspace method, or random ones if the runs are too short for it."""
+        linear, samples = equations.family, self.samples
+        assert isinstance(linear, Linear)
+        estimate = subspace.subspace(linear, samples.u, samples.seen, samples.runs, horizon)
+        theta = _completed(equations, estimate or {"A": 0.5 * np.eye(linear.states)}, rng)
+        return theta + rng.normal(0, 1e-6, len(theta))  # a state that is left unconnected would have no gradient
 
     def _refined(self, equations: Equations, theta: Array) -> dict[str, Array]:
         """The linear model trained on its simulation error, in coordinates where its state is white."""
@@ -78,7 +84,13 @@ class Start:
         p, n = equations.unpack(theta), equations.hidden
         statistics = self.samples.statistics(equations, theta, record.spans, x0)
         variances, axes = np.linalg.eigh(statistics.state_covariance[:n, :n])
-        spread = np.sqrt(np.maximum(variances, 1e-4 * variances[-1]) + 1e-12)
-        T, inverse, mean = (axes * spread)[:, ::-1], (axes / spread).T[::-1], statistics.state_mean[:n]
-        b, d = inverse @ (p["b"] + p["A"] @ mean - mean), p["d"] + p["C"] @ mean
-        return p | {"A": inverse @ p["A"] @ T, "B": inverse @ p["B"], "C": p["C"] @ T, "b": b, "d": d}
+        spread = np.sqrt(np.maximum(variances, _LEAST_VARIANCE * variances[-1]) + 1e-12)
+        return subspace.transformed(p, (axes * spread)[:, ::-1], statistics.state_mean[:n])
+
+
+def _completed(equations: Equations, named: dict[str, Array], rng: np.random.Generator) -> Array:
+    """theta with the named parameters, and small random numbers for the others."""
+    theta = rng.normal(0, 0.1, equations.parameters)
+    for name, view in equations.unpack(theta).items():
+        view[...] = named.get(name, view)
+    return theta

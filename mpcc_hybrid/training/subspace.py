@@ -44,8 +44,34 @@ def subspace(family: Linear, u: Array, y: Array, runs: Indices, horizon: int) ->
     x, now = before @ to_state, rows(u, -family.delay, 1)
     f = _least_squares(np.hstack([x, now, ones]), past(1) @ to_state).T
     h = _least_squares(np.hstack([x, now * family.feedthrough, ones]), rows(y, 0, 1)).T
-    A = within_radius(f[:, :n], 1 - 1 / len(y))
-    return {"A": A, "B": f[:, n:-1], "b": f[:, -1], "C": h[:, :n], "D": h[:, n:-1], "d": h[:, -1]}
+    A = within_radius(f[:, :n], 1 - 4 / len(y))
+    return balanced({"A": A, "B": f[:, n:-1], "b": f[:, -1], "C": h[:, :n], "D": h[:, n:-1], "d": h[:, -1]})
+
+
+def balanced(p: dict[str, Array]) -> dict[str, Array]:
+    """A stable linear model in the coordinates where each state is as easy to move as to see, the strongest first.
+
+    A is then a contraction, and the parameters are about as small as they can be.
+    """
+    reach, sight = _gramian_root(p["A"], p["B"]), _gramian_root(p["A"].T, p["C"].T)
+    _, strengths, axes = np.linalg.svd(sight.T @ reach)
+    return transformed(p, reach @ axes.T / np.sqrt(strengths))
+
+
+def transformed(p: dict[str, Array], T: Array, origin: Array | float = 0.0) -> dict[str, Array]:
+    """The same linear model in the coordinates z, with x = T z + origin."""
+    inverse, origin = np.linalg.inv(T), np.zeros(len(T)) + origin
+    offsets = {"b": inverse @ (p["b"] + p["A"] @ origin - origin), "d": p["d"] + p["C"] @ origin}
+    return p | offsets | {"A": inverse @ p["A"] @ T, "B": inverse @ p["B"], "C": p["C"] @ T}
+
+
+def _gramian_root(A: Array, B: Array) -> Array:
+    """R with R R' = the sum over k of A^k B B' A'^k, made regular. Each pass doubles the number of terms."""
+    gramian = B @ B.T
+    for _ in range(16):
+        gramian, A = gramian + A @ gramian @ A.T, A @ A
+    values, axes = np.linalg.eigh(gramian)
+    return axes * np.sqrt(np.maximum(values, 1e-10 * values[-1]) + 1e-30)
 
 
 def regression(lags: Lags, u: Array, y: Array, runs: Indices) -> Array:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mpcc_hybrid.models.family import Equations, Family, equations_of
+from mpcc_hybrid.models.linear import Linear
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.models.pwa import PWA
 from mpcc_hybrid.models.sweeps import SQUARED
@@ -32,7 +33,7 @@ from mpcc_hybrid.training.trainers.trainer import Trainer
 from mpcc_hybrid.training.variables import Variables
 
 MIN_SAMPLES = 10
-RIDGE = 1.0
+RIDGE = 4.0
 """The default L2 weight is this times the mean loss over the number of independent errors: a fixed prior."""
 
 
@@ -45,9 +46,11 @@ class Stage(NamedTuple):
 
 
 # Short windows have few local minima and cannot diverge far. Long ones show drift.
-STAGES = (Stage(0.1, 100, 6_000), Stage(0.5, 400, 16_000), Stage(1.0, 2_000, np.inf))
-_JUDGED_EVERY = 0.1
-_LAST_SHARE = 0.15
+STAGES = (Stage(0.1, 500, 6_000), Stage(0.5, 2_000, 16_000), Stage(1.0, 2_000, np.inf))
+_RIDGE_SHARE = 0.3  # the default penalty is never more than this share of the loss
+_STATE_RIDGE = 10.0  # times more on initial states, or they feed slow modes that no input drives
+_STRETCHES = (0.05, 0.1)
+_LAST_SHARES = (0.02, 0.15)
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,8 +105,8 @@ class Task:
     def start(self, family: Family, index: int = 0) -> Candidate:
         """The family's start number `index`. It has not been judged yet."""
         equations, rng = self.equations(family), np.random.default_rng([self.seed, index])
-        window = self.window or STAGES[1].window
-        return Candidate(equations, Start(equations, self._samples_for(family), rng, index, window).theta())
+        window = self._stage(1.0).window
+        return Candidate(equations, Start(equations, self.samples_for(family), rng, index, window).theta())
 
     def candidate(self, family: Family, theta: Array) -> Candidate:
         """A start that was made elsewhere, judged as it is."""
@@ -111,13 +114,13 @@ class Task:
 
     def advance(self, candidate: Candidate, share: float) -> Candidate:
         """Train on for this share of a full training, and judge along the way. A share of 0 only judges."""
-        goal, samples = min(1.0, candidate.progress + share), self._samples_for(candidate.family)
-        # The default ridge follows the loss, and the best model is looked for, between short stretches.
-        stretch = _JUDGED_EVERY if self._stops_early else 1.0
+        goal, samples = min(1.0, candidate.progress + share), self.samples_for(candidate.family)
         if candidate.model is None and (share == 0 or not self.window):  # the start is what is fallen back on
             candidate = self._judged(self._trained(candidate, samples, self._stage(0.0), 0.0)[0], samples)
         while candidate.progress < goal - 1e-9:
             stage = self._stage(candidate.progress)
+            # The default ridge follows the loss, and the best model is looked for, between short stretches.
+            stretch = float(np.clip(candidate.progress, *_STRETCHES)) if self._stops_early else 1.0
             until = min(goal, stage.progress, candidate.progress + stretch)
             trained, settled = self._trained(candidate, samples, stage, until - candidate.progress)
             if trained.x0 is None and candidate.model is not None:
@@ -125,7 +128,7 @@ class Task:
                 trained, settled = self._trained(back, samples, stage, until - candidate.progress)
             if trained.x0 is None:
                 return replace(candidate, progress=1.0)
-            candidate = replace(self._judged(trained, samples), progress=round(stage.progress if settled else until, 9))
+            candidate = self._judged(replace(trained, progress=round(stage.progress if settled else until, 9)), samples)
         return candidate
 
     def finish(self, candidate: Candidate) -> Candidate:
@@ -135,7 +138,7 @@ class Task:
                 f"Every start of {candidate.family} diverges in a free run over the data. Try another family or more "
                 "effort. If the plant itself is unstable, give a short `window`."
             )
-        whole = self._samples_for(candidate.family).whole()
+        whole = self.samples_for(candidate.family).whole()
         if len(self.samples.held_out):
             candidate = self._refitted(candidate, whole)
         assert candidate.model is not None
@@ -155,7 +158,9 @@ class Task:
         assert candidate.model is not None
         error = whole.error(candidate.model, self.loss_address)
         last = replace(candidate, theta=candidate.model.theta.copy(), spans=None)
-        last, _ = self._trained(last, whole, self._stage(1.0), _LAST_SHARE)
+        # A model that was best early would overfit in a long last round. A linear one has too few parameters for that.
+        share = 0.5 if isinstance(candidate.family, Linear) else float(np.clip(candidate.best_at / 3, *_LAST_SHARES))
+        last, _ = self._trained(last, whole, self._stage(1.0), share)
         if last.x0 is None:
             return candidate
         model = self._model(last, whole)
@@ -167,7 +172,7 @@ class Task:
         u, y = self.data.stacked()
         return replace(self.samples, u=u, y=y, weight=1 / self.channels[1].scale)
 
-    def _samples_for(self, family: Family) -> Samples:
+    def samples_for(self, family: Family) -> Samples:
         return self.samples if family.scaled else self._in_user_units
 
     @property
@@ -183,7 +188,7 @@ class Task:
         if self.window:
             return Stage(1.0, self.window, np.inf)
         stage = next((stage for stage in STAGES if progress < stage.progress), STAGES[-1])
-        longest = max(STAGES[0].window, len(self.data) // (1 if stage.progress == 1 else 4))
+        longest = len(self.data)
         shortest = min(len(self.data), stage.samples) / windows.MAX_WINDOWS
         return stage._replace(window=math.ceil(max(shortest, min(stage.window, longest))))
 
@@ -198,11 +203,15 @@ class Task:
         # Any finite loss will do for a start, but later a model that has run away is better taken back.
         if not (loss := objective.loss(z)) < (1e30 if candidate.model is None or not candidate.history else DIVERGED):
             return replace(candidate, x0=None), True
+        ridge = candidate.ridge
         adaptive = equations.family.scaled and self._stops_early
         if not any(isinstance(penalty, L2) for penalty in self.penalties) and equations.family.scaled:
             repeats = samples.correlation_time(equations, candidate.theta, record.spans, x0)
-            ridge = RIDGE * min(abs(loss) / equations.outputs, 1.0) * repeats / objective.samples
-            objective = objective.under(L2(ridge, states=ridge).added(objective.regulariser, variables))
+            noise, size = min(abs(loss), equations.outputs), z[: objective.count] @ z[: objective.count]
+            ridge = min(
+                RIDGE * noise / equations.outputs * repeats / objective.samples, _RIDGE_SHARE * noise / size, 2 * ridge
+            )
+            objective = objective.under(L2(ridge, states=_STATE_RIDGE * ridge).added(objective.regulariser, variables))
         history, memory, settled = candidate.history, candidate.memory, False
         if share > 0:
             *warm_starts, trainer = trainers_for(self.trainers, objective)
@@ -214,7 +223,9 @@ class Task:
             history += tuple(values)
             settled = settled and not (adaptive and 1e-24 < objective.loss(z) < 0.8 * loss)
         theta, x0 = objective.unpack(z)
-        trained = replace(candidate, theta=theta, x0=x0, spans=record.spans, history=history, memory=memory)
+        trained = replace(
+            candidate, theta=theta, x0=x0, spans=record.spans, history=history, ridge=ridge, memory=memory
+        )
         return trained, settled
 
     def _judged(self, candidate: Candidate, samples: Samples) -> Candidate:
@@ -223,7 +234,7 @@ class Task:
         model = self._model(candidate, samples)
         error = samples.error(model, self.loss_address)
         if error < candidate.error or (error < DIVERGED and not self._stops_early):
-            return replace(candidate, model=model, error=error)
+            return replace(candidate, model=model, error=error, best_at=candidate.progress)
         return candidate
 
     def _model(self, candidate: Candidate, samples: Samples) -> Model:

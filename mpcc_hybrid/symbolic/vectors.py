@@ -1,0 +1,36 @@
+"""A sum of scaled rows in vector registers, which Numba's own loops would store and load again for each row."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+
+BLOCK = 16
+"""How many entries `combine` makes at once."""
+
+
+@intrinsic
+def combine(typing_context: Any, target: Any, source: Any, stride: Any, weights: Any, rows: Any, count: Any) -> Any:
+    """In a Numba function: target[j] = sum over e < count of weights[e] * source[rows[e] * stride + j], for j < BLOCK.
+
+    `target`, `source`, `weights` and `rows` are results of `at`.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        target, source, stride, weights, rows, count = values
+        block, lane = ir.VectorType(ir.DoubleType(), BLOCK), ir.IntType(32)
+        total = cgutils.alloca_once(builder, block)
+        builder.store(block(None), total)
+        with cgutils.for_range(builder, count) as loop:
+            weight, row = (builder.load(builder.gep(array, [loop.index])) for array in (weights, rows))
+            first = builder.insert_element(block(None), weight, lane(0))
+            spread = builder.shuffle_vector(first, first, ir.VectorType(lane, BLOCK)(None))
+            entries = builder.bitcast(builder.gep(source, [builder.mul(row, stride)]), block.as_pointer())
+            term = builder.fmul(spread, builder.load(entries, align=8), flags=["contract"])
+            builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
+        builder.store(builder.load(total), builder.bitcast(target, block.as_pointer()), align=8)
+        return context.get_dummy_value()
+
+    floats = types.CPointer(types.float64)
+    return types.void(floats, floats, types.intp, floats, types.CPointer(types.int64), types.intp), generate
