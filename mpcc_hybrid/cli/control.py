@@ -130,10 +130,12 @@ def _training_range(model: Any, measured: dict[str, float]) -> dict[str, tuple[f
 
 
 def _resting_inputs(ocp: Any, given: str | None) -> Any:
-    """The inputs before the first step: as given, or else as near to their means as the bounds allow."""
+    """The inputs before the first step: as given, or else those that hold the outputs near their means."""
     from mpcc_hybrid.control import options
+    from mpcc_hybrid.control.observer import RestFinder
 
-    usual = ocp.admissible(ocp.dynamics.u_mean[None], None)[0]
+    _, holding = RestFinder(ocp.model).find(ocp.model.outputs.mean, ocp.model.inputs.mean, ocp.dynamics.moved)
+    usual = ocp.admissible(holding[None], None)[0]
     return options.per_channel(per_channel(given, "--u-prev"), ocp.input_names, usual, "--u-prev")
 
 

@@ -40,7 +40,9 @@ def fit(
     warmup: Warmup = None,
     effort: Annotated[float, Option(help="Above 1 searches longer, and below 1 less.", metavar="X")] = 1.0,
     seed: Annotated[int, Option(help="The same seed gives the same model.", metavar="N")] = 0,
-    workers: Annotated[int | None, text("Jobs at once; one for each core by default.", "N")] = None,
+    workers: Annotated[
+        str | None, text("Jobs at once, or a Dask scheduler's address. By default all cores.", "N")
+    ] = None,
     as_json: Json = False,
     reader: Reader,
 ) -> None:
@@ -70,7 +72,13 @@ def fit(
     unseen = _check_test(train, held_out, warmup)
 
     start = time.perf_counter()
-    found = mh.fit(train, structure, effort=effort, seed=seed, workers=workers)
+    found = mh.fit(
+        train,
+        structure,
+        effort=effort,
+        seed=seed,
+        workers=int(workers) if workers and workers.lstrip("-").isdecimal() else workers,
+    )
     seconds, model = time.perf_counter() - start, found.model
     if out:
         model.save(out)
@@ -78,7 +86,9 @@ def fit(
     facts = {"family": model.family, "inputs": model.input_names, "outputs": model.output_names, "dt": model.dt}
     facts |= {"training_samples": len(train), "seconds": seconds, "held_out": unseen, **score_facts(score)}
     facts |= {"ranking": found.ranking, "notes": train.notes, "model": out, "report": report}
-    lines: list[Any] = [] if found.ranking is None else ["Models compared:", found.ranking.head(8), ""]
+    lines: list[Any] = (
+        [] if found.ranking is None else [f"The best of {len(found.ranking)} models:", _leaders(found.ranking), ""]
+    )
     lines += [f"{model.family}, fitted to {len(train)} samples (dt {model.dt:g}) in {seconds:.1f} s."]
     lines += [f"Free run over {len(score.data)} {'held-out' if unseen else 'training'} samples:", score.to_frame()]
     if report:
@@ -89,6 +99,12 @@ def fit(
     show(
         as_json, facts, *lines, *(written(out, report) if out else [*written(report), "Give --out to save the model."])
     )
+
+
+def _leaders(ranking: Any) -> Any:
+    """The first rows of a ranking, with the one that was chosen and the best baseline if they come later."""
+    baseline = ranking["remark"].eq("baseline")
+    return ranking[(ranking.reset_index().index < 5) | ranking["chosen"] | (baseline & baseline.cumsum().eq(1))]
 
 
 def _check_test(train: Any, test: Any, warmup: int | None) -> bool:

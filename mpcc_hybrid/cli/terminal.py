@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TextIO
 
-from mpcc_hybrid.report.words import number, printable
+from mpcc_hybrid.report.words import cell, printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -59,9 +59,9 @@ def _table(frame: pd.DataFrame) -> str:
     """Indented, with words to the left and numbers to the right."""
     columns = []
     for name, values in frame.reset_index(drop=frame.index.name is None).items():
-        cells = [printable(name), *(number(v, 4) if isinstance(v, float) else printable(v) for v in values)]
+        cells = [printable(name), *(cell(value, 4) for value in values)]
         width = max(map(len, cells))
-        columns.append([cell.rjust(width) if values.dtype.kind in "iuf" else cell.ljust(width) for cell in cells])
+        columns.append([text.rjust(width) if values.dtype.kind in "iuf" else text.ljust(width) for text in cells])
     return "".join(f"  {'  '.join(row)}".rstrip() + "\n" for row in zip(*columns, strict=True))
 
 

@@ -6,6 +6,7 @@ pyplot figure is made. Each returns its axes.
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Iterable
 from itertools import product
 from typing import TYPE_CHECKING, Any
@@ -77,11 +78,10 @@ def plot_horizon(case: Assessment, ax: Any = None) -> Any:
     for axis, i in zip(axes, outputs, strict=True):
         for name, rmse in horizon.rmse.items():
             axis.plot(horizon.steps, _drawable(rmse[:, i]), marker=".", markersize=4, label=name, **_STYLES[name])
-        largest = {name: np.nan_to_num(_drawable(rmse[:, i])).max() for name, rmse in horizon.rmse.items()}
-        models = max(value for name, value in largest.items() if name != HOLD)
-        # Room for all lines, unless one of them would flatten the others.
-        top = min(max(largest.values()), 4 * models or np.inf, 3 * largest[HOLD] or np.inf)
-        axis.set(xlim=(0, None), ylim=(0, 1.08 * top or 1), xlabel="samples ahead")
+        errors = np.array([_drawable(rmse[:, i]) for rmse in horizon.rmse.values()])
+        # Room for all lines, unless a model diverges.
+        top = np.nan_to_num(np.fmin(np.fmax.reduce(errors, None), 3 * horizon.rmse[HOLD][:, i].max() or np.inf)) or 1
+        axis.set(xlim=(0, None), ylim=(0, 1.08 * top), xlabel="samples ahead")
         _name(axis.set_ylabel, "RMS error of " + label(case.model.output_names[i], case.data.units), 30)
     return _with_legend(axes)
 
@@ -107,14 +107,17 @@ def plot_steps(case: Assessment, ax: Any = None) -> Any:
     (inputs, outputs), steps = case.shown, case.steps
     axes = _axes(ax, len(outputs), len(inputs), [1.9] * len(outputs))
     for row, i in zip(axes.reshape(len(outputs), -1), outputs, strict=True):
-        unsettled = min(len(case.score.data), len(steps.responses) // 4)
+        unsettled = min(len(case.score.data), len(steps.responses) // 4, 4000)
         length = max(12, int(1.4 * np.nan_to_num(steps.settling[i, inputs], nan=unsettled).max()))
+        runaway = np.abs(steps.responses[:length, i, inputs] * steps.sizes[inputs]) > 100 * case.channels[1].scale[i]
+        if runaway.any():
+            length = max(12, int(runaway.any(axis=(1, 2)).argmax()))
         for axis, j in zip(row, inputs, strict=True):
             responses = steps.responses[:length, i, j]
             time = np.arange(len(responses)) * case.data.dt
             axis.axhline(0, color=GREY, linewidth=0.8)
-            axis.plot(time, responses[:, 0], color=BLUE, label="step up")
-            axis.plot(time, responses[:, 1], color=INK, linestyle="--", linewidth=1.1, label="step down")
+            axis.plot(*_thinned(time, responses[:, 0]), color=BLUE, label="step up")
+            axis.plot(*_thinned(time, responses[:, 1]), color=INK, linestyle="--", linewidth=1.1, label="step down")
             axis.set_xlim(0, time[-1])
         _name(row[0].set_ylabel, label(case.model.output_names[i], case.data.units))
     _headed(axes, [f"per unit of {case.model.input_names[j]}" for j in inputs], "time")
@@ -174,7 +177,7 @@ def _axes(ax: Any, rows: int, columns: int, heights: list[float], **layout: Any)
         ax = plt.figure()
     if hasattr(ax, "set_size_inches"):
         ax.set_size_inches(_WIDTH, 0.75 + sum(heights))
-        ax.set_layout_engine("constrained")
+        ax.set_layout_engine("constrained", h_pad=0.06, w_pad=0.08)
         ax = ax.subplots(rows, columns, height_ratios=heights, **layout)
     axes = np.ravel(ax)
     if len(axes) != rows * columns:
@@ -202,8 +205,6 @@ def _wrapped(ax: Any, count: int, height: float) -> Any:
 
 def _name(setter: Any, text: str, width: int = 22) -> None:
     """Set a label from a user's words: as plain text, and on two lines at most."""
-    import textwrap
-
     lines = textwrap.wrap(printable(text), width, max_lines=2, placeholder="...")
     setter("\n".join(lines), parse_math=False, usetex=False, fontsize=9.5)
 

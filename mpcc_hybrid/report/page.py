@@ -20,7 +20,7 @@ from matplotlib.figure import Figure
 import mpcc_hybrid
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.report.assessment import PREDICTED_SAMPLES, Assessment, assess
-from mpcc_hybrid.report.words import number, printable
+from mpcc_hybrid.report.words import cell, number, printable
 from mpcc_hybrid.signals.dataset import Dataset
 from mpcc_hybrid.signals.plots import label
 from mpcc_hybrid.signals.writing import write_atomically
@@ -28,6 +28,7 @@ from mpcc_hybrid.training.fit import Fit
 
 _CLOSE_UP = 300
 _MOST_ROWS = 100
+_WORDS = ("output", "input", "channel", "model", "remark")
 # Text stays text, in whichever script; and the same report is the same file.
 _SVG: Any = {
     "svg.fonttype": "none",
@@ -71,7 +72,7 @@ def write_report(
     )
     page = template.from_string(resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")).render(
         case=case,
-        title=title or "Model of " + ", ".join(case.model.output_names[:3]) + ", ..." * (len(case.model.outputs) > 3),
+        title=title or _title(case.model),
         version=mpcc_hybrid.__version__,
         tables=_tables(case),
         figures=_figures(case),
@@ -80,6 +81,13 @@ def write_report(
     )
     write_atomically(path, page)
     return case
+
+
+def _title(model: Model) -> str:
+    names = ", ".join(model.output_names)
+    return (
+        f"Model of {names}" if len(names) <= 50 or len(model.outputs) == 1 else f"Model of {len(model.outputs)} outputs"
+    )
 
 
 def _as_text(value: Any) -> Any:
@@ -133,35 +141,36 @@ def _tables(case: Assessment) -> dict[str, _Table]:
         return frame.rename(index=lambda name: label(name, case.data.units)).reset_index()
 
     ours = case.score.to_frame()
-    scores = {"Fit (BFR)": ours["bfr"].map(percent), "R²": ours["r2"], "RMS error": ours["rmse"]}
+    scores = {
+        "Fit (BFR)": ours["bfr"].map(percent),
+        "R²": ours["r2"].map(lambda r2: f"{r2:.4f}" if r2 > -10 else number(r2)),
+        "RMS error": ours["rmse"],
+    }
     if case.linear_score is not None:
         linear = case.linear_score.to_frame()
         scores |= {"Linear model's fit": linear["bfr"].map(percent), "Its RMS error": linear["rmse"]}
     gains = case.steps.to_frame(case.model)
+    if len(gains) > _MOST_ROWS:
+        gains = gains.iloc[[i * len(case.model.inputs) + j for i in case.shown[1] for j in case.shown[0]]].copy()
     gains["settling time"] = gains["settling time"].map(
         lambda time: "does not settle" if np.isnan(time) else number(time)
     )
     ranges = case.ranges.mask(case.ranges.abs().lt(1e-9 * case.ranges.iloc[:, :4].abs().max(axis=1), axis=0), 0.0)
     ranges["outside"] = case.ranges["outside"].map(percent)
     tables = {
-        "scores": _table(with_units(pd.DataFrame(scores)), 1),
-        "gains": _table(with_units(gains), 2),
-        "ranges": _table(with_units(ranges if case.has_range else ranges[["seen from", "seen to"]]), 1, digits=4),
+        "scores": _table(with_units(pd.DataFrame(scores))),
+        "gains": _table(with_units(gains)),
+        "ranges": _table(with_units(ranges if case.has_range else ranges[["seen from", "seen to"]]), digits=4),
     }
     if case.ranking is not None:
         ranking = case.ranking.reset_index(drop=case.ranking.index.name is None)
-        tables["ranking"] = _table(ranking.rename(columns=lambda name: name.replace("_", " ")), 1)
+        tables["ranking"] = _table(ranking.rename(columns=lambda name: name.replace("_", " ")))
     return tables
 
 
-def _table(frame: pd.DataFrame, labels: int, digits: int = 3) -> _Table:
-    """A frame whose first `labels` columns are words."""
+def _table(frame: pd.DataFrame, digits: int = 3) -> _Table:
+    """A frame as text. Names and remarks are set to the left."""
 
-    def cell(value: Any) -> str:
-        if isinstance(value, bool | np.bool_):
-            return "yes" * bool(value)
-        return number(value, digits) if isinstance(value, float) else str(value)
-
-    rows = [list(map(cell, row)) for row in frame.head(_MOST_ROWS).itertuples(index=False)]
+    rows = [[cell(value, digits) for value in row] for row in frame.head(_MOST_ROWS).itertuples(index=False)]
     heads = [name[0].upper() + name[1:] for name in frame.columns]
-    return _Table(heads, rows, [j >= labels for j in range(len(heads))], len(frame) - len(rows))
+    return _Table(heads, rows, [name not in _WORDS for name in frame.columns], len(frame) - len(rows))

@@ -11,6 +11,7 @@ from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.signals.channels import Channels
 
 _SAMPLES = 4000
+_MOST_VALUES = 4_000_000
 _BAND = 0.05  # a response has settled once it stays this near its last value, as a share of its peak
 _NO_EFFECT = 1e-9  # of an output's scale
 
@@ -46,15 +47,21 @@ class StepResponses:
 
 def step_responses(model: Model, inputs: Channels, outputs: Channels) -> StepResponses:
     """The responses around the means of `inputs`. An output's scale says what counts as no effect."""
-    steady = np.tile(inputs.mean, (_SAMPLES, 1))
+    found = _followed(model, inputs, outputs, _SAMPLES)
+    longer = min(16 * _SAMPLES, _MOST_VALUES // found.gains.size)
+    return _followed(model, inputs, outputs, longer) if np.isnan(found.gains).any() and longer > _SAMPLES else found
+
+
+def _followed(model: Model, inputs: Channels, outputs: Channels, samples: int) -> StepResponses:
+    steady = np.tile(inputs.mean, (samples, 1))
     start = typical_state(model)
     approach = model.simulate(steady, x0=start)
     with np.errstate(all="ignore"):
-        if (np.ptp(approach.y[-_SAMPLES // 4 :], axis=0) < 1e-3 * outputs.scale).all():
+        if (np.ptp(approach.y[-samples // 4 :], axis=0) < 1e-3 * outputs.scale).all():
             start = approach.final_state  # an integrator has no rest to come to
         room = np.column_stack([inputs.high - inputs.mean, inputs.mean - inputs.low])
         sizes = np.minimum(inputs.scale[:, None], np.where(room > 1e-9 * inputs.scale[:, None], room, np.inf)) * [1, -1]
-        changes = np.empty((_SAMPLES, len(outputs), len(inputs), 2))
+        changes = np.empty((samples, len(outputs), len(inputs), 2))
         unstepped = model.simulate(steady, x0=start).y
         for j, side in np.ndindex(sizes.shape):
             stepped = steady + sizes[j, side] * (np.arange(len(inputs)) == j)
@@ -62,7 +69,7 @@ def step_responses(model: Model, inputs: Channels, outputs: Channels) -> StepRes
         changes[np.abs(changes) < _NO_EFFECT * outputs.scale[:, None, None]] = 0.0
         changes[~(np.abs(changes) < 1e100)] = np.nan
         away = ~(np.abs(changes - changes[-1]) <= _BAND * np.abs(changes).max(axis=0))
-        settling = np.where(away.any(axis=0), _SAMPLES - away[::-1].argmax(axis=0), 0.0)
-    settling[settling > 0.7 * _SAMPLES] = np.nan
+        settling = np.where(away.any(axis=0), samples - away[::-1].argmax(axis=0), 0.0)
+    settling[settling > 0.7 * samples] = np.nan
     responses = changes / sizes
     return StepResponses(sizes, responses, np.where(np.isnan(settling), np.nan, responses[-1]), settling)

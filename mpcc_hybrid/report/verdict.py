@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mpcc_hybrid.report.horizon import HOLD, MODEL
 from mpcc_hybrid.report.residuals import correlations
 from mpcc_hybrid.report.words import amount, duration, listed
+from mpcc_hybrid.signals.arrays import Array
+from mpcc_hybrid.training.excitation import input_warnings
 
 if TYPE_CHECKING:
     from mpcc_hybrid.report.assessment import Assessment
@@ -57,7 +59,7 @@ class Verdict:
 
 def judge(case: Assessment) -> Verdict:
     """Run every check."""
-    checks = (_independence, _free_run, _against_holding, _against_linear, _range, _residuals, _steps)
+    checks = (_independence, _free_run, _against_holding, _against_linear, _experiment, _range, _residuals, _steps)
     findings = sorted((found for check in checks for found in check(case)), key=lambda f: list(Grade).index(f.grade))
     worst = findings[0]
     reason = worst.claim[0].lower() + worst.claim[1:]
@@ -77,55 +79,43 @@ def _independence(case: Assessment) -> Iterator[Finding]:
 
 
 def _free_run(case: Assessment) -> Iterator[Finding]:
-    scores, units = case.score.to_frame(), case.data.units
+    scores = case.score.to_frame()
     names, fits, errors = np.array(scores.index), scores["bfr"].to_numpy(), scores["rmse"].to_numpy()
-    scale = np.maximum(case.channels[1].scale, np.nan_to_num(scores["rmse"] / (1 - scores["bfr"]), posinf=0))
-    horizon = case.horizon.rmse
-    predicts = horizon[MODEL][-1] < 0.5 * horizon[HOLD][-1]
-    if (diverged := errors > _DIVERGED * scale).any():
+    spread = np.fmax(case.channels[1].scale, scores["rmse"] / (1 - scores["bfr"]))  # in training or here
+    if (diverged := errors > _DIVERGED * spread.to_numpy()).any():
         evidence = f"Run from the inputs alone, {listed(names[diverged])} left the measured range far behind."
         yield Finding(Grade.POOR, "It diverges in simulation", evidence)
         return
     if (unjudged := np.isnan(fits)).any():
         evidence = f"{listed(names[unjudged])} is constant or not measured in these data."
         yield Finding(Grade.CAUTION, "Not every output could be tested", evidence)
-    left_over = correlations(case.score)
-    noisy = (np.abs(left_over.own[1:]).max(axis=0) < np.maximum(0.15, 1.5 * left_over.own_band)) & (fits > 0.2)
-    quiet = errors < (1 - GOOD_FIT) * case.channels[1].scale
-    weak = fits < GOOD_FIT
-    groups = [
-        (fits >= GOOD_FIT, Grade.GOOD, "It follows the measurements", ""),
-        (
-            weak & noisy,
-            Grade.CAUTION,
-            "The measurements are noisy",
-            " What is left looks like noise, which no model predicts.",
-        ),
-        (
-            weak & quiet,
-            Grade.CAUTION,
-            "The test data move little",
-            " The error is small beside the spread in training.",
-        ),
-        (fits >= POOR_FIT, Grade.CAUTION, "It follows the measurements only roughly", ""),
-        (
-            weak & predicts,
-            Grade.CAUTION,
-            "It drifts in a long simulation",
-            " Its predictions are good, so feedback can correct that.",
-        ),
-        (weak, Grade.POOR, "It does not follow the measurements", ""),
-    ]
-    left = np.ones(len(names), dtype=bool)
-    for members, grade, claim, remark in groups:
-        chosen = np.flatnonzero(members & left)
-        left &= ~members
+    left = ~unjudged
+    for applies, grade, claim, remark in _kinds_of_fit(case, fits, errors):
+        chosen, left = np.flatnonzero(applies & left), left & ~applies
         if len(chosen):
             i = chosen[fits[chosen].argmin()]
-            others = f" That is the worst of {listed(names[chosen])}." if len(chosen) > 1 else ""
-            error = amount(errors[i], units.get(names[i], ""))
-            figures = f"a fit of {fits[i]:.1%} and an RMS error of {error}"
-            yield Finding(grade, claim, f"Run from the inputs alone, '{names[i]}' has {figures}.{others}{remark}")
+            which = "the measurements" if len(chosen) == len(names) else listed(names[chosen])
+            worst = f"the worst, '{names[i]}'," if len(chosen) > 1 else "it"
+            error = amount(errors[i], case.data.units.get(names[i], ""))
+            evidence = f"Run from the inputs alone, {worst} has a fit of {fits[i]:.1%} and an RMS error of {error}."
+            yield Finding(grade, claim.format(which), f"{evidence} {remark}".strip())
+
+
+def _kinds_of_fit(case: Assessment, fits: Array, errors: Array) -> list[tuple[Any, Grade, str, str]]:
+    """(the outputs that it applies to, grade, claim, remark). An output takes the first that applies."""
+    left_over, ahead = correlations(case.score), case.horizon.rmse
+    noisy = (np.abs(left_over.own[1:]).max(axis=0) < np.maximum(0.15, 1.5 * left_over.own_band)) & (fits > 0.2)
+    quiet = errors < (1 - GOOD_FIT) * case.channels[1].scale
+    predicts = ahead[MODEL][-1] < 0.5 * ahead[HOLD][-1]
+    advice = "Try a longer log with more steps, another family, or an input that was left out."
+    return [
+        (fits >= GOOD_FIT, Grade.GOOD, "It follows {}", ""),
+        (noisy, Grade.CAUTION, "Noise hides much of {}", "What is left looks like noise, which no model predicts."),
+        (quiet, Grade.CAUTION, "The test hardly moves {}", "The error is small beside the spread in training."),
+        (fits >= POOR_FIT, Grade.CAUTION, "It follows {} only roughly", ""),
+        (predicts, Grade.CAUTION, "It drifts away from {}", "It predicts well, so feedback can correct that."),
+        (fits < POOR_FIT, Grade.POOR, "It does not follow {}", advice),
+    ]
 
 
 def _against_holding(case: Assessment) -> Iterator[Finding]:
@@ -157,22 +147,30 @@ def _against_linear(case: Assessment) -> Iterator[Finding]:
     favoured = " The linear model was fitted to these very data, which favours it." * (case.train is None)
     if ratio < 0.9:
         yield Finding(
-            Grade.GOOD, "It beats a linear model", f"Its simulation error is {1 - ratio:.0%} lower.{favoured}"
+            Grade.GOOD, "It beats a linear model", f"Its simulation error is {_saving(ratio)} lower.{favoured}"
         )
     elif ratio <= 1.1:
         yield Finding(Grade.NOTE, "A linear model does as well", f"Their simulation errors are within 10%.{favoured}")
     elif ratio > 1.1:
-        evidence = f"Its simulation error is {1 - 1 / ratio:.0%} lower than this model's.{favoured}"
+        evidence = f"Its simulation error is {_saving(1 / ratio)} lower than this model's.{favoured}"
         yield Finding(Grade.NOTE if favoured else Grade.CAUTION, "A linear model does better", evidence)
+
+
+def _experiment(case: Assessment) -> Iterator[Finding]:
+    inputs, _ = case.channels
+    names = np.array(inputs.names)
+    if case.train:
+        faults = input_warnings(case.train.stacked()[0], inputs.names)
+    else:
+        faults = [f"The input '{name}' was constant." for name in names[inputs.low == inputs.high]] * case.has_range
+    if faults:
+        yield Finding(Grade.CAUTION, "The training experiment was weak", " ".join(faults[:3]))
+    if len(still := names[(np.ptp(case.data.stacked()[0], axis=0) == 0) & (inputs.low < inputs.high)]):
+        yield Finding(Grade.NOTE, "Not every input was tested", f"These data do not move {listed(still)}.")
 
 
 def _range(case: Assessment) -> Iterator[Finding]:
     ranges = case.ranges
-    if not case.has_range:
-        return
-    if len(constant := ranges.index[ranges["trained from"] == ranges["trained to"]]):
-        evidence = f"{listed(constant)} never moved in training, so the model knows nothing of its effect."
-        yield Finding(Grade.CAUTION, "An input was not excited", evidence)
     if len(outside := ranges["outside"][ranges["outside"] > 0.02]):
         evidence = (
             f"Up to {outside.max():.0%} of the samples of {listed(outside.index)} lie where the model had no data."
@@ -203,14 +201,18 @@ def _steps(case: Assessment) -> Iterator[Finding]:
         evidence = f"Under a constant input near the mean, {_pairs(case, explodes)} grows without bound."
         yield Finding(Grade.CAUTION, "It is unstable", evidence + " Check that the plant is too.")
     if drifts.any():
-        evidence = f"{_pairs(case, drifts)} ramps or oscillates. That is right for an integrating plant."
+        evidence = f"{_pairs(case, drifts)} still moves after {len(sizes):,} samples, as that of an integrator does."
         yield Finding(Grade.NOTE, "A step response does not settle", evidence[0].upper() + evidence[1:])
     if reverses.any():
         evidence = f"Steps up and down both move {_pairs(case, reverses)} the same way. Check that against the plant."
         yield Finding(Grade.NOTE, "A gain changes its sign", evidence)
 
 
-def _pairs(case: Assessment, flags: Sequence[Sequence[bool]]) -> str:
+def _pairs(case: Assessment, flags: Any) -> str:
     (i, j), *others = np.argwhere(flags)
     more = f" (and {len(others)} more)" if others else ""
     return f"the response of {listed([case.model.output_names[i]])} to {listed([case.model.input_names[j]])}{more}"
+
+
+def _saving(ratio: float) -> str:
+    return f"{1 - ratio:.0%}" if ratio > 0.01 else "over 99%"

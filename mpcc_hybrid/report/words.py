@@ -24,6 +24,13 @@ def number(value: float, digits: int = 3) -> str:
     return f"{value:.0f}" if 10**digits - 0.5 <= abs(value) < 1e7 else f"{value + 0.0:.{digits}g}"
 
 
+def cell(value: object, digits: int) -> str:
+    """An entry of a table. True is "yes", and False is nothing."""
+    if isinstance(value, bool):
+        return "yes" * value
+    return number(value, digits) if isinstance(value, float) else printable(value)
+
+
 def amount(value: float, unit: str) -> str:
     """A number with its unit, if it has one."""
     return f"{number(value)} {unit}".strip()

@@ -38,6 +38,10 @@ def test_gain_and_settling_time_of_a_first_order_lag():
     assert row["settling time"] == 0.5 * np.ceil(np.log(0.05) / np.log(0.9))
 
 
+def test_a_slow_lag_is_no_integrator():
+    np.testing.assert_allclose(mh.assess(lag(0.9997), logged(lag())).steps.gains, 1 / 0.0003, rtol=1e-6)
+
+
 def test_gains_and_regions_of_a_kink():
     u = np.tile([1.0, 1.0, 1.0, -3.0], 200)  # mean 0, and positive three times in four
     case = mh.assess(KINKED, mh.Dataset(u, KINKED.simulate(u, x0=[0]).y), warmup=4)
@@ -77,7 +81,7 @@ def test_residuals_point_at_the_lag_that_is_missed():
         (lag(gain=-1), logged(lag()), "poor", "It does not follow the measurements"),
         (lag(1.05), logged(lag()), "poor", "It diverges in simulation"),
         (lag(2.5), logged(lag()), "poor", "It diverges in simulation"),
-        (lag(), logged(lag(), noise=2.5), "caution", "The measurements are noisy"),
+        (lag(), logged(lag(), noise=2.5), "caution", "Noise hides much of the measurements"),
         (lag(), logged(lag(), 60), "caution", "The test is short"),
         (lag(1), logged(lag(1)), "good", "A step response does not settle"),
         (lag(), mh.Dataset(np.ones(300), np.full(300, 10.0), 0.5), "caution", "Not every output could be tested"),
@@ -98,6 +102,13 @@ def test_training_data_are_recognised(fitted):
         assert "not been tested on new data" in case.verdict.headline
     whole = mh.assess(fit.model, data)
     assert (len(whole.train), len(whole.data), whole.verdict.grade) == (1000, 500, "good")
+
+
+def test_a_weak_experiment_is_named(fitted):
+    step = mh.Dataset(np.repeat([0.0, 1.0], 100), np.arange(200.0), 0.5)
+    verdict = mh.assess(fitted[0].model, logged(lag(), seed=3), train=step).verdict
+    assert verdict.grade == "caution"
+    assert "'u1' crosses its range only once" in verdict.findings[0].evidence
 
 
 def test_the_share_outside_the_training_range(fitted):
