@@ -10,6 +10,7 @@ from .estimation.prediction import predict as predict
 from .estimation.score import Score as Score
 from .estimation.score import evaluate as evaluate
 from .models.block import to_pyomo as to_pyomo
+from .models.conditions import check_conditions as check_conditions
 from .models.export import to_c as to_c
 from .models.export import to_casadi as to_casadi
 from .models.file import load as load
@@ -25,11 +26,16 @@ from .models.polynomial import Polynomial as Polynomial
 from .models.pwa import PWA as PWA
 from .models.pwa import PWAModel as PWAModel
 from .models.qp_layer import QPLayer as QPLayer
+from .models.qp_layer import to_lc as to_lc
 from .models.rnn import RNN as RNN
 from .mpcc.compare import compare as compare
 from .mpcc.highs import Highs as Highs
 from .mpcc.nlp_solver import NLP as NLP
 from .mpcc.nlp_solver import Ipopt as Ipopt
+from .mpcc.reformulations import FischerBurmeister as FischerBurmeister
+from .mpcc.reformulations import Penalty as Penalty
+from .mpcc.reformulations import Product as Product
+from .mpcc.reformulations import Scholtes as Scholtes
 from .mpcc.result import Proof as Proof
 from .mpcc.result import Result as Result
 from .mpcc.result import Status as Status
@@ -53,7 +59,9 @@ from .training.penalties import L2 as L2
 from .training.penalties import Bounds as Bounds
 from .training.penalties import CustomPenalty as CustomPenalty
 from .training.penalties import GroupLasso as GroupLasso
+from .training.problem import TrainingProblem as TrainingProblem
 from .training.problem import training_problem as training_problem
+from .training.qp_layer import fit_lc as fit_lc
 from .training.trainers.adam import Adam as Adam
 from .training.trainers.admm import ADMM as ADMM
 from .training.trainers.ekf import EKF as EKF

@@ -16,6 +16,7 @@ from mpcc_hybrid.control.sqp.stage import Stage
 from mpcc_hybrid.control.statement import Statement
 from mpcc_hybrid.models.block import Chain, Step
 from mpcc_hybrid.models.model import Model
+from mpcc_hybrid.models.qp_layer import to_lc
 from mpcc_hybrid.signals.arrays import Array, as_count
 
 MAX_HORIZON = 10_000
@@ -145,7 +146,8 @@ class OCP:
         Solvers and controllers follow at no cost, except on the first use of a kind of bound. Channels that a
         dictionary leaves out stay as they are, and so does an option that is None. A refused call changes nothing.
         """
-        statement, values = self.statement, {}
+        statement = self.statement
+        values: dict[str, Array] = {}
         for name, given in changes.items():
             if name not in _CHANGEABLE:
                 raise TypeError(f"{name!r} cannot be updated; these can: {', '.join(_CHANGEABLE)}.")
@@ -285,6 +287,6 @@ def _delayed(model: Any, dead_time: Any) -> Any:
 def _step_of(model: Any, form: str) -> Step:
     if form not in ("chain", "paper"):
         raise ValueError(f"form must be 'chain' or 'paper', not {form!r}.")
-    if isinstance(model, Model):
-        return Chain(model)
-    return model.step
+    if not isinstance(model, Model):
+        return model.step
+    return Chain(model) if form == "chain" else to_lc(model).step

@@ -1,7 +1,7 @@
 """The state of a model from its measured outputs: the lags themselves, or an extended Kalman filter."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import casadi as ca
 import numpy as np
@@ -172,7 +172,7 @@ def _covariances(model: Model, noise: Kalman) -> tuple[Array, Array]:
     return spread * (_PROCESS_TO_MEASUREMENT / seen if seen > 0 else 1e-2), R
 
 
-def _unreached(A: Array, B: Array) -> Array:
+def _unreached(A: Array, B: Array) -> Any:
     """Whether no input ever moves each state."""
     reached = B.any(axis=1)
     for _ in range(len(A)):

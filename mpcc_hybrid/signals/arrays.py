@@ -15,7 +15,7 @@ def as_floats(values: ArrayLike, what: str) -> Array:
         if np.iscomplexobj(values):
             raise TypeError("complex values")
         if isinstance(values, np.ma.MaskedArray):
-            values = values.astype(np.float64).filled(np.nan)
+            values = np.ma.filled(values.astype(np.float64), np.nan)
         return np.array(values, dtype=np.float64, order="C")
     except (TypeError, ValueError) as error:
         raise ValueError(f"{what} must be an array of real numbers ({error}).") from None

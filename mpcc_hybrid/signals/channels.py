@@ -45,8 +45,8 @@ class Channels:
     @classmethod
     def of_samples(cls, names: Sequence[str], samples: Array) -> Channels:
         """The statistics of (samples, channels), less missing samples."""
-        for name, missing in zip(names, np.isnan(samples).all(axis=0), strict=True):
-            if missing:
+        for name, column in zip(names, samples.T, strict=True):
+            if np.isnan(column).all():
                 raise ValueError(f"Channel {name!r} has no measured sample.")
         low, high = np.nanmin(samples, axis=0), np.nanmax(samples, axis=0)
         scale = np.where(high > low, np.nanstd(samples, axis=0), 1.0)

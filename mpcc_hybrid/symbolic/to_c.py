@@ -32,7 +32,7 @@ _TEMPLATES = {
 
 def statements(tape: Tape, inputs: Sequence[tuple[str, int]], outputs: Sequence[str]) -> list[str]:
     """Statements that read the arrays `inputs`, each (name, size), and only then write the arrays `outputs`."""
-    lines = []
+    lines: list[str] = []
 
     def define(expression: str) -> str:
         lines.append(f"const double t{len(lines)} = {expression};")

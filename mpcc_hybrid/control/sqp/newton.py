@@ -78,7 +78,7 @@ def _add_curvature(w: Workspace, dense: bool) -> None:
             w.hessian[a * size + b - stage * size] += value
 
     for k in range(len(w.q_value)):
-        add(w.q_row[k], w.q_column[k], np.uint32(w.q_row[k]) // np.uint32(size), w.q_value[k])
+        add(w.q_row[k], w.q_column[k], int(w.q_row[k] // np.uint32(size)), w.q_value[k])
     for g in range(len(w.count)):
         if w.count[g] <= w.saturated[g]:
             continue

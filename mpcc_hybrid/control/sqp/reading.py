@@ -77,7 +77,7 @@ class Reading:
 
         rows = zip(problem.rows, *map(ca.vertsplit, (problem.lbg, problem.g, problem.ubg)), strict=True)
         bounds = zip(problem.variables, *map(ca.vertsplit, (problem.lbx, problem.x, problem.ubx)), strict=False)
-        self.limits = [Limit(*row) for row in rows] + [Limit(*bound, is_bound=True) for bound in bounds]
+        self.limits = [Limit(*row) for row in rows] + [Limit(*bound)._replace(is_bound=True) for bound in bounds]
         for side in (problem.G, problem.H):
             slacks = zip(problem.pairs, ca.vertsplit(side), strict=True)
             self.limits += [Limit(source, ca.SX(0), slack, ca.SX(np.inf)) for source, slack in slacks]
