@@ -1,6 +1,5 @@
 """The derivatives of a step function as machine code, compiled once for each structure."""
 
-from functools import lru_cache
 from typing import NamedTuple
 
 import casadi as ca
@@ -8,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpcc_hybrid.models.family import Equations
-from mpcc_hybrid.symbolic.machine import MAX_OPERATIONS, Compiled
+from mpcc_hybrid.symbolic.machine import MAX_OPERATIONS, Compiled, compiled_once
 
 Indices = NDArray[np.int64]
 
@@ -47,13 +46,13 @@ class Jacobian:
         self.rows = Rows(self._code.address, starts, splits, np.where(columns < moving, columns, columns - moving))
 
 
-@lru_cache(maxsize=512)
+@compiled_once
 def jacobian_of(equations: Equations, by: tuple[int, ...]) -> Jacobian:
     """The Jacobian of one step by its state and by theta[by]."""
     return Jacobian(equations, by)
 
 
-@lru_cache(maxsize=128)
+@compiled_once
 def adjoint_of(equations: Equations, by: tuple[int, ...]) -> Compiled:
     """One step backwards: (x, u, theta, dV/dx+, dV/dy, a sum) -> (dV/dx, that sum + dV/dtheta[by])."""
     moving = equations.moving
@@ -65,7 +64,7 @@ def adjoint_of(equations: Equations, by: tuple[int, ...]) -> Compiled:
     return Compiled([*symbols, costate, slope, total], [back[:moving, 0], total + back[moving:, 0]])
 
 
-@lru_cache(maxsize=32)
+@compiled_once
 def encoder_of(equations: Equations) -> Compiled:
     """(past samples, theta) -> (hidden state, its dense Jacobian by theta, by rows)."""
     symbols = equations.encoder.sx_in()

@@ -6,14 +6,14 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
 
 import casadi as ca
 import numpy as np
 
 from mpcc_hybrid.signals.arrays import Array, as_count, as_finite
-from mpcc_hybrid.symbolic.machine import Compiled
+from mpcc_hybrid.symbolic.machine import Compiled, compiled_once
 from mpcc_hybrid.symbolic.tape import Tape, with_flat_roots
 
 if TYPE_CHECKING:
@@ -127,14 +127,22 @@ class Family(ABC):
         return 0
 
     def check_counts(self, **ranges: tuple[int, int]) -> None:
-        """For `__post_init__`: each named field that is set must be a whole number from least to most."""
+        """For `__post_init__`: each named field must be a whole number from least to most, or None by default.
+
+        Every flag is checked too.
+        """
+        for flag in (f.name for f in fields(self) if f.type in (bool, "bool")):
+            if getattr(self, flag) not in (False, True):
+                raise ValueError(f"{flag} must be True or False, not {getattr(self, flag)!r}.")
+            object.__setattr__(self, flag, bool(getattr(self, flag)))
         for name, (least, most) in ranges.items():
-            if getattr(self, name) is not None:
+            if getattr(self, name) is not None or self.__dataclass_fields__[name].default is not None:
                 object.__setattr__(self, name, count_within(getattr(self, name), name, least, most))
 
     def __str__(self) -> str:
         """The call that makes this family, less the settings that are at their defaults."""
-        shown = (f.name for f in fields(self) if f.name == "states" or getattr(self, f.name) != f.default)
+        ordered = sorted(fields(self), key=lambda f: f.kw_only and f.name != "states")
+        shown = (f.name for f in ordered if f.name == "states" or getattr(self, f.name) != f.default)
         settings = (f"{name}={getattr(self, name)!r}" for name in shown if getattr(self, name) is not None)
         return f"{type(self).__name__}({', '.join(settings)})"
 
@@ -152,21 +160,19 @@ class Equations:
 
     def __init__(self, family: Family, inputs: int, outputs: int) -> None:
         self.family, self.inputs, self.outputs = family, inputs, outputs
-        self.layout = family.state_layout(inputs, outputs)
-        self.states = len(self.layout)
-        samples = [entry for entry in self.layout if isinstance(entry, Sample)]
-        self.hidden = self.states - len(samples)
-        self.moving = self.states - sum(sample.signal == "u" for sample in samples)
-        self.reach = max((sample.lag for sample in samples), default=0)
         self.shapes = family.shapes(inputs, outputs)
         self.slices: dict[str, slice] = {}
         self.parameters = 0
         for name, shape in self.shapes.items():
             self.slices[name] = slice(self.parameters, self.parameters + math.prod(shape))
             self.parameters += math.prod(shape)
-        for what, count, most in (("parameters", self.parameters, MAX_PARAMETERS), ("states", self.states, MAX_STATES)):
-            if count > most:
-                raise ValueError(f"{family} is too large to compile: {count:,} {what}, and the limit is {most:,}.")
+        count_within(self.parameters, "the number of parameters", 0, MAX_PARAMETERS)
+        self.layout = family.state_layout(inputs, outputs)
+        self.states = count_within(len(self.layout), "the number of states", 0, MAX_STATES)
+        samples = [entry for entry in self.layout if isinstance(entry, Sample)]
+        self.hidden = self.states - len(samples)
+        self.moving = self.states - sum(sample.signal == "u" for sample in samples)
+        self.reach = max((sample.lag for sample in samples), default=0)
 
     def __reduce__(self) -> tuple[object, ...]:
         """Machine code belongs to one process, so another one compiles its own."""
@@ -197,8 +203,7 @@ class Equations:
     @cached_property
     def step(self) -> Compiled:
         """The graph as machine code."""
-        symbols = self.graph.sx_in()
-        return Compiled(symbols, self.graph(*symbols))
+        return _compiled_step(self)
 
     @property
     def feedthrough(self) -> bool:
@@ -258,15 +263,27 @@ class Equations:
         return {name: theta[self.slices[name]].reshape(shape) for name, shape in self.shapes.items()}
 
 
-@lru_cache(maxsize=512)
+@compiled_once
 def equations_of(family: Family, inputs: int, outputs: int) -> Equations:
     """The equations of a family, shared by every model and fit of that structure."""
     return Equations(family, inputs, outputs)
 
 
+@compiled_once
+def _compiled_step(equations: Equations) -> Compiled:
+    symbols = equations.graph.sx_in()
+    return Compiled(symbols, equations.graph(*symbols))
+
+
 def hidden_states(count: int) -> tuple[str, ...]:
     """The layout of a state that has no physical meaning."""
     return tuple(f"x{i + 1}" for i in range(count))
+
+
+def past_inputs(inputs: int, lags: int) -> tuple[Sample, ...]:
+    """The layout of u[k-1] back to u[k-lags]."""
+    count_within(inputs * lags, "the number of past inputs in the state", 0, MAX_STATES)
+    return tuple(Sample("u", j, lag + 1) for lag in range(lags) for j in range(inputs))
 
 
 def count_within(value: Any, what: str, least: int, most: int) -> int:

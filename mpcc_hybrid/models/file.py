@@ -17,6 +17,7 @@ from mpcc_hybrid.signals.writing import write_atomically
 
 FORMAT = "mpcc_hybrid model"
 VERSION = 1
+MAX_BYTES = 256 * 2**20
 FAMILIES = {
     "PWA": "pwa",
     "Linear": "linear",
@@ -56,6 +57,8 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
 def load(path: str | os.PathLike[str]) -> Model:
     """Read a model that `model.save` wrote. Nothing in the file is run."""
     where = repr(os.fspath(path))
+    if Path(path).stat().st_size > MAX_BYTES:
+        raise ValueError(f"{where} is not a model file: it is larger than the limit of {MAX_BYTES >> 20} MB.")
     try:
         document = json.loads(Path(path).read_bytes())
     except (ValueError, RecursionError) as error:
@@ -74,12 +77,14 @@ def load(path: str | os.PathLike[str]) -> Model:
         return _model(document)
     except KeyError as error:
         raise ValueError(f"The model file {where} is damaged. It lacks {error}.") from None
-    except (ValueError, TypeError, AttributeError, IndexError) as error:
+    except (ValueError, TypeError, AttributeError, IndexError, OverflowError, RecursionError) as error:
         raise ValueError(f"The model file {where} is damaged. {error}") from None
 
 
 def _model(document: dict[str, Any]) -> Model:
     family = _family(document["family"], document["settings"])
+    if family.sampled(document["dt"]) != family:
+        raise ValueError("Its equations are for another sample time than its own.")
     inputs, outputs = _channels(document["inputs"]), _channels(document["outputs"])
     equations = equations_of(family, len(inputs), len(outputs))
     statistics = None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import casadi as ca
@@ -22,13 +23,14 @@ from mpcc_hybrid.symbolic.trace import trace
 _SPREAD = 0.7  # of the logarithm of a parameter, in the starts after the first
 
 
-class _Parameters(dict[str, Any]):
+class _Parameters(SimpleNamespace):
     """Gives p.name as well as p["name"]."""
 
+    def __getitem__(self, name: str) -> Any:
+        return getattr(self, name)
+
     def __getattr__(self, name: str) -> Any:
-        if name not in self:
-            raise AttributeError(f"There is no parameter {name!r}, only {', '.join(self)}.")
-        return self[name]
+        raise AttributeError(f"There is no parameter {name!r}, only {', '.join(vars(self))}.")
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -173,7 +175,7 @@ def _guess(name: str, given: Any) -> tuple[str, float, float | None, float | Non
 
 def _traced(function: Callable[..., Any], x0: Array, inputs: int, guesses: dict[str, float]) -> ca.Function:
     def both(x: Any, u: Any, p: dict[str, Any]) -> Any:
-        results = function(x, u, _Parameters(p))
+        results = function(x, u, _Parameters(**p))
         if not isinstance(results, tuple) or len(results) != 2:
             raise ValueError("The function must return a tuple of two: the next state or its rate, and the outputs.")
         return results

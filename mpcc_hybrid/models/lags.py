@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import casadi as ca
 
-from mpcc_hybrid.models.family import Sample
+from mpcc_hybrid.models.family import Sample, past_inputs
 
 
 @dataclass(frozen=True)
@@ -22,8 +22,7 @@ class Lags:
 
     def layout(self, inputs: int, outputs: int) -> tuple[Sample, ...]:
         """The state: outputs, newest first, and then inputs from u[k-1] back."""
-        past_inputs = (Sample("u", j, lag) for lag in range(1, self.delay + self.input_lags) for j in range(inputs))
-        return (*self._past_outputs(outputs), *past_inputs)
+        return (*self._past_outputs(outputs), *past_inputs(inputs, self.delay + self.input_lags - 1))
 
     def regressors(self, inputs: int, outputs: int) -> tuple[Sample, ...]:
         """The arguments of f."""

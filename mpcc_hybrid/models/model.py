@@ -63,6 +63,10 @@ class Statistics:
     state_covariance: Array
     error: Array
 
+    def __post_init__(self) -> None:
+        for array in (self.state_mean, self.state_covariance, self.error):
+            frozen(array)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:

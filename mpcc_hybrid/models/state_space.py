@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import casadi as ca
 
-from mpcc_hybrid.models.family import MAX_LAG, MAX_STATES, Family, Hints, Sample, Shapes, hidden_states
+from mpcc_hybrid.models.family import MAX_LAG, MAX_STATES, Family, Hints, Sample, Shapes, hidden_states, past_inputs
 from mpcc_hybrid.models.network import network, network_shapes, network_start
 from mpcc_hybrid.signals.arrays import Array
 
@@ -63,8 +63,7 @@ class StateSpace(Family):
         return self.encoder
 
     def state_layout(self, inputs: int, outputs: int) -> tuple[Sample | str, ...]:
-        waiting = (Sample("u", j, lag + 1) for lag in range(self.delay) for j in range(inputs))
-        return (*self.hidden_names(), *waiting)
+        return (*self.hidden_names(), *past_inputs(inputs, self.delay))
 
     def shapes(self, inputs: int, outputs: int) -> Shapes:
         shapes = self.core_shapes(inputs, outputs)

@@ -1,9 +1,11 @@
 """Graphs to machine code through LLVM, and the call of that code from Numba loops."""
 
+import threading
 import weakref
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import lru_cache, wraps
+from typing import Any, TypeVar
 
 import casadi as ca
 import llvmlite.binding as llvm
@@ -14,6 +16,9 @@ from numba.extending import intrinsic
 
 from mpcc_hybrid.symbolic import activations
 from mpcc_hybrid.symbolic.tape import BINARY, Tape
+
+Made = TypeVar("Made")
+_COMPILING = threading.RLock()
 
 MAX_OPERATIONS = 500_000
 # LLVM's optimising code generator takes time that grows faster than the graph. Its quick one does not.
@@ -86,6 +91,21 @@ class Compiled:
         engine.finalize_object()
         self.address: int = engine.get_function_address("f")
         weakref.finalize(self, _release, engine, context).atexit = False
+
+
+def compiled_once(make: Callable[..., Made]) -> Callable[..., Made]:
+    """A cache for whatever owns machine code. Hold on to the result for as long as its address is in use.
+
+    A plain `lru_cache` lets two threads each make one, and frees the code of the one that it does not keep.
+    """
+    cached = lru_cache(maxsize=512)(make)
+
+    @wraps(make)
+    def locked(*arguments: Any) -> Made:
+        with _COMPILING:
+            return cached(*arguments)
+
+    return locked
 
 
 def _release(engine: Any, context: Any) -> None:

@@ -156,7 +156,7 @@ def task_of(
         holdout,
         None if window is None else as_count(window, "window", 2),
         as_count(seed, "seed", 0),
-        given and (given.inputs, given.outputs),
+        (given.inputs, given.outputs) if given and given.family.scaled else None,
     )
     _check_data(task)
     return task

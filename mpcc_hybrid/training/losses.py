@@ -3,13 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import casadi as ca
 
 from mpcc_hybrid.signals.arrays import as_positive
-from mpcc_hybrid.symbolic.machine import Compiled
+from mpcc_hybrid.symbolic.machine import Compiled, compiled_once
 from mpcc_hybrid.symbolic.trace import trace
 
 
@@ -103,7 +102,7 @@ class CustomLoss(Loss):
         return ca.fmax(second, ca.fabs(slope) / (ca.fabs(predicted - measured) + 1e-6))
 
 
-@lru_cache(maxsize=32)
+@compiled_once
 def compiled_loss(loss: Loss) -> Compiled:
     """[measured, predicted] -> [loss, slope, curvature]."""
     measured, predicted = ca.SX.sym("y"), ca.SX.sym("p")

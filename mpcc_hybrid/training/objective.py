@@ -170,7 +170,8 @@ class Objective:
         """The encoder's state for each window, and its Jacobian by the moved parameters, (windows, hidden, count)."""
         shape = len(past := self._past[windows]), self.equations.hidden
         states, slopes = np.empty(shape), np.empty((*shape, len(theta)))
-        _encode(encoder_of(self.equations).address, past, theta, states, slopes)
+        encoder = encoder_of(self.equations)
+        _encode(encoder.address, past, theta, states, slopes)
         return states, slopes[..., self.variables.moved]
 
     def _states(self, z: Array) -> Array:

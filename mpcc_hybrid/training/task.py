@@ -20,6 +20,7 @@ from mpcc_hybrid.models.sweeps import SQUARED
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.signals.channels import Channels, channels_of
 from mpcc_hybrid.signals.dataset import Dataset
+from mpcc_hybrid.symbolic.machine import Compiled
 from mpcc_hybrid.training import windows
 from mpcc_hybrid.training.candidate import Candidate
 from mpcc_hybrid.training.groups import without_idle_pieces, without_zero_groups
@@ -59,6 +60,7 @@ class Task:
 
     Attributes:
         trainers: Empty for the default. All but the last are warm starts.
+        scaling: The inputs and outputs of a model that is trained on. By default they are those of the data.
     """
 
     data: Dataset
@@ -177,7 +179,11 @@ class Task:
 
     @property
     def loss_address(self) -> int:
-        return SQUARED if self.loss == Squared() else compiled_loss(self.loss).address
+        return SQUARED if self.loss == Squared() else self._compiled_loss.address
+
+    @cached_property
+    def _compiled_loss(self) -> Compiled:
+        return compiled_loss(self.loss)
 
     @property
     def _stops_early(self) -> bool:
