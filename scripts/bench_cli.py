@@ -4,25 +4,27 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 
 from common import run_sections, show
 
 from mpcc_hybrid import plants
 
 COMMAND = [sys.executable, "-m", "mpcc_hybrid.cli"]
+# A child's peak memory starts at its parent's, so a small process starts each command.
+LAUNCHER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+"""
 
 
 def measured(name, command, folder, repeats=1, **environment):
     """The fastest of some runs."""
-    runs = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        process = subprocess.Popen(command, cwd=folder, env=os.environ | environment, stdout=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            sys.exit(f"{name} failed.")
-        runs.append((time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024))
+    launch = [sys.executable, "-c", LAUNCHER, *command]
+    outputs = [subprocess.check_output(launch, cwd=folder, env=os.environ | environment) for _ in range(repeats)]
+    runs = [list(map(float, output.split())) for output in outputs]
     return dict(zip(("what", "seconds", "CPU seconds", "peak MB"), (name, *min(runs)), strict=True))
 
 

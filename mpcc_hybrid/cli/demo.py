@@ -15,7 +15,7 @@ from mpcc_hybrid.cli.terminal import show, working
 
 _TRAINING_SAMPLES = 5000
 _SET_POINTS = (0.5, 0.3, 0.42)  # the input's range allows a steady x2 from 0.23 to 0.59
-_HOLD = 25
+_HOLD = 20
 _START = (0.64, 0.284)  # at rest under u = 1
 _PLOTTED = 200
 
@@ -52,6 +52,7 @@ def demo(
             loops[solver] = _closed_loop(model, plants.sigma2(), solver)
     save_plot(plot, lambda: _plot(score, loops))
     table = pd.DataFrame(map(loop_facts, loops.values()), pd.Index(loops, name="solver"))
+    table.insert(1, "rms_error", [((loop.y - loop.reference)[:, 1] ** 2).mean() ** 0.5 for loop in loops.values()])
     facts = {"family": model.family, "seconds": seconds, **score_facts(score), "control": table, "plot": plot}
     heading = f"Control of x2 in the true plant, {len(_SET_POINTS) * _HOLD} steps at horizon 7:"
     show(as_json, facts, heading, table, "", *written(plot))

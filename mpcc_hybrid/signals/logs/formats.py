@@ -111,6 +111,6 @@ def _reading(kind: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        raise ImportError(f"To read {kind} of this kind: pip install 'mpcc-hybrid[files]' ({error})") from None
+        raise ImportError(f"Reading it as {kind} needs a library: pip install 'mpcc-hybrid[files]'. {error}") from None
     except Exception as error:
         raise ValueError(f"It cannot be read as {kind}. {error}") from error

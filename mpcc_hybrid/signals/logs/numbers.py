@@ -64,7 +64,7 @@ def as_numbers(column: Column, decimal: str | None, notes: list[str]) -> tuple[A
 
 def _plain_numbers(cells: pd.Series, decimal: str | None) -> Array:
     """The cells that are a number and nothing else, with NaN for the others."""
-    if isinstance(cells.dtype, pd.StringDtype):
+    if getattr(cells.dtype, "storage", "") == "pyarrow":
         # The usual column is numbers and a few words, which sort after the digits. A cast takes it many times faster.
         plain = (cells < ":").to_numpy(dtype=bool, na_value=False)
         if decimal == ",":

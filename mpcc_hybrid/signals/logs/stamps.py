@@ -174,19 +174,22 @@ def _as_text(cells: pd.Series) -> pd.Series:
 
 def _parsed(texts: pd.Series, pattern: str) -> pd.Series:
     """Date-times in UTC, with NaT for cells that do not fit the pattern."""
-    if pattern == "ISO8601" and getattr(texts.dtype, "storage", "") == "pyarrow":
+    in_arrow = getattr(texts.dtype, "storage", "") == "pyarrow"
+    if pattern == "ISO8601" and in_arrow:
         with suppress(ValueError):
             return texts.astype("timestamp[us][pyarrow]").astype("datetime64[us]")
     # Parsing is slow and a minute has many rows: parse each minute once, and add the seconds as numbers.
     example = str(texts.iloc[len(texts) // 2])
-    if len(texts) > _MANY_ROWS and (found := re.search(r"\d:\d\d:(\d\d(\.\d+)?)", example)):
+    worthwhile = len(texts) > _MANY_ROWS and (in_arrow or pattern != "ISO8601")
+    if worthwhile and (found := re.search(r"\d:\d\d:(\d\d(\.\d+)?)", example)):
         start, stop = found.start(1) - len(example), found.end(1) - len(example) or None
         codes, minutes = pd.factorize(texts.str.slice_replace(start, stop, re.sub(r"\d", "0", found[1])))
         with suppress(ValueError):
-            seconds = texts.str.slice(start, stop).astype("Float64").to_numpy(dtype=np.float64, na_value=0.0)
+            places, distinct = pd.factorize(texts.str.slice(start, stop))
+            seconds = distinct.to_numpy(dtype=np.float64)[places]
             starts = pd.to_datetime(minutes, format=pattern, utc=True).as_unit("ns").take(codes, fill_value=pd.NaT)
             return pd.Series(starts + np.rint(seconds * 1e9).astype(np.int64).view("m8[ns]"), texts.index)
-    return pd.to_datetime(texts, format=pattern, errors="coerce", utc=True)
+    return pd.to_datetime(texts, format=pattern, errors="coerce", utc=True, cache=False)
 
 
 def _from_text(column: Column, notes: list[str]) -> Array:
