@@ -137,3 +137,12 @@ def test_an_unstable_model_over_a_long_horizon():
     plan = mh.OCP(mh.LinearModel(1.2, 1, 1), 100, u_bounds=(-1, 1)).solve([1], reference=2)
     assert plan.success
     assert (plan.y[-1], plan.u[-1]) == (pytest.approx([2]), pytest.approx([-0.4]))
+
+
+def test_a_model_with_many_states():
+    rng = np.random.default_rng(0)
+    A, B = rng.normal(0, 0.1, (60, 60)), rng.normal(size=(60, 2))
+    x0, reference = rng.normal(size=(2, 60))
+    plan = mh.OCP(mh.LinearModel(A, B, np.eye(60)), 4, u_bounds=(-1, 1)).solve(x0, reference=reference, u_prev=[0, 0])
+    assert plan.solver == "sqp"
+    assert plan.objective == pytest.approx(least_cost([np.c_[A, B, np.zeros(60)]] * 4, x0, reference, [0, 0], 0.01))

@@ -11,7 +11,7 @@ from mpcc_hybrid.control.sqp.reading import Reading, Unsupported
 from mpcc_hybrid.control.sqp.stage import Stage
 from mpcc_hybrid.control.sqp.workspace import STATE, Workspace
 from mpcc_hybrid.signals.arrays import Array
-from mpcc_hybrid.symbolic.machine import Compiled
+from mpcc_hybrid.symbolic.machine import MAX_OPERATIONS, Compiled
 from mpcc_hybrid.symbolic.tape import column_of
 
 MAX_DENSE = 2_000
@@ -28,7 +28,9 @@ def assemble(
     horizon, extras = len(given.guess), len(program.extras)
     w = Workspace()
     w.horizon, w.n, w.m, w.p, w.size, w.affine = horizon, stage.n, stage.m, stage.p, stage.size, stage.affine
-    w.coupled, w.given, w.parameters = program.coupled, given.values, np.zeros(reading.parameters.numel())
+    # With many states and few inputs, the dense step is the cheaper one, and spares a long compilation.
+    w.coupled = program.coupled or stage.riccati_size > (150_000 if given.guess.size <= 400 else MAX_OPERATIONS)
+    w.given, w.parameters = given.values, np.zeros(reading.parameters.numel())
     w.x0_at, w.previous_at = given.start["x0"], given.start["u_prev"]
     w.disturbance_at, w.offset_at = given.start["disturbance"], given.start["offset"]
     w.disturbances, w.extras = given.disturbance.shape[1], np.zeros(extras)
@@ -38,7 +40,8 @@ def assemble(
     known = [reading.given, reading.parameters]
     caps = column_of([0 if group.cap is None else group.cap for group in program.groups])
     numbers = [column_of(program.hessian.nonzeros()), program.coefficient, ca.densify(program.constant), caps]
-    code = {name: getattr(stage, name) for name in ("step", "linearise", "backward", "forward", "adjoint")}
+    code = {name: getattr(stage, name) for name in ("step", "linearise", "forward", "adjoint")}
+    w.backward = 0 if w.coupled else stage.backward.address
     code["data"] = Compiled(known, numbers)
     code["cost"] = Compiled([program.z, *known], [ca.densify(ca.vertcat(program.gradient, program.cost))])
     vars(w).update({name: function.address for name, function in code.items()})
@@ -49,7 +52,7 @@ def assemble(
     w.q_row, w.q_column = (_indices(free, program.q_index[:, k]).astype(np.uint32) for k in (0, 1))
     w.free, w.q_value = len(free), np.zeros(len(w.q_row))
     _add_rows(w, stage, program, sizes)
-    _add_buffers(w, stage, len(free), program.coupled or bool((program.stage_of < 0).any()))
+    _add_buffers(w, stage, len(free), bool(w.coupled or (program.stage_of < 0).any()))
     return w, list(code.values())
 
 
@@ -86,7 +89,7 @@ def _add_rows(w: Workspace, stage: Stage, program: Program, sizes: Array) -> Non
 def _add_buffers(w: Workspace, stage: Stage, free: int, dense: bool) -> None:
     stages, ns, count = w.horizon + 1, w.n + w.m, len(w.scale)
     if dense and free > MAX_DENSE:
-        raise Unsupported(f"terms that couple distant steps of {free:,} variables (the limit is {MAX_DENSE:,})")
+        raise Unsupported(f"{free:,} variables with a large model or terms that span the horizon, only {MAX_DENSE:,}")
     for name in ("z", "trial", "best", "gradient", "pull", "total", "dz", "direction", "bend"):
         setattr(w, name, np.zeros(count))
     w.trial_gradient, w.input_gradient = np.zeros(count + 1), np.zeros(stages * w.m)

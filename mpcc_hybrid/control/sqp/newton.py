@@ -1,7 +1,7 @@
 """The Newton step of the QP at a given support.
 
-It is a Riccati recursion, linear in the horizon. Only while a term couples distant stages, or with extra
-variables, is the system condensed and dense.
+It is a Riccati recursion, linear in the horizon. Only while a term couples distant stages, with extra
+variables or for a model with many states, is the system condensed and dense.
 """
 
 import numpy as np
@@ -111,11 +111,14 @@ def _condensed_step(w: Workspace) -> None:
     w.reduced.fill(0.0)
     _add_curvature(w, True)
     for a in range(len(w.basis)):
-        for i in range(free):
+        curved = False
+        for k in range(w.free):
+            curved |= w.image[a, k] != 0.0
+            w.reduced[k] -= w.basis[a, k] * w.total[a]
+        for i in range(w.free if curved else 0):
             entry = w.basis[a, i]
             if entry != 0.0:
-                w.reduced[i] -= entry * w.total[a]
-                for k in range(free):
+                for k in range(w.free):
                     w.dense[i, k] += entry * w.image[a, k]
     _solve_positive(w.dense, w.reduced)
     for k in range(inputs):

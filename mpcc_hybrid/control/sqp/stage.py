@@ -4,6 +4,7 @@ A stage holds e = [x, y, previous u, u]. Its free part is v = [s, u] with s = [x
 Riccati recursion. The last stage has `live` = 0: its input is the one before.
 """
 
+from functools import cached_property
 from typing import Any
 
 import casadi as ca
@@ -24,6 +25,7 @@ class Stage:
         margin_pattern: The sparsity of the pieces' margins in [x, u], one column per piece.
         affine: Whether the model is affine within each region.
         continuous: Whether it has no jumps.
+        riccati_size: About how many operations `backward` has.
     """
 
     def __init__(self, dynamics: Dynamics) -> None:
@@ -56,7 +58,8 @@ class Stage:
         stored, live = ca.SX.sym("slopes", len(varying)), ca.SX.sym("live")
         slopes.nz[varying] = stored
         expand, advance = self._maps(slopes, live)
-        self.backward = _backward(stored, live, expand, advance, self.m)
+        self._linear_maps = stored, live, expand, advance
+        self.riccati_size = 4 * (expand.nnz() + advance.nnz() + self.m * advance.size2() // 2) * advance.size2()
         self.forward = self._forward(stored, live, expand, advance)
 
         costate, gradient = ca.SX.sym("costate", self.n + self.m), ca.SX.sym("gradient", self.size)
@@ -70,6 +73,11 @@ class Stage:
         by_x, by_u, weights = (at_rest(ca.densify(ca.gradient(lagrangian, v))) for v in (x, u, modes.nudge))
         by_previous = gradient[self.n + self.p : self.n + self.p + self.m] + (1 - live) * by_u
         self.adjoint = Compiled([*point, live, costate, gradient, pull], [ca.vertcat(by_x, by_previous), by_u, weights])
+
+    @cached_property
+    def backward(self) -> Compiled:
+        """One step of the Riccati recursion. Its code grows with the cube of a dense model's states."""
+        return _backward(*self._linear_maps, self.m)
 
     def movable(self, horizon: int) -> tuple[Any, Any]:
         """Whether any input of the plan can move each entry of each stage, and each margin of each stage."""
