@@ -8,29 +8,31 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mpcc_hybrid.plants.plant import Plant
-from mpcc_hybrid.signals.arrays import Array
+from mpcc_hybrid.signals.arrays import Array, as_count
 
 SIGMA2_LOG = Path(__file__).with_name("sigma2.csv")
 """A log of `sigma2`, with the columns time, u, x1 and x2."""
 
 
-def clip(seed: int = 0) -> Plant:
-    """x+ = A x + B u + W_A clip(W_B x, 0, 2), with 4 states and 2 inputs. Each seed draws another system.
+def clip(seed: int = 0, *, states: int = 4) -> Plant:
+    """x+ = A x + B u + W_A clip(W_B x, 0, 2), with 2 inputs. Each seed draws another system.
 
-    The matrices are drawn until all 16 modes have a spectral radius under 0.98.
+    The matrices are drawn until every mode has a spectral radius under 0.98, which limits the states to 6.
     """
-    rng = np.random.default_rng(seed)
-    modes = np.array(list(product((0.0, 1.0), repeat=4)))[:, :, None]
+    rng, n = np.random.default_rng(seed), as_count(states, "states")
+    if n > 6:
+        raise ValueError(f"Hardly any draw with more than 6 states is stable, and states is {n}.")
+    modes = np.array(list(product((0.0, 1.0), repeat=n)))[:, :, None]
     while True:
-        a, b = rng.uniform(0, 1 / 3, (4, 4)), rng.uniform(0, 1, (4, 2))
-        w_a, w_b = rng.normal(0, 0.5, (2, 4, 4))
+        a, b = rng.uniform(0, 1 / 3, (n, n)), rng.uniform(0, 1, (n, 2))
+        w_a, w_b = rng.normal(0, 0.5, (2, n, n))
         if np.abs(np.linalg.eigvals(a + w_a @ (modes * w_b))).max() < 0.98:
             break
 
     def dynamics(x: Array, u: Array) -> Array:
         return a @ x + b @ u + w_a @ (w_b @ x).clip(0, 2)
 
-    return Plant("clip", dynamics, _uniform([-2, -2], [2, 2]), (0.0,) * 4, ("u1", "u2"))
+    return Plant("clip", dynamics, _uniform([-2, -2], [2, 2]), (0.0,) * n, ("u1", "u2"))
 
 
 def b_pwa() -> Plant:

@@ -31,7 +31,7 @@ def input_warnings(u: Array, names: tuple[str, ...]) -> list[str]:
 
 
 def swings(signal: Array) -> int:
-    """How often the signal goes from the lowest third of its range to the highest, or back. Rare spikes set no range."""
+    """How often the signal goes from the lowest third of its range to the highest, or back. Spikes set no range."""
     low, high = np.percentile(signal, [1, 99])
     if low == high:
         low, high = signal.min(), signal.max()

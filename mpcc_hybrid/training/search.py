@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,9 +22,8 @@ from mpcc_hybrid.training.delays import first_lags
 from mpcc_hybrid.training.jobs import Pool
 from mpcc_hybrid.training.pwa.fit import leaders
 from mpcc_hybrid.training.pwa.pieces import Pieces, model_of
-from mpcc_hybrid.training.race import rounds
 from mpcc_hybrid.training.samples import DIVERGED
-from mpcc_hybrid.training.selection import EXACT, excursion, handicap, simplest
+from mpcc_hybrid.training.selection import EXACT, Trial, choose, excursion, usual_excursion
 from mpcc_hybrid.training.task import Task
 
 if TYPE_CHECKING:
@@ -34,114 +34,117 @@ HOLD = "hold the last value"
 _VALUES_PER_PARAMETER = 5
 _WORK = 4e9  # samples * outputs * parameters^2 of one iteration, at most
 _FINALISTS, _STARTS = 3, 6
-
-
-class Entry(NamedTuple):
-    """The best start of one family so far, and its `excursion`."""
-
-    candidate: Candidate
-    excursion: float
+_FEW_VALUES = 3_000
 
 
 class Search:
-    """The best start of each family that has been tried."""
+    """A search, and the best start of each family that it has tried so far."""
 
     def __init__(self, task: Task, pool: Pool) -> None:
         self.task, self.pool = task, pool
-        self.entries: dict[Family, Entry] = {}
+        self._best: dict[Family, tuple[Trial, Candidate]] = {}
+        self._running: list[Candidate] = []
 
     def run(self, starts: int | None) -> None:
-        """Linear models first, which set the order and the timing that the others start from.
-
-        Ctrl-C ends the search with what it has found.
-        """
+        """Go through the stages, until a model is exact or Ctrl-C is pressed."""
         try:
             for _ in self._stages(starts):
-                if self.entries and self.choice().error < EXACT:
+                if any(trial.error < EXACT for trial in self._trials):
                     break
         except KeyboardInterrupt:
-            if not self.entries:
+            if not self._best:
                 raise
             warnings.warn("The search was interrupted: this is the best model so far.", stacklevel=3)
-        if not self.entries:
-            raise ValueError("No model could be fitted: every start diverges, or the runs are too short.")
 
-    def choice(self, kind: type[Family] = Family) -> Candidate:
-        """The simplest model of this kind that is about as good as the best of them."""
-        entries = [entry for family, entry in self.entries.items() if isinstance(family, kind)]
-        sizes = [(not isinstance(e.candidate.family, Linear), e.candidate.equations.parameters) for e in entries]
-        return entries[simplest(self._merits(entries), sizes, self.task.samples)].candidate
+    def choice(self) -> Candidate:
+        """The simplest model that is about as good as the best."""
+        return self._best[choose(self._trials, self.task.samples).model.family][1]
 
     def ranking(self) -> pd.DataFrame:
         """One row for each family, the best first, and one for holding the last value."""
         import pandas as pd
 
-        entries, chosen = list(self.entries.values()), self.choice()
-        rows: list[tuple[Any, ...]] = [
-            (str(c.family), c.error, c.equations.parameters, c is chosen, _remark(c, merit))
-            for (c, _), merit in zip(entries, self._merits(entries), strict=True)
+        chosen, usual = self.choice(), usual_excursion(self._trials)
+        rows = [
+            (str(family), trial.error, len(trial.model.theta), candidate is chosen, _remark(trial, candidate, usual))
+            for family, (trial, candidate) in self._best.items()
         ]
         rows.append((HOLD, _error_of_holding(self.task), 0, False, "baseline"))
         table = pd.DataFrame(rows, columns=["model", "held_out_error", "parameters", "chosen", "remark"])
         table.loc[table.held_out_error >= DIVERGED, "held_out_error"] = np.inf
         return table.sort_values("held_out_error", kind="stable", ignore_index=True)
 
+    @property
+    def _trials(self) -> list[Trial]:
+        return [trial for trial, _ in self._best.values()]
+
     def _stages(self, starts: int | None) -> Iterator[None]:
-        task = self.task
-        timings = _timings(task)
-        yield from self._trained([Linear(n, **timing) for n in (1, 2, 4) for timing in timings])
-        best = min(self.entries.values(), key=lambda entry: entry.candidate.error).candidate.family
+        """Linear models first, which set the order and the timing that the others start from."""
+        timings = _timings(self.task)
+        self._fit_linear([Linear(n, **timing) for n in (1, 2, 4) for timing in timings], range(1))
+        yield
+        if not self._best:
+            raise ValueError("No model could be fitted: even the linear ones diverge on these data.")
+        best: Any = min(self._trials, key=lambda trial: trial.error).model.family
         timing = {"delay": best.delay, "feedthrough": best.feedthrough}
-        yield from self._trained([Linear(n, **timing) for n in ORDERS], starts=2)
-        timing["feedthrough"] = timings[0]["feedthrough"]
-        timing["delay"] *= not timing["feedthrough"]
-        leader = None
-        for leader in leaders(task, PWA(feedthrough=timing["feedthrough"]), starts, self.pool):
-            self.entries = {f: e for f, e in self.entries.items() if not isinstance(f, PWA)}
+        self._fit_linear([Linear(n, **timing) for n in ORDERS], range(1, 3))
+        yield
+        linear: Any = self.choice().family
+        if timings[0]["feedthrough"]:  # it may be of no use to a linear model, and still be there
+            timing = timings[0]
+        for leader in leaders(self.task, PWA(feedthrough=timing["feedthrough"]), starts, self.pool):
+            self._best = {family: found for family, found in self._best.items() if not isinstance(family, PWA)}
             self._enter([leader])
             yield
-        families = _nonlinear(self.choice(Linear).family.states, task.samples.y.shape[1], timing)
-        families = [task.equations(f).family for f in families if self._affords(f)]
-        yield from self._raced(families, range(math.ceil(2 * math.sqrt(task.effort))))
-        tried = [self.entries[f] for f in families if f in self.entries]
-        order = np.argsort(self._merits(tried), kind="stable")[:_FINALISTS]
-        more = starts or math.ceil(_STARTS * math.sqrt(task.effort) * min(1, 20_000 / len(task.data)))
-        for i in order:
-            yield from self._raced([tried[i].candidate.family], range(100, 100 + more))
+        yield from self._nonlinear_stages(_nonlinear(linear.states, len(self.task.data.output_names), timing), starts)
 
-    def _trained(self, families: Sequence[Family], starts: int = 1) -> Iterator[None]:
-        """Train every start to its end."""
-        jobs = [
-            (self.task, f, index) for f in families if self._affords(f) or f == families[0] for index in range(starts)
-        ]
+    def _nonlinear_stages(self, families: list[Family], starts: int | None) -> Iterator[None]:
+        """A brief race of all, one of the leaders' larger kin, and more starts of the leaders. The best then go on."""
+        effort = self.task.effort
+        # A long record gives few local minima, and makes each candidate dear.
+        plenty = math.sqrt(effort * min(1.0, _FEW_VALUES / self.task.samples.y.size))
+        yield from self._race(families, range(math.ceil(2 * math.sqrt(effort))))
+        larger = [f for family in self._leading_families() for f in _larger(family) if f not in self._best]
+        yield from self._race(larger, range(math.ceil(3 * plenty)))
+        yield from self._race(self._leading_families(), range(100, 100 + (starts or math.ceil(_STARTS * plenty))))
+        for progress, count in ((0.6, 8), (1.0, 4)):
+            jobs = [(c, max(progress - c.progress, 0.0)) for c in self._running[: max(2, math.ceil(count * plenty))]]
+            advanced = self.pool.map(self.task.advance, jobs, f"The best {len(jobs)} to {progress:.0%}")
+            self._running = sorted(advanced, key=lambda candidate: candidate.error)
+            self._enter(advanced)
+            yield
+
+    def _fit_linear(self, families: Sequence[Linear], indices: range) -> None:
+        jobs = [(self.task, f, index) for f in families if f.states == 1 or self._affords(f) for index in indices]
         self._enter(self.pool.map(_trained, jobs, "Linear models"))
-        yield
 
-    def _raced(self, families: Sequence[Family], indices: range) -> Iterator[None]:
-        jobs = [(family, index) for index in indices for family in families]
-        if jobs:
-            for ranked in rounds(self.task, self.pool.map(self.task.start, jobs, "Starting"), self.pool):
-                self._enter(ranked)
-                yield
+    def _race(self, families: Sequence[Family], indices: range) -> Iterator[None]:
+        """Train these starts of each family briefly, and the better half a little more."""
+        jobs = [(family, index) for family in dict.fromkeys(families) if self._affords(family) for index in indices]
+        ranked = self.pool.map(self.task.start, jobs, "Starting")
+        for progress, share in ((0.1, 1.0), (0.3, 0.5)):
+            left = math.ceil(share * len(ranked))
+            going = [(candidate, max(progress - candidate.progress, 0.0)) for candidate in ranked[:left]]
+            advanced = self.pool.map(self.task.advance, going, f"{left} candidates to {progress:.0%}")
+            ranked = sorted(advanced, key=lambda candidate: candidate.error)
+            self._enter(ranked)
+            yield
+        self._running = sorted(self._running + ranked, key=lambda candidate: candidate.error)
+
+    def _leading_families(self) -> list[Family]:
+        return list(dict.fromkeys(candidate.family for candidate in self._running))[:_FINALISTS]
 
     def _enter(self, candidates: Sequence[Candidate]) -> None:
         for candidate in candidates:
-            known = self.entries.get(candidate.family)
-            if candidate.model is None:
-                continue
-            entry = Entry(candidate, excursion(candidate.model, self.task.samples))
-            if known is None or np.less_equal(*self._merits([entry, known])):
-                self.entries[candidate.family] = entry
-
-    def _merits(self, entries: Sequence[Entry]) -> list[float]:
-        """The errors, each with its handicap for going far beyond the best linear model on new inputs."""
-        linear = [entry for family, entry in self.entries.items() if isinstance(family, Linear)]
-        usual = min(linear, key=lambda entry: entry.candidate.error).excursion if linear else 1.0
-        return [candidate.error * handicap(reached, usual) for candidate, reached in entries]
+            if candidate.model is not None:
+                trial = Trial(candidate.model, candidate.error, excursion(candidate.model, self.task.samples))
+                known, usual = self._best.get(candidate.family), usual_excursion([*self._trials, trial])
+                if known is None or trial.merit(usual) <= known[0].merit(usual):
+                    self._best[candidate.family] = trial, candidate
 
     def _affords(self, family: Family) -> bool:
         """Whether the data can pin down that many parameters, and in reasonable time."""
-        values, count = np.count_nonzero(~np.isnan(self.task.samples.y)), self.task.equations(family).parameters
+        values, count = int(np.sum(~np.isnan(self.task.samples.y))), self.task.equations(family).parameters
         return count * _VALUES_PER_PARAMETER <= values and values * count**2 <= _WORK * self.task.effort
 
 
@@ -160,7 +163,7 @@ def _nonlinear(order: int, outputs: int, timing: dict[str, Any]) -> list[Family]
     """Around the order that suits a linear model. That one spends states on what is not linear, so fewer are tried."""
     low = max(min(order, 2), outputs)
     high = max(min(order, 2 * outputs + 2), low + 1)
-    families = [
+    families: list[Family] = [
         RNN(low, (4,), output_hidden=(), **timing),
         RNN(low, (6,), **timing),
         RNN(high, (6,), **timing),
@@ -174,7 +177,22 @@ def _nonlinear(order: int, outputs: int, timing: dict[str, Any]) -> list[Family]
         Polynomial(high, 3, **timing),
         NARX(3, 3, (6,), **timing),
     ]
-    return list(dict.fromkeys(families))
+    return families
+
+
+def _larger(family: Any) -> list[Family]:
+    """The family with one more state or lag, and with more of what makes it nonlinear."""
+    if isinstance(family, NARX):
+        return [replace(family, output_lags=6, input_lags=5), replace(family, hidden=(12,))]
+    if isinstance(family, RNN):
+        richer = replace(family, hidden=(2 * family.hidden[0],))
+    elif isinstance(family, LPV):
+        richer = replace(family, scheduling=family.scheduling + 1)
+    elif isinstance(family, PWA):
+        richer = replace(family, pieces=family.pieces + 1)
+    else:
+        richer = replace(family, output_degree=family.degree)
+    return [replace(family, states=family.states + 1), richer]
 
 
 def _error_of_holding(task: Task) -> float:
@@ -184,11 +202,11 @@ def _error_of_holding(task: Task) -> float:
     return task.samples.error(model_of(task, PWA(1, 1, 1), held), task.loss_address)
 
 
-def _remark(candidate: Candidate, merit: float) -> str:
-    if candidate.error >= DIVERGED:
+def _remark(trial: Trial, candidate: Candidate, usual: float) -> str:
+    if trial.error >= DIVERGED:
         return "diverges"
-    if merit > candidate.error:
-        return "overshoots on new inputs"
+    if trial.merit(usual) > trial.error:
+        return "runs away on new inputs"
     if candidate.progress < 1:
         return "dropped early"
     return "baseline" if isinstance(candidate.family, Linear) else ""

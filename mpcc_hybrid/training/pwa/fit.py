@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple, TypeGuard
 
 from mpcc_hybrid.models.family import Family
+from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.models.pwa import PWA
 from mpcc_hybrid.models.state import known_states
 from mpcc_hybrid.training.candidate import Candidate
@@ -14,7 +15,7 @@ from mpcc_hybrid.training.jobs import Pool
 from mpcc_hybrid.training.pwa.lineage import Lineage, iterations_for, refiner_for
 from mpcc_hybrid.training.race import race
 from mpcc_hybrid.training.samples import DIVERGED
-from mpcc_hybrid.training.selection import EXACT, excursion, handicap, simplest
+from mpcc_hybrid.training.selection import EXACT, Trial, choose, excursion, usual_excursion
 from mpcc_hybrid.training.task import Task
 
 MOST_PIECES = 16
@@ -58,42 +59,43 @@ def leaders(task: Task, family: PWA, starts: int | None, pool: Pool) -> Iterator
     lineages = [lineage for lineage in pool.map(Lineage.begun, jobs, "PWA: affine fits") if lineage.trials]
     if not lineages:
         raise ValueError(f"Too few samples: the data have too few measured ones in a row for the lags of {family}.")
-    linear = min((lineage.trials[0] for lineage in lineages), key=lambda trial: trial.error).excursion
+    usual = usual_excursion(lineage.trials[0] for lineage in lineages)
     for stage, (share, pieces, splits) in enumerate(ROUNDS if len(choices) > 1 else ROUNDS[-2:]):
-        yield (leader := _leader(task, lineages, linear))
+        yield (leader := _leader(task, lineages))
         if leader.error < EXACT:
             return
-        lineages.sort(key=lambda lineage: lineage.best.merit(linear))
+        lineages.sort(key=lambda lineage: lineage.best.merit(usual))
         going = [i for i in range(max(math.ceil(share * len(lineages)), 2))[: len(lineages)] if not lineages[i].done]
         advancing = [(lineages[i], task, stage, pieces, splits) for i in going]
         for i, lineage in zip(going, pool.map(Lineage.advanced, advancing, f"PWA: round {stage + 1}"), strict=True):
             lineages[i] = lineage
-    yield _leader(task, lineages, linear)
+    yield _leader(task, lineages)
 
 
 def finish_pwa(task: Task, winner: Candidate) -> Candidate:
     """Train on all samples, on the race's windows and then on longer ones, as long as the free run gets better."""
     if task.penalties or task.trainers or winner.model is None or (winner.error >= DIVERGED and task.window is None):
         return task.finish(winner)
-    whole, model, history = task.samples.whole(), winner.model, winner.history
-    usual = excursion(model, whole)
-    error = whole.error(model, task.loss_address)
-    for window in (None, max(len(whole.y) // 4, 1)):
-        refiner = refiner_for(task, whole, model, window, more=4)
-        trained, values = refiner.trained(model, iterations_for(model))
-        reached = whole.error(trained, task.loss_address) * handicap(excursion(trained, whole), usual / 2)
-        if reached <= error:
-            model, error, history = trained, reached, history + tuple(values)
-    spans = refiner.record.spans
+    whole, history = task.samples.whole(), winner.history
+
+    def judged(model: Model) -> Trial:
+        return Trial(model, whole.error(model, task.loss_address), excursion(model, whole))
+
+    best = judged(winner.model)
+    usual = max(1.0, best.excursion / 2)
+    for window in (None, max(len(whole.y) // 4, 2)):
+        refiner = refiner_for(task, whole, best.model, window, more=4)
+        model, values = refiner.trained(best.model, iterations_for(best.model))
+        if (trial := judged(model)).merit(usual) <= best.merit(usual):
+            best, history = trial, history + tuple(values)
+    model, spans = best.model, refiner.record.spans
     x0 = known_states(model.equations, whole.u, whole.y, spans[:, 0])
-    model = replace(model, statistics=whole.statistics(model.equations, model.theta, spans, x0))
-    return replace(winner, theta=model.theta, model=model, history=history)
+    model = task.reduced(replace(model, statistics=whole.statistics(model.equations, model.theta, spans, x0)))
+    return Candidate(model.equations, model.theta, model, winner.error, progress=1.0, history=history)
 
 
-def _leader(task: Task, lineages: list[Lineage], linear: float) -> Candidate:
-    trials = [trial for lineage in lineages for trial in lineage.trials]
-    sizes = [len(trial.model.theta) for trial in trials]
-    model, error, _ = trials[simplest([trial.merit(linear) for trial in trials], sizes, task.samples)]
+def _leader(task: Task, lineages: list[Lineage]) -> Candidate:
+    model, error, _ = choose([trial for lineage in lineages for trial in lineage.trials], task.samples)
     return Candidate(model.equations, model.theta.copy(), model, error, progress=1.0)
 
 

@@ -39,6 +39,24 @@ def grown(table: Array, most: tuple[int, int], weight: float, rng: np.random.Gen
         yield (f := larger.pruned(table, width))
 
 
+def grown_white(table: Array, most: tuple[int, int], rng: np.random.Generator) -> Iterator[Pieces]:
+    """As `grown`, on whitened regressors.
+
+    That finds kinks along directions in which they hardly vary, such as the speed of a finely sampled position. It
+    also lets noise shape the pieces there, so both ways are worth a try.
+    """
+    change = np.eye(len(table))
+    change[:-2, :-2] = _whitening(table[:-2] / np.sqrt(table.shape[1]), 1e-12)
+    for f in grown(change @ table, most, 0.0, rng):
+        yield f._replace(theta=f.theta @ change[:-1, :-1])
+
+
+def _whitening(z: Array, floor: float) -> Array:
+    """W for which the rows of W z are orthonormal, but for those whose share of the spread is under the floor."""
+    spread, axes = np.linalg.eigh(z @ z.T)
+    return axes.T / np.sqrt(np.abs(spread) + floor * spread[-1] + 1e-12)[:, None]
+
+
 def _split(f: Pieces, table: Array, most: tuple[int, int], rng: np.random.Generator) -> Pieces:
     """With the pieces split that promise most, or f itself if none can be."""
     (active, residual), found = f.on(table), []
@@ -66,8 +84,7 @@ def _best_hinge(z: Array, residual: Array, f: Pieces, rng: np.random.Generator) 
     """
     size, count = z.shape
     centred = z - z.mean(axis=1, keepdims=True)
-    spread, axes = np.linalg.eigh(centred @ centred.T)
-    whitening = axes.T / np.sqrt(spread + 1e-4 * spread[-1] + 1e-12)[:, None]
+    whitening = _whitening(centred, 1e-4)
     white = whitening @ centred
     residual = residual - residual.mean() - (white @ residual) @ white
     bend = np.linalg.eigh((white * residual) @ white.T)[1][:, -1] @ whitening

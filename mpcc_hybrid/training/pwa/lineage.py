@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,17 +12,18 @@ from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.models.pwa import PWA
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.training.penalties import L2
-from mpcc_hybrid.training.pwa.growth import affine, grown
+from mpcc_hybrid.training.pwa.growth import affine, grown, grown_white
 from mpcc_hybrid.training.pwa.pieces import Pieces, model_of, regression_table
 from mpcc_hybrid.training.pwa.refinement import Refiner
 from mpcc_hybrid.training.samples import Samples
-from mpcc_hybrid.training.selection import EXACT, excursion, handicap
+from mpcc_hybrid.training.selection import EXACT, Trial, excursion, usual_excursion
 from mpcc_hybrid.training.subspace import bridged
 from mpcc_hybrid.training.task import Task
 from mpcc_hybrid.training.windows import startable
 
 _TABLE_SAMPLES = 10_000
-_SHORT_WINDOW = 50
+_SHORT_WINDOW, _WINDOW = 50, 400
+_DRIFT = 10.0
 _ITERATIONS = 12
 _TRIES = 12
 _WORK = 1e8  # samples * outputs * parameters^2 of one iteration
@@ -32,18 +33,6 @@ _GAIN = 0.98  # an error that falls to less than this share has really fallen
 
 Fits = list[tuple[Pieces, float]]
 """Functions, each with its one-step error on the held-out samples."""
-
-
-class Trial(NamedTuple):
-    """A model, its free-run error on the held-out samples, and its `excursion`."""
-
-    model: Model
-    error: float
-    excursion: float
-
-    def merit(self, linear: float) -> float:
-        """The error, with the handicap for going far beyond this excursion of the linear model."""
-        return self.error * handicap(self.excursion, linear)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +55,8 @@ class Lineage:
 
     @property
     def best(self) -> Trial:
-        return min(self.trials, key=lambda trial: trial.merit(self.trials[0].excursion))
+        usual = usual_excursion(self.trials)
+        return min(self.trials, key=lambda trial: trial.merit(usual))
 
     def begun(self, task: Task) -> Lineage:
         """With its affine model, or with none if the data are too few for these lags."""
@@ -78,7 +68,7 @@ class Lineage:
             return self
         if not task.penalties:
             model = refiner_for(task, samples, model, _SHORT_WINDOW).trained(model, _ITERATIONS // 2)[0]
-        return self._with(task, _refined(task, model))
+        return self._with_refined(task, model)
 
     def advanced(self, task: Task, stage: int, pieces: float, splits: int) -> Lineage:
         """After one more one-step fit with up to so many pieces a side, and so many splits of the best model."""
@@ -86,18 +76,21 @@ class Lineage:
             np.random.default_rng([task.seed, self.index, stage]),
             self.family.piece_counts(task.samples.y.shape[1]),
         )
-        lineage = self._regressed(task, [(int(min(a, pieces)), int(min(b, pieces))) for a, b in most], rng)
+        lineage = self._regressed(
+            task, [(int(min(a, pieces)), int(min(b, pieces))) for a, b in most], stage % 2 == 0, rng
+        )
         model, idle = lineage.best.model, 0
         for _ in range(0 if task.penalties else splits):
             if idle == _PATIENCE or len(model.theta) > _MOST_TO_SPLIT or lineage.best.error < EXACT:
                 break
             larger, before = refiner_for(task, task.samples, model).split(model, most, _TRIES, rng), lineage.best.error
             if larger is not None:
-                lineage = lineage._with(task, model := _refined(task, larger))
+                lineage = lineage._with_refined(task, larger)
+                model = lineage.trials[-1].model
             idle = 0 if lineage.best.error < _GAIN * before else idle + 1
         return replace(lineage, done=pieces == math.inf and lineage.best.error > _GAIN * self.best.error)
 
-    def _regressed(self, task: Task, most: list[tuple[int, int]], rng: np.random.Generator) -> Lineage:
+    def _regressed(self, task: Task, most: list[tuple[int, int]], white: bool, rng: np.random.Generator) -> Lineage:
         """With what one more start of the one-step regression leads to, if that is better than the earlier ones.
 
         That is the best function of each output, leaner ones that are nearly as good, and one of the two refined.
@@ -105,10 +98,10 @@ class Lineage:
         samples = task.samples
         seen = self._tables(samples, samples.seen)
         held_out = self._tables(samples, np.where(np.isnan(samples.seen), samples.y, np.nan))
-        fits = [
-            earlier + _path(table, check if check.size else table, limit, _weight(task), rng)
-            for earlier, table, check, limit in zip(self.fits or [[]] * len(seen), seen, held_out, most, strict=True)
-        ]
+        fits, weight = [], _weight(task)
+        for i, (table, check, limit) in enumerate(zip(seen, held_out, most, strict=True)):
+            path = grown_white(table, limit, rng) if white and not weight else grown(table, limit, weight, rng)
+            fits.append((self.fits[i] if self.fits else []) + _until_stalled(path, check if check.size else table))
         lineage = replace(self, fits=tuple(fits))
         if self.fits and all(_least(new) > _GAIN * _least(old) for new, old in zip(fits, self.fits, strict=True)):
             return lineage
@@ -123,7 +116,7 @@ class Lineage:
         model, error, _ = min(new, key=lambda trial: trial.error)
         # A large model is slow to refine, which is worth it only if that decides whether it wins.
         if len(model.theta) <= _MOST_TO_SPLIT or 1.2 < error / (self.best.error + EXACT) < 10:
-            return lineage._with(task, _refined(task, model))
+            return lineage._with_refined(task, model)
         return lineage
 
     def _tables(self, samples: Samples, targets: Array) -> list[Array]:
@@ -133,6 +126,19 @@ class Lineage:
             past = bridged(past)
         return [regression_table(samples, lags, past, target, _TABLE_SAMPLES) for target in targets.T]
 
+    def _with_refined(self, task: Task, model: Model) -> Lineage:
+        """If it then does far better on its windows than on whole runs, it drifts, and is given longer windows."""
+        if task.penalties:
+            return self._with(task, model)
+        model, values = refiner_for(task, task.samples, model).trained(model, iterations_for(model))
+        lineage, count = self._with(task, model), len(task.samples.y)
+        for window in (count // 6, count):
+            drifts = values and lineage.trials[-1].error * task.samples.y.shape[1] > _DRIFT * values[-1] + EXACT
+            if drifts and not task.window and window > _WINDOW:
+                model = refiner_for(task, task.samples, model, window, more=2).trained(model, iterations_for(model))[0]
+                lineage = min(lineage, self._with(task, model), key=lambda found: found.trials[-1].error)
+        return lineage
+
     def _with(self, task: Task, model: Model) -> Lineage:
         trial = Trial(model, task.samples.error(model, task.loss_address), excursion(model, task.samples))
         return replace(self, trials=(*self.trials, trial))
@@ -141,7 +147,7 @@ class Lineage:
 def refiner_for(task: Task, samples: Samples, model: Model, window: int | None = None, more: float = 1.0) -> Refiner:
     """On as many samples as a model of this size can be afforded on, or that many times more."""
     count = len(samples.y)
-    window = task.window or window or max(min(400, count // 4), count // 32, _SHORT_WINDOW)
+    window = task.window or window or max(min(_WINDOW, count // 4), count // 32, _SHORT_WINDOW)
     most = np.clip(_WORK / (samples.y.shape[1] * len(model.theta) ** 2), 2_500, 12_000) * more * math.sqrt(task.effort)
     return Refiner.of(task, samples, model, window, most)
 
@@ -151,16 +157,10 @@ def iterations_for(model: Model) -> int:
     return _ITERATIONS if len(model.theta) <= _MOST_TO_SPLIT else _ITERATIONS // 3
 
 
-def _refined(task: Task, model: Model) -> Model:
-    if task.penalties:
-        return model
-    return refiner_for(task, task.samples, model).trained(model, iterations_for(model))[0]
-
-
-def _path(table: Array, held_out: Array, most: tuple[int, int], weight: float, rng: np.random.Generator) -> Fits:
+def _until_stalled(functions: Iterable[Pieces], held_out: Array) -> Fits:
     """Ever larger fits, until their errors stop falling."""
     path: Fits = []
-    for f in grown(table, most, weight, rng):
+    for f in functions:
         path.append((f, f.error(held_out)))
         if len(path) > _PATIENCE and _least(path[-_PATIENCE:]) > _GAIN * _least(path[:-_PATIENCE]):
             break

@@ -76,7 +76,7 @@ def regression_table(samples: Samples, lags: Lags, past: Array, target: Array, m
         target: (samples,).
     """
     regressors, ahead = lags.regressors(samples.u.shape[1], past.shape[1]), int(not lags.feedthrough)
-    usable, whole = ~np.isnan(target), ~np.isnan(past).any(axis=1)
+    usable, whole = ~np.isnan(target), np.isnan(past).sum(axis=1) == 0
     for lag in range(1, lags.output_lags + 1):
         usable[lag:] &= whole[:-lag]
     times = np.flatnonzero(usable)

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,7 +34,9 @@ from mpcc_hybrid.training.trainers.newton import LevenbergMarquardt
 from mpcc_hybrid.training.variables import Variables
 
 _PULL = 20.0  # the weight of the pull, in units of the loss over the number of samples
-_EVEN = 1e-2  # the share of the metric that is the same in all directions, also those that the data hardly excite
+# Part of the metric is the same in all directions, which keeps the pieces alike where the data hardly vary. It is
+# less for an output that moves very little in a sample, or no kink could depend on its speed.
+_EVEN, _EVEN_PER_MOVE = 1e-2, 10.0
 _OVERLAP, _OVERLAPPED = 4, 6_000  # the most windows over one sample, and the most samples that overlap may come to
 _SPLIT_SAMPLES = 2_000
 _LASTING = 0.05  # the least correlation of successive errors that is worth a split
@@ -124,15 +127,24 @@ class Refiner:
         z = variables.from_theta(model.theta)
         if not (loss := objective.loss(z)) < 1e6:
             return None
-        curvature, metrics, first = objective.quadratic(z).H_tt / 2, [], 0
-        for f in functions_of(model):
+        curvature, metrics, links, first = objective.quadratic(z).H_tt / 2, [], [], 0
+        regressors = self.family.lags.regressors(len(model.inputs), len(model.outputs))
+        for i, f in enumerate(functions_of(model)):
             width = f.theta.shape[1]
             alphas = slice(first, first + f.alphas * width)
             metric = curvature[alphas, alphas].reshape(f.alphas, width, f.alphas, width).sum(axis=(0, 2))
-            metrics.append(metric + (_EVEN * metric[-1, -1] + 1e-9) * np.eye(width))
+            even = np.fmin(_EVEN_PER_MOVE * self._moves[i] + 1e-12, _EVEN) * metric[-1, -1] + 1e-12
+            metrics.append(metric + even * np.eye(width))
+            links.append(even * np.array([*((r.signal, r.channel) != ("y", i) for r in regressors), False]))
             first += f.theta.size - width
         weight = _PULL * min(abs(loss), 1.0) / len(self.samples.y)
-        return _Prior(metrics, weight) if np.isfinite(metrics).all() else None
+        return _Prior(metrics, links, weight) if np.isfinite(metrics).all() else None
+
+    @cached_property
+    def _moves(self) -> Array:
+        """The mean squared change of each output in one sample. NaN if no two in a row were measured."""
+        squares = np.diff(self.samples.y, axis=0) ** 2
+        return np.nansum(squares, axis=0) / np.count_nonzero(~np.isnan(squares), axis=0)
 
     def _simulated(self, model: Model) -> Array:
         """The outputs of the free runs, with NaN outside the windows."""
@@ -147,9 +159,16 @@ class Refiner:
 
 @dataclass(frozen=True, eq=False)
 class _Prior:
-    """The metric of each output, and the weight of the pull."""
+    """What pulls on the pieces of each output.
+
+    Attributes:
+        metrics: M, for the distance of each piece from the mean of its side.
+        links: The weight of each squared coefficient of the mean function. It is 0 for the output's own past.
+        weight: Of both.
+    """
 
     metrics: list[Array]
+    links: list[Array]
     weight: float
 
 
@@ -185,10 +204,15 @@ class _Shrunk(Objective):
     def __init__(self, model: Model, record: Record, prior: _Prior) -> None:
         variables = _variables(model)
         moved = np.ix_(variables.moved, variables.moved)
-        sides = [(count, M) for f, M in zip(functions_of(model), prior.metrics, strict=True) for count in f.counts]
-        pull = prior.weight * block_diag(*(np.kron(np.eye(count) - 1 / count, M) for count, M in sides))
-        super().__init__(variables, record, replace(Regulariser.none(len(variables)), custom=(_Form(pull[moved]),)))
-        self.metric = block_diag(*(np.kron(np.eye(count), M) for count, M in sides))[moved]
+        pulls, metrics = [], []
+        for f, metric, links in zip(functions_of(model), prior.metrics, prior.links, strict=True):
+            apart = block_diag(*(np.eye(count) - 1 / count for count in f.counts))
+            mean = np.repeat([1 / f.counts[0], -1 / f.counts[1]], f.counts)
+            pulls.append(np.kron(apart, metric) + np.kron(np.outer(mean, mean), np.diag(links)))
+            metrics.append(np.kron(np.eye(len(f.theta)), metric))
+        pull = _Form(prior.weight * block_diag(*pulls)[moved])
+        super().__init__(variables, record, replace(Regulariser.none(len(variables)), custom=(pull,)))
+        self.metric = block_diag(*metrics)[moved]
 
     def quadratic(self, z: Array) -> _Damped:
         plain = super().quadratic(z)
