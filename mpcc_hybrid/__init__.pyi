@@ -25,6 +25,8 @@ from .models.narx import NARX as NARX
 from .models.polynomial import Polynomial as Polynomial
 from .models.pwa import PWA as PWA
 from .models.pwa import PWAModel as PWAModel
+from .models.python_control import from_control as from_control
+from .models.python_control import to_control as to_control
 from .models.qp_layer import QPLayer as QPLayer
 from .models.qp_layer import to_lc as to_lc
 from .models.rnn import RNN as RNN
