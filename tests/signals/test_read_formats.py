@@ -128,6 +128,13 @@ def test_several_logs_are_several_runs():
         mh.read([FRAME, FRAME.rename(columns={"level (m)": "level (cm)"})], "valve", "level")
 
 
+def test_a_thousand_channels_and_no_more():
+    frame = pd.DataFrame(np.arange(3003.0).reshape(3, -1)).add_prefix("Tag ")
+    assert mh.read(frame, range(999), "tag_1000", dt=1).y[0, 0] == 1000
+    with pytest.raises(ValueError, match="limit is 1,000"):
+        mh.read(frame, range(1000), 1000)
+
+
 def test_runs_side_by_side():
     frame = pd.DataFrame({"u1": pd.Series(U), "y1": pd.Series(Y), "u2": pd.Series(U[:12]), "y2": pd.Series(-Y[:12])})
     data = mh.read(frame, {"valve": ["u1", "u2"]}, {"level": ["y1", "y2"]}, dt=0.5)

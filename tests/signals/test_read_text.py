@@ -193,6 +193,7 @@ def test_an_ambiguous_mark_needs_the_option(read):
         (with_line(table(), 1, "-1,1,200,3"), "Line 2 has 4 cells"),
         (with_line(table(" "), 9, "4.2 3"), "Line 10 has 2 cells"),
         (with_line(table(" "), 9, "4.2 I/O Timeout 3"), "Line 10 has 4 cells"),
+        ("t,valve,temp\n0,5,1,9\n1,3,2,9\n2,4,2,9\n", "header has 3 name"),
         (table(number=comma), "header has 3 name"),
         (table(" ", header=("main valve", "temp", "flow")), "header has 4 name"),
         (table(number=lambda v: f"({-v})" if v < 0 else str(v)), r"'\(300\.0\)' in line 2.*cannot be read"),

@@ -192,16 +192,17 @@ def _is_numbered_header(row: Sequence[str], rest: Sequence[Sequence[str]]) -> bo
     if not rest or len(row) != len(rest[0]) or len(row) < 2:
         return False
     names = list(row[1:] if not row[0] else row)
-    counted = names == [str(j) for j in range(len(names))] and not any(
-        cell.isdecimal() for cell in rest[0][-len(names) :]
-    )
-    return counted or is_time_name(row[0])
+    integers_follow = any(cell.isdecimal() for cell in rest[0][-len(names) :])
+    return is_time_name(row[0]) or (names == [str(j) for j in range(len(names))] and not integers_follow)
 
 
 def _unnamed_column(titles: Sequence[str], sample: Sequence[Sequence[str]], width: int) -> list[str]:
     """The title to put in front of a header that leaves out the row number, or has one name for date and time."""
     if len(titles) + 1 == width:
-        if _counts_rows(pd.Series([row[0] for row in sample])):
+        first, second = (pd.Series([_cells(row, [j])[0] for row in sample]) for j in (0, 1))
+        # A count of whole seconds under "time" is the time, unless the next column is.
+        rises = all(map(is_stamp, second)) or pd.to_numeric(second, errors="coerce").diff()[1:].gt(0).all()
+        if _counts_rows(first) and (rises or not is_time_name(titles[0])):
             return [""]
         if all(map(is_stamp, sample[0][:2])):
             return ["date"]

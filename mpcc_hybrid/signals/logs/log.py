@@ -41,6 +41,7 @@ class Log:
 def extract(table: Table, inputs: Choice, outputs: Choice, options: Options) -> Log:
     """Read the chosen columns of a table, and put them on an even grid of time."""
     notes = list(table.notes)
+    _check_count(len(inputs) + len(outputs))
     chosen = _channels(table, inputs, "u")
     m = len(chosen)
     chosen += _channels(table, outputs, "y")
@@ -48,8 +49,8 @@ def extract(table: Table, inputs: Choice, outputs: Choice, options: Options) -> 
     _check_columns(names, columns)
     parsed = [as_numbers(column, table.decimal, notes) for column in columns]
     values = np.array([numbers for numbers, _ in parsed]).T
-    rows = _filled_rows(values, names, columns, m, notes)
-    runs, step, dt = _timed(table, columns, rows, (values[rows, :m], values[rows, m:]), options, notes)
+    span = _filled_rows(values, names, columns, m, notes)
+    runs, step, dt = _timed(_Rows(table, columns, span, (values[span, :m], values[span, m:])), options, notes)
     runs = _usable(runs, names[:m], options.max_gap, notes)
     if step is not None and dt is not None and abs(dt / step - 1) > SAME_RATE:
         runs = [grid.resampled(run, step, dt) for run in runs]
@@ -74,9 +75,13 @@ def _channels(table: Table, choice: Choice, prefix: str) -> list[tuple[str, Colu
     return chosen
 
 
+def _check_count(channels: int) -> None:
+    if channels > MAX_CHANNELS:
+        raise ValueError(f"{channels:,} channels were chosen, and the limit is {MAX_CHANNELS:,}.")
+
+
 def _check_columns(names: Sequence[str], columns: Sequence[Column]) -> None:
-    if len(columns) > MAX_CHANNELS:
-        raise ValueError(f"{len(columns):,} channels were chosen, and the limit is {MAX_CHANNELS:,}.")
+    _check_count(len(columns))  # a matrix is many
     for name, column in zip(names, columns, strict=True):
         if columns.count(column) > 1:
             raise ValueError(f"The column of {name!r} was chosen twice.")
@@ -114,63 +119,63 @@ def _filled_rows(values: Array, names: Sequence[str], columns: Sequence[Column],
     return rows
 
 
-def _timed(
-    table: Table, channels: Sequence[Column], rows: slice, run: grid.Run, options: Options, notes: list[str]
-) -> tuple[list[grid.Run], float | None, float | None]:
+@dataclass(frozen=True, eq=False)
+class _Rows:
+    """The rows of a table that hold numbers of the chosen channels, before they have times."""
+
+    table: Table
+    channels: Sequence[Column]
+    span: slice
+    run: grid.Run
+
+
+def _timed(rows: _Rows, options: Options, notes: list[str]) -> tuple[list[grid.Run], float | None, float | None]:
     """(the runs, the time between their rows, the sample time that was asked for)."""
-    dt = options.dt
+    table, dt, time = rows.table, options.dt, options.time
     if isinstance(dt, str):
         dt = stamps.sample_time_in(table.find_one(dt), table.decimal)
-    if options.time is not None:
-        keys = (
-            options.time if isinstance(options.time, Sequence) and not isinstance(options.time, str) else [options.time]
-        )
+    if time is not None:
+        keys = time if isinstance(time, Sequence) and not isinstance(time, str) else [time]
         clock = [table.find_one(key) for key in keys]
         if clock[0].cells.count() == 1:
-            return [run], stamps.sample_time_in(clock[0], table.decimal), dt
-        return *_stamped(clock, channels, rows, run, table.decimal, options, notes), dt
-    clock = stamps.find_time(table, channels)
-    if dt is None and clock:
-        return *_stamped(clock, channels, rows, run, table.decimal, options, notes), None
-    if dt is None:
-        stated = stamps.find_sample_time(table, channels)
-        return [run], stamps.sample_time_in(stated, table.decimal) if stated else None, None
-    if not clock:
-        return [run], dt, dt
-    # The user's dt is the time between rows. Stamps still show the order and the gaps, if they can.
+            return [rows.run], stamps.sample_time_in(clock[0], table.decimal), dt
+        return *_stamped(rows, clock, options, notes), dt
+    clock = stamps.find_time(table, rows.channels)
+    if dt is not None:
+        return _spaced_by(dt, rows, clock, options, notes) if clock else [rows.run], dt, dt
+    if clock:
+        return *_stamped(rows, clock, options, notes), None
+    stated = stamps.find_sample_time(table, rows.channels)
+    return [rows.run], stamps.sample_time_in(stated, table.decimal) if stated else None, None
+
+
+def _spaced_by(dt: float, rows: _Rows, clock: Sequence[Column], options: Options, notes: list[str]) -> list[grid.Run]:
+    """The runs of rows that the user says are `dt` apart. Stamps still show the order and the gaps, if they can."""
     changes: list[str] = []
     try:
-        runs, step = _stamped(clock, channels, rows, run, table.decimal, options, changes)
+        runs, step = _stamped(rows, clock, options, changes)
     except ValueError:
         notes.append(f"Column {clock[-1].title!r} was not used as time; rows are taken as {dt:g} apart.")
-        return [run], dt, dt
+        return [rows.run]
     if abs(dt / step - 1) > SAME_RATE:
         notes.append(
             f"Rows are taken as {dt:g} apart, though {clock[-1].title!r} advances by {step:g}; "
             "give time= as well to resample."
         )
-        if sum(len(u) for u, _ in runs) < len(run[0]):  # stamps coarser than the rows
-            return [run], dt, dt
+        if sum(len(u) for u, _ in runs) < len(rows.run[0]):  # stamps coarser than the rows
+            return [rows.run]
     notes += changes
-    return runs, dt, dt
+    return runs
 
 
-def _stamped(
-    clock: Sequence[Column],
-    channels: Sequence[Column],
-    rows: slice,
-    run: grid.Run,
-    decimal: str | None,
-    options: Options,
-    notes: list[str],
-) -> tuple[list[grid.Run], float]:
+def _stamped(rows: _Rows, clock: Sequence[Column], options: Options, notes: list[str]) -> tuple[list[grid.Run], float]:
     """(the runs, their sample time) by the stamps in `clock`."""
     for column in clock:
-        _check_length(column.title, column, channels[0])
-    t = stamps.as_seconds(clock, options.time_format, decimal, notes)[rows]
+        _check_length(column.title, column, rows.channels[0])
+    t = stamps.as_seconds(clock, options.time_format, rows.table.decimal, notes)[rows.span]
     if (step := grid.coarse_sample_time(t)) is not None:
         notes.append(f"The stamps are too coarse to tell rows apart; on average these are {step:.6g} s apart.")
-        return [run], step
+        return [rows.run], step
     try:
         kept, restarts = grid.in_order(t, options.max_gap, notes)
     except ValueError as error:
@@ -179,7 +184,7 @@ def _stamped(
             f"Column {clock[-1].title!r} gives no sample time: {error}{example}. "
             "Give time_format=, or dt= in place of time=."
         ) from None
-    t, run = t[kept], grid.take(run, kept)
+    t, run = t[kept], grid.take(rows.run, kept)
     step, even = grid.sample_time(t)
     return grid.on_grid(t, restarts, run, step, even, options.max_gap, notes), step
 

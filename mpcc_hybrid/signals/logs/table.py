@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from numbers import Integral
 
 import pandas as pd
@@ -98,6 +99,7 @@ class Table:
         return found
 
 
+@lru_cache(maxsize=2 * MAX_COLUMNS)
 def split_unit(title: str) -> tuple[str, str]:
     """("Level", "cm") from "Level (cm)" or "Level [cm]". A number in brackets is an index, and part of the name."""
     title = title.strip()
@@ -105,6 +107,7 @@ def split_unit(title: str) -> tuple[str, str]:
     return (match[1], match[2].strip()) if match and not match[2].strip().isdecimal() else (title, "")
 
 
+@lru_cache(maxsize=2 * MAX_COLUMNS)
 def plain(name: str) -> str:
     """A name without its case, spaces and underscores."""
     return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())
@@ -112,7 +115,7 @@ def plain(name: str) -> str:
 
 def likeness(wanted: str, title: str) -> int:
     """How well a heading matches a name: 0 for not at all, and higher for a closer spelling."""
-    if not plain(wanted) or not title:
+    if not title or not plain(wanted) or plain(split_unit(wanted)[0]) not in plain(title):
         return 0
     (name, unit), (found, found_unit) = split_unit(wanted), split_unit(title)
     same_unit = not unit or not found_unit or plain(unit) == plain(found_unit)

@@ -50,9 +50,8 @@ def read_text(
         "decimal": "," if decimal == "," != delimiter else ".",
         "skipinitialspace": any(f"{delimiter} " in line for line in lines[header.start :]),
         "encoding": encoding,
-        "encoding_errors": "strict"
-        if encoding == "utf_8" and not given
-        else "replace",  # strict UTF-8 is pandas' fast path
+        # Strict UTF-8 is pandas' fast path.
+        "encoding_errors": "strict" if encoding == "utf_8" and not given else "replace",
     }
     try:
         body = _body(path, header.start, width, dialect)
