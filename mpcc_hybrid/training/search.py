@@ -184,6 +184,7 @@ def _larger(family: Any) -> list[Family]:
     """The family with one more state or lag, and with more of what makes it nonlinear."""
     if isinstance(family, NARX):
         return [replace(family, output_lags=6, input_lags=5), replace(family, hidden=(12,))]
+    richer: Family
     if isinstance(family, RNN):
         richer = replace(family, hidden=(2 * family.hidden[0],))
     elif isinstance(family, LPV):

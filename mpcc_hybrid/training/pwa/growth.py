@@ -9,7 +9,7 @@ from mpcc_hybrid.training.pwa.kernels import descend
 from mpcc_hybrid.training.pwa.pieces import Pieces
 
 _GROWTH = 0.3  # the share of the pieces that are split at once
-_STEPS, _TOLERANCE = 25, 1e-3
+_STEPS, _TOLERANCE, _PASSES = 25, 1e-3, 4
 _REGION_SAMPLES = 600  # on which the splits of one piece are compared
 _EXACT = 1e-20  # a mean squared residual
 
@@ -35,7 +35,11 @@ def grown(table: Array, most: tuple[int, int], weight: float, rng: np.random.Gen
         error = f.error(table)
         if error < _EXACT or (larger := _split(f, table, most, rng)) is f:
             return
-        descend(table, larger.theta, larger.alphas, error / first_error, weight * count, _STEPS, _TOLERANCE)
+        for _ in range(_PASSES):
+            descend(table, larger.theta, larger.alphas, error / first_error, weight * count, _STEPS, _TOLERANCE)
+            before, error = error, larger.error(table)
+            if error > 0.2 * before:  # so the pull was about right
+                break
         yield (f := larger.pruned(table, width))
 
 

@@ -120,9 +120,9 @@ class Lineage:
         return lineage
 
     def _tables(self, samples: Samples, targets: Array) -> list[Array]:
-        """Of each output. If gaps spoil most samples, short ones are bridged in the regressors, never in a target."""
+        """Of each output. If gaps spoil many samples, short ones are bridged in the regressors, never in a target."""
         past, lags = samples.seen if targets is samples.seen else samples.y, self.family.lags
-        if np.isnan(samples.y).any(axis=1).mean() * lags.output_lags > 0.5:
+        if np.isnan(samples.y).any(axis=1).mean() * lags.output_lags > 0.3:
             past = bridged(past)
         return [regression_table(samples, lags, past, target, _TABLE_SAMPLES) for target in targets.T]
 

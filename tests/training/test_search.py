@@ -1,0 +1,117 @@
+import warnings
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.signal import lfilter
+
+import mpcc_hybrid as mh
+from mpcc_hybrid.training import search
+from mpcc_hybrid.training.delays import first_lags
+from mpcc_hybrid.training.excitation import input_warnings
+from mpcc_hybrid.training.selection import Trial, choose, excursion
+from mpcc_hybrid.training.task import Task
+
+U, NOISE = np.random.default_rng(0).normal(size=(2, 300))
+LINEAR = mh.Dataset(U, lfilter([0, 0.5], [1, -0.8], U) + 0.05 * NOISE)
+BENT = mh.Dataset(U, lfilter([0, 0.5], [1, -0.8], np.abs(U)) + 0.01 * NOISE)
+
+
+def impulse_response(model, samples=8):
+    rest = mh.Dataset(np.zeros(20), np.zeros(20))
+    return model.simulate(np.eye(samples)[0], history=rest).y[:, 0]
+
+
+@pytest.fixture(scope="module")
+def bent_fit():
+    return mh.fit(BENT, effort=0.1, workers=1)
+
+
+def test_a_linear_plant_gets_a_linear_model_of_its_order():
+    assert mh.fit(LINEAR, effort=0.2).model.family == mh.Linear(1)
+
+
+def test_a_nonlinear_plant_gets_a_nonlinear_model(bent_fit):
+    u = np.random.default_rng(5).normal(size=200)
+    assert mh.evaluate(bent_fit.model, mh.Dataset(u, lfilter([0, 0.5], [1, -0.8], np.abs(u)))).bfr > 0.97
+
+
+def test_the_ranking_holds_the_choice_and_both_baselines(bent_fit):
+    table = bent_fit.ranking.set_index("model")
+    assert table.held_out_error.is_monotonic_increasing
+    assert table.held_out_error[table.chosen].tolist() == [bent_fit.held_out_error]
+    assert table.held_out_error[["hold the last value", "Linear(states=1)"]].min() > 100 * bent_fit.held_out_error
+
+
+def test_a_join_of_runs_is_not_a_step():
+    first, second = lfilter([0, 1], [1, -0.9], U[:150]), lfilter([0, 1], [1, -0.9], U[150:])
+    first += (10 - first[-1]) * (1 - 0.9 ** np.arange(150)) / (1 - 0.9**149)
+    u = U[:150] + (first[1] - U[0])
+    model = mh.fit(mh.Dataset([u, U[150:]], [first, second - 10 * 0.9 ** np.arange(150)])).model
+    assert impulse_response(model)[1:] == pytest.approx(0.9 ** np.arange(7), abs=1e-5)
+
+
+@pytest.mark.parametrize("taps", [[2.0], [0, 0, 0, 1.0]])
+def test_a_gain_and_a_delay_land_on_the_right_sample(taps):
+    model = mh.fit(mh.Dataset(U, lfilter(taps, 1, U))).model
+    assert impulse_response(model) == pytest.approx(np.pad(taps, (0, 8 - len(taps))), abs=1e-5)
+
+
+@given(st.lists(st.integers(0, 30), min_size=1, max_size=3), st.integers(0, 99))
+def test_the_first_lag_of_each_input(lags, seed):
+    rng = np.random.default_rng(seed)
+    u = rng.normal(size=(2000, len(lags)))
+    y = sum(lfilter([0] * lag + [1], [1, -0.7], column) for lag, column in zip(lags, u.T, strict=True))
+    assert first_lags(Task(mh.Dataset(u, y + 0.1 * rng.normal(size=2000))).samples) == lags
+
+
+@pytest.mark.parametrize(
+    ("second", "message"),
+    [
+        (np.ones(300), "'b' is constant"),
+        (U, "'a' and 'b' are identical,"),
+        (3 - 2 * U, "'a' and 'b' are identical but for scale"),
+        ((np.arange(300) > 100) + 0.01 * NOISE, "excitation: the input 'b' crosses its range only once"),
+        (np.sin(0.2 * np.arange(300)), "excitation: the input 'b' is one sinusoid"),
+    ],
+)
+def test_a_poor_input_is_named(second, message):
+    with pytest.warns(UserWarning, match=message):
+        fit = mh.fit(mh.Dataset(np.column_stack([U, second]), LINEAR.y, input_names=["a", "b"]), mh.Linear(1))
+    assert fit.score.bfr > 0.9
+
+
+def test_good_inputs_get_no_warning():
+    time = np.arange(300)
+    inputs = np.column_stack([U, np.sign(NOISE[:30]).repeat(10), np.sin(0.1 * time) + np.sin(0.37 * time)])
+    assert input_warnings(inputs, ("a", "b", "c")) == []
+
+
+def test_a_slightly_better_model_that_runs_away_loses():
+    samples = Task(LINEAR).samples
+    models = [mh.LinearModel([[pole]], [[0.01]], [[1]], [[0]]) for pole in (1.005, 0.99)]
+    trials = [Trial(model, error, excursion(model, samples)) for model, error in zip(models, (0.01, 0.05), strict=True)]
+    assert choose(trials, samples).model is models[1]
+
+
+@pytest.mark.parametrize("stage", ["_nonlinear", "leaders"])
+def test_ctrl_c_keeps_the_best_so_far(monkeypatch, stage):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(search, stage, interrupt)
+    with pytest.warns(UserWarning, match="interrupted"):
+        fit = mh.fit(LINEAR, effort=0.1)
+    assert fit.score.bfr > 0.9
+    assert fit.ranking.chosen.sum() == 1
+
+
+def test_a_dask_cluster_gives_the_serial_model(bent_fit):
+    distributed = pytest.importorskip("distributed")
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with warnings.catch_warnings(action="ignore"), distributed.LocalCluster(**options) as cluster:
+        fit = mh.fit(BENT, effort=0.1, workers=cluster.scheduler_address)
+        assert cluster.scheduler.n_tasks > 20
+    assert np.array_equal(fit.model.theta, bent_fit.model.theta)
+    assert fit.ranking.equals(bent_fit.ranking)
