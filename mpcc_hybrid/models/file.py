@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from mpcc_hybrid.models.family import Family, equations_of
+from mpcc_hybrid.models.lc import MATRICES, LCModel
 from mpcc_hybrid.models.model import Model, Statistics
 from mpcc_hybrid.signals.arrays import as_finite, as_floats
 from mpcc_hybrid.signals.channels import Channels
@@ -31,24 +32,29 @@ FAMILIES = {
 """The only classes that a file can name, and their modules."""
 
 
-def save(model: Model, path: str | os.PathLike[str]) -> None:
+def save(model: Model | LCModel, path: str | os.PathLike[str]) -> None:
     """Write the model, whole or not at all."""
-    name = type(model.family).__name__
-    if name not in FAMILIES:
+    name = "LC" if isinstance(model, LCModel) else type(model.family).__name__
+    if name not in FAMILIES and not isinstance(model, LCModel):
         raise TypeError(f"A model of the family {name} cannot be saved; these can: {', '.join(FAMILIES)}.")
     document = {
         "format": FORMAT,
         "version": VERSION,
         "family": name,
-        "settings": dataclasses.asdict(model.family),
         "dt": model.dt,
         "inputs": dataclasses.asdict(model.inputs),
         "outputs": dataclasses.asdict(model.outputs),
-        "ignored": model.ignored,
         "units": dict(model.units),
-        "parameters": model.parameters,
-        "statistics": model.statistics and dataclasses.asdict(model.statistics),
     }
+    if isinstance(model, LCModel):
+        document |= {"states": model.state_names, "parameters": model.matrices}
+    else:
+        document |= {
+            "settings": dataclasses.asdict(model.family),
+            "ignored": model.ignored,
+            "parameters": model.parameters,
+            "statistics": model.statistics and dataclasses.asdict(model.statistics),
+        }
     # JSON has no infinity: the unknown range of a model given by hand is written as null.
     text = json.dumps(document, indent=1, allow_nan=False, default=lambda a: np.where(np.isinf(a), None, a).tolist())
     write_atomically(path, text + "\n")
@@ -74,7 +80,7 @@ def load(path: str | os.PathLike[str]) -> Model:
     try:
         if version != VERSION:
             raise ValueError(f"Its format version is {version!r}.")
-        return _model(document)
+        return _lc_model(document) if document["family"] == "LC" else _model(document)
     except KeyError as error:
         raise ValueError(f"The model file {where} is damaged. It lacks {error}.") from None
     except (ValueError, TypeError, AttributeError, IndexError, OverflowError, RecursionError) as error:
@@ -95,6 +101,13 @@ def _model(document: dict[str, Any]) -> Model:
     units = {name: str(unit) for name, unit in document["units"].items()}
     theta, ignored = equations.pack(document["parameters"]), tuple(map(str, document["ignored"]))
     return Model(family, theta, inputs, outputs, document["dt"], units, statistics, ignored)
+
+
+def _lc_model(document: dict[str, Any]) -> Any:
+    names = {"input_names": _channels(document["inputs"]), "output_names": _channels(document["outputs"])}
+    units = {name: str(unit) for name, unit in document["units"].items()}
+    matrices = {name: document["parameters"][name] for name in MATRICES}
+    return LCModel(**matrices, **names, dt=document["dt"], state_names=document["states"], units=units)
 
 
 def _family(name: str, settings: dict[str, Any]) -> Family:

@@ -133,7 +133,7 @@ class LCModel:
         """Write the model as JSON, which `load` reads back exactly."""
         from mpcc_hybrid.models.file import save
 
-        save(self, path)  # type: ignore[arg-type]
+        save(self, path)
 
     def __repr__(self) -> str:
         sizes = f"states={len(self.A)}, pairs={len(self.e)}"
@@ -176,9 +176,8 @@ class PaperForm:
 def shaped(values: Any, shape: tuple[int, ...], name: str) -> Array:
     """A finite read-only array of this shape. Axes of length one may be left out."""
     array = as_finite(values, name)
-    if array.shape != shape and (array.ndim >= len(shape) or array.shape != tuple(k for k in shape if k != 1)):
-        if array.size != np.prod(shape) or array.size > 1:
-            raise ValueError(f"{name} must have shape {shape}, not {array.shape}.")
+    if array.shape not in (shape, tuple(k for k in shape if k != 1)) and not array.size == np.prod(shape) <= 1:
+        raise ValueError(f"{name} must have shape {shape}, not {array.shape}.")
     return frozen(array.reshape(shape))
 
 

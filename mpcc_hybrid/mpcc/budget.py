@@ -14,6 +14,7 @@ class Budget:
     def __init__(self, seconds: float | None = None) -> None:
         self._deadline = inf if seconds is None else perf_counter() + seconds
         self._interrupted = False
+        self._iterations = inf
 
     def remaining(self) -> float:
         """The seconds left."""
@@ -23,9 +24,23 @@ class Budget:
         """Whether to stop now."""
         return self._interrupted or perf_counter() >= self._deadline
 
+    def take_iteration(self) -> bool:
+        """Count an NLP solver's iteration, and say whether it may go on."""
+        self._iterations -= 1
+        return self._iterations >= 0 and not self.spent()
+
+    @contextmanager
+    def limited_to(self, iterations: int) -> Iterator[None]:
+        """Stop the NLP solver inside after this many iterations."""
+        self._iterations = iterations
+        try:
+            yield
+        finally:
+            self._iterations = inf
+
     @contextmanager
     def native(self) -> Iterator[None]:
-        """Around a call into a solver that polls `spent`: Ctrl-C ends the budget, and is raised afterwards.
+        """Around a call into a solver that polls the budget: Ctrl-C ends the budget, and is raised afterwards.
 
         Raised inside a callback, it would be swallowed, printed or turned into another error.
         """

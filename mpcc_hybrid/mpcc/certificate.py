@@ -12,6 +12,7 @@ The point is B-stationary if no d with 0 <= dG _|_ dH >= 0 descends. That is an 
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -24,6 +25,7 @@ from mpcc_hybrid.mpcc.result import Proof, Status
 # A step is at most this long. A constraint keeps its slack, so one that is nearly active needs no threshold.
 RADIUS = 1e-3
 _MAX_NODES = 200
+_LARGEST_LPEC = 2e6  # Binaries times nonzeros. A larger one would take longer than the solve that it checks.
 _INF = np.inf
 _POSITIVE = (0, _INF, 0, _INF)
 _CONES = {
@@ -50,17 +52,18 @@ class Certificate:
 
 
 class Neighbourhood:
-    """The problem linearised at a feasible point, for steps `radius` * d with |d| <= 1 in each entry."""
+    """The problem linearised at a feasible point, for steps RADIUS * d with |d| <= 1 in each entry."""
 
-    def __init__(self, instance: Instance, point: Point, budget: Budget, radius: float = RADIUS) -> None:
+    def __init__(self, instance: Instance, point: Point, budget: Budget) -> None:
         self._budget = budget
         self._G, self._H = G, H = instance.functions.G, instance.functions.H
         jacobian = instance.jacobian(point.x).tocsr()
         reach = abs(jacobian).sum(axis=1)
         reach[reach < 1e-9] = 1.0
         self._A = (sparse.diags_array(1 / reach) @ jacobian).tocsr()  # No step changes a row by more than 1.
-        self._rows = _room(instance.lower, point.c, instance.upper, radius * reach)
-        self._columns = np.clip(_room(instance.lbx, point.x, instance.ubx, radius), -1.0, 1.0)
+        self._rows = _room(instance.lower, point.c, instance.upper, RADIUS * reach)
+        down, up = np.clip(_room(instance.lbx, point.x, instance.ubx, RADIUS), -1.0, 1.0)
+        self._columns = down, up
         size = instance.gradient_size(point.x, 1e-2)
         self._cost = instance.gradient(point.x) / min(size, 1.0)
         self._tolerance = 1e-5 + 1e-8 * size + 1e-8 * len(point.x)
@@ -94,16 +97,18 @@ class Neighbourhood:
             return Certificate(), None
         if program.objective >= -self._tolerance:
             return Certificate("S", True), None
-        G, H = self._sides(program.x, free)
-        if np.minimum(G, H).max(initial=0.0) > 1e-9:
-            program = self._complementary(free)
-            status = program.solve()
-            if not program.has_point or program.objective >= -self._tolerance:
-                return (self._without_descent(free) if status is Status.CONVERGED else Certificate()), None
-            G, H = self._sides(program.x, free)
-        branch = self.branch.copy()
-        branch[free] = np.where(abs(G - H) > 1e-9, G < H, branch[free])
-        return Certificate(), branch
+        branch = self._nearest(program.x, free)
+        rows = np.where(branch, self._G, self._H)[free]
+        program.set_rows(rows, self._rows[0][rows], self._rows[0][rows])
+        if program.solve() is Status.CONVERGED and program.objective < -self._tolerance:
+            return Certificate(), branch
+        if len(free) * self._A.nnz > _LARGEST_LPEC:
+            return Certificate(), None
+        program = self._complementary(free)
+        status = program.solve()
+        if program.has_point and program.objective < -self._tolerance:
+            return Certificate(), self._nearest(program.x, free)
+        return (self._without_descent(free) if status is Status.CONVERGED else Certificate()), None
 
     def _without_descent(self, free: np.ndarray) -> Certificate:
         """B-stationarity implies M-stationarity. S may hold too, if some free pairs were not quite biactive."""
@@ -111,9 +116,12 @@ class Neighbourhood:
             return Certificate("S", True)
         return Certificate("M", True)
 
-    def _sides(self, d: np.ndarray, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _nearest(self, d: np.ndarray, free: np.ndarray) -> np.ndarray:
+        """The branch that a step comes closest to."""
         values = self._slack + self._A @ d[: len(self._cost)]
-        return values[self._G[pairs]], values[self._H[pairs]]
+        G, H, branch = values[self._G[free]], values[self._H[free]], self.branch.copy()
+        branch[free] = np.where(abs(G - H) > 1e-9, G < H, branch[free])
+        return branch
 
     def _held(self, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The rows' bounds, with every other pair held on its branch."""
@@ -123,15 +131,14 @@ class Neighbourhood:
         return lower, upper
 
     def _relaxed(self, free: np.ndarray) -> LinearProgram:
-        columns = self._columns[0], self._columns[1]
-        return LinearProgram(self._cost, self._A, columns, self._held(free), self._budget, **PRECISE)
+        return LinearProgram(self._cost, self._A, self._columns, self._held(free), self._budget, **PRECISE)
 
     def _complementary(self, free: np.ndarray) -> LinearProgram:
         G, H, slack = self._G[free], self._H[free], self._slack
         links = either_is_zero(self._A[G], self._A[H], slack[G], slack[H], slack[G] + 1, slack[H] + 1)
-        data = with_binaries(self._cost, self._A, (self._columns[0], self._columns[1]), self._held(free), links)
-        options = {"mip_max_nodes": _MAX_NODES, "mip_feasibility_tolerance": 1e-9, "mip_rel_gap": 0.5}
-        program = LinearProgram(*data, self._budget, **PRECISE, **options)  # type: ignore[arg-type]
+        data = with_binaries(self._cost, self._A, self._columns, self._held(free), links)
+        options: dict[str, Any] = {"mip_max_nodes": _MAX_NODES, "mip_feasibility_tolerance": 1e-9, "mip_rel_gap": 0.5}
+        program = LinearProgram(*data, self._budget, **PRECISE, **options)
         program.set_integer(len(self._cost) + np.arange(len(free)))
         return program
 
@@ -142,7 +149,7 @@ class Neighbourhood:
         """Search the cones of a class, or with None take any multipliers. Only a pair that offends is split."""
         G, H = self._G[self._biactive], self._H[self._biactive]
         stack = [np.zeros((4, len(G)))]
-        for _ in range(_MAX_NODES):
+        for _ in range(int(np.clip(_LARGEST_LPEC / (1 + 10 * self._A.nnz), 1, _MAX_NODES))):
             if not stack:
                 break
             cones = stack.pop()

@@ -55,6 +55,10 @@ class PyomoSolver:
         solver = replace(solver, **{"verbose": tee or solver.verbose, **own, "options": {**solver.options, **given}})
         return _results(solve(model, solver, load=load_solutions, time_limit=timelimit), model)
 
+    def set_options(self, options: str | dict[str, Any]) -> None:
+        """Add options, from a dictionary or from text such as "solver=highs"."""
+        self.options.update(Bunch(options) if isinstance(options, str) else options)
+
     def available(self, exception_flag: bool = True) -> bool:
         return True
 

@@ -141,8 +141,11 @@ class Instance:
 
     def point(self, x: Array) -> Point:
         """Evaluate the user's model. Auxiliary entries of x are worked out from the others."""
+        return self.relaxed_point(self.functions.complete(x, self.p)[0])
+
+    def relaxed_point(self, x: Array) -> Point:
+        """Evaluate with the auxiliary entries as they are, to see how far a relaxation is from complementarity."""
         functions = self.functions
-        (x,) = functions.complete(x, self.p)
         (f,), c = functions.values(x, self.p)
         if not (np.isfinite(f) and np.isfinite(x).all() and np.isfinite(c).all()):
             return Point(x, float(f), c, np.inf, np.inf)

@@ -16,10 +16,13 @@ _ALWAYS = {
     "print_level": 0,
     "sb": "yes",
     "option_file_name": "",
-    "max_iter": 1000,
+    "max_iter": 500,
     "mu_strategy": "adaptive",
     "bound_relax_factor": 0.0,  # Relaxed by 1e-8, a product G H would let both sides be 1e-4.
     "check_derivatives_for_naninf": "yes",
+    "mumps_pivot_order": 6,  # Made for a few dense rows, such as those of parameters that all samples share.
+    "mumps_mem_percent": 100,
+    "min_refinement_steps": 0,
     "acceptable_constr_viol_tol": 1e-7,
 }
 _ROUGH = {"tol": 1e-6, "max_iter": 300}
@@ -36,7 +39,7 @@ RETURNS = {
     2: ("Infeasible_Problem_Detected", Status.LOCALLY_INFEASIBLE),
     3: ("Search_Direction_Becomes_Too_Small", Status.FAILED),
     4: ("Diverging_Iterates", Status.UNBOUNDED),
-    5: ("User_Requested_Stop", Status.TIME_LIMIT),
+    5: ("User_Requested_Stop", Status.ITERATION_LIMIT),
     6: ("Feasible_Point_Found", Status.CONVERGED),
     -1: ("Maximum_Iterations_Exceeded", Status.ITERATION_LIMIT),
     -2: ("Restoration_Failed", Status.FAILED),
@@ -107,4 +110,4 @@ class Cyipopt:
 
     def intermediate(self, _mode: int, iteration: int, *_: Any) -> bool:
         self._iterations = iteration
-        return not self._budget.spent()
+        return self._budget.take_iteration()

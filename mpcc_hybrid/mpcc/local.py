@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from heapq import heappop, heappush
+from itertools import chain
 
 import numpy as np
 
@@ -17,7 +18,10 @@ from mpcc_hybrid.signals.arrays import Array
 
 _CLOSE = 1e-4  # Once no min(G, H) is larger, the nearest branch is worth a try.
 _MAX_SWITCHES = 100
+_DESCENT_WORK = 2e6  # Iterations times nonzeros, after which no further branch is tried.
+_DIVERGED = 1e12
 _MAX_FAILURES = 2
+_NODE_ITERATIONS = 40  # Most nodes take a quarter of this. One that takes more is seldom feasible.
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,21 +63,25 @@ class Search:
     def run(
         self, x0: Array, methods: Sequence[Reformulation], starts: int = 1, seed: int = 0, nodes: int = 0
     ) -> Answer:
-        """The best point from each method at each start. It is never worse than a feasible x0."""
+        """The best point from all starts, each with the first method that works.
+
+        It is never worse than a feasible x0.
+        """
         instance = self._instance
         if not np.isfinite(x0).all():
             name = instance.problem.variable_name(int(np.isfinite(x0).argmin()))
             return Answer(Status.INVALID_NUMBER, message=f"The start value of {name} is not finite.")
-        valid = [x for x in self._starts(x0, starts, seed) if not instance.not_finite(self._inside(x))]
-        if not valid:
-            name = instance.not_finite(self._inside(self._project(x0)))
+        valid = (x for x in self._starts(x0, starts, seed) if not instance.not_finite(self._inside(x)))
+        if (first := next(valid, None)) is None:
+            name = str(instance.not_finite(self._inside(self._project(x0))))
             return Answer(Status.INVALID_NUMBER, message=f"{name} or its derivative is not finite at the start point.")
-        self._best = given = Candidate(instance.point(valid[0]), Status.FAILED)
+        self._best = given = Candidate(instance.point(first), Status.FAILED)
         try:
-            for x in valid:
+            for x in chain([first], valid):
                 self._from_start(x, methods)
             if 0 < len(instance.problem.pairs) <= nodes and not self._finished():
-                self._branch_and_bound(valid[0], nodes)
+                self._branch_and_bound(first, nodes)
+                self._descend(self._best)
             if self._best.point.feasible and not self._best.solved:
                 self._descend(self._on_branch(self._instance.nearest_branch(self._best.point), self._best.point.x))
         except _Unbounded:
@@ -85,6 +93,9 @@ class Search:
         x0 = self._project(x0)
         yield x0
         for k in range(1, count):
+            if self._budget.spent():
+                self._failure = Outcome(Iterate(x0), Status.TIME_LIMIT)
+                return
             spread = 3 * np.maximum(1.0, abs(x0))
             lbx, ubx = self._subproblems.lbx, self._subproblems.ubx
             boxed = np.isfinite(lbx) & np.isfinite(ubx)
@@ -102,12 +113,15 @@ class Search:
         return np.nan_to_num(np.clip(x, lbx + push, ubx - push))
 
     def _from_start(self, x: Array, methods: Sequence[Reformulation]) -> None:
+        if self._finished():
+            return
         if not self._instance.problem.pairs:
             self._descend(self._on_branch(np.zeros(0, bool), x))
             return
         for method in methods:
-            if not self._finished():
-                self._descend(self._follow(method, x))
+            candidate = self._descend(self._follow(method, x))
+            if candidate.solved and self._best.solved:
+                break
 
     def _finished(self) -> bool:
         """With no objective, any solution is the best."""
@@ -127,14 +141,15 @@ class Search:
         sides = np.array([instance.functions.G, instance.functions.H])
         queue: list[tuple[float, list[int]]] = [(-np.inf, [])]
         for _ in range(nodes):
-            if not queue or self._is_beaten(queue[0][0], weight) or self._finished():
+            if not queue or self._is_beaten(queue[0][0], weight) or self._finished() or self._budget.spent():
                 break
             bound, held = heappop(queue)
-            outcome = self._subproblems.partly_held(np.array(held, int), x, weight)
-            point = instance.point(outcome.iterate.x)
+            with self._budget.limited_to(_NODE_ITERATIONS):
+                outcome = self._subproblems.partly_held(np.array(held, int), x, weight)
+            point = instance.relaxed_point(outcome.iterate.x)
             if outcome.status is Status.CONVERGED:
                 bound = point.f
-            elif outcome.status is not Status.UNBOUNDED and point.violation > _CLOSE:
+            elif held and outcome.status is not Status.UNBOUNDED and point.violation > _CLOSE:
                 continue
             if self._is_beaten(bound, weight):
                 continue
@@ -142,8 +157,13 @@ class Search:
             if distance.max() > _CLOSE:
                 for row in sides[:, distance.argmax()].tolist():
                     heappush(queue, (bound, [*held, row]))
-            else:
-                self._descend(self._on_branch(instance.nearest_branch(point), self._tame(point, x)))
+            elif not self._is_best(point):
+                self._on_branch(instance.nearest_branch(point), self._tame(point, x))
+
+    def _is_best(self, point: Point) -> bool:
+        """Whether an attempt has come to the solution that is known already."""
+        best = self._best.point
+        return self._best.solved and np.allclose(point.x, best.x, 1e-4, 1e-4) and point.f >= best.f - 1e-6 * abs(best.f)
 
     def _is_beaten(self, bound: float, weight: float) -> bool:
         best = self._best.point.f
@@ -152,19 +172,24 @@ class Search:
     @staticmethod
     def _tame(point: Point, fallback: Array) -> Array:
         """The point as a start, unless it diverged."""
-        return point.x if abs(point.x).max(initial=0.0) < 1e10 and point.violation < np.inf else fallback
+        return point.x if abs(point.x).max(initial=0.0) < _DIVERGED and point.violation < np.inf else fallback
 
     def _follow(self, method: Reformulation, x: Array) -> Candidate:
         """Tighten a reformulation until the branch nearest to its solution is solved."""
         weight = self._weight(x)
         iterate, point = Iterate(x), self._instance.point(x)
-        failures, tried = 0, None
+        failures, tried = 0, np.empty(0)
         for t in method.schedule():
             outcome = self._subproblems.relaxed(method, t, iterate, weight)
-            if outcome.status is Status.UNBOUNDED:  # A relaxation can be, although the problem is not.
-                point = self._instance.point(outcome.iterate.x)
+            self._note(outcome)
+            reached = self._instance.relaxed_point(outcome.iterate.x)
+            if outcome.status is Status.UNBOUNDED or self._runs_away(reached, x):
+                # A relaxation can be unbounded although the problem is not. Only a branch can tell.
+                point = reached
+                if not np.array_equal(tried, branch := self._instance.nearest_branch(point)):
+                    tried = branch
+                    self._on_branch(branch, x)
                 continue
-            reached = self._note(outcome).point
             if outcome.status is not Status.CONVERGED:
                 failures += 1
                 if reached.violation < np.inf and (iterate.x is x or reached.residual < point.residual):
@@ -174,6 +199,8 @@ class Search:
                 iterate = Iterate(self._tame(point, x))
                 continue
             iterate, point = outcome.iterate, reached
+            if self._is_best(point):
+                return self._best
             if point.complementarity <= _CLOSE and not np.array_equal(
                 tried, branch := self._instance.nearest_branch(point)
             ):
@@ -186,7 +213,7 @@ class Search:
         weight = 1 / min(self._instance.gradient_size(self._inside(x), 1e-2), 1.0)
         outcome, duals = self._subproblems.on_branch(branch, x, weight)
         candidate = Candidate(self._instance.point(outcome.iterate.x), outcome.status, outcome.message, duals)
-        if outcome.status is Status.UNBOUNDED and self._runs_away(candidate.point, x):
+        if outcome.status is not Status.CONVERGED and self._runs_away(candidate.point, x):
             raise _Unbounded
         if not candidate.solved:
             self._note(outcome)
@@ -194,30 +221,33 @@ class Search:
 
     def _runs_away(self, point: Point, start: Array) -> bool:
         """Whether a diverged point is feasible for its size, with an objective far below that of the start."""
+        if not (size := abs(point.x).max(initial=0.0)) > _DIVERGED:
+            return False
         before = self._instance.point(self._inside(start)).f
-        return point.residual <= 1e-9 * abs(point.x).max() and point.f < before - 1e3 * max(1.0, abs(before))
+        return point.residual <= 1e-9 * size and point.f < before - 1e3 * max(1.0, abs(before))
 
-    def _note(self, outcome: Outcome) -> Candidate:
+    def _note(self, outcome: Outcome) -> None:
         """Keep a point that solves no branch, in case nothing better comes, and the reason of a failure."""
-        if outcome.status not in (Status.CONVERGED, Status.LOCALLY_INFEASIBLE):
+        if outcome.status not in (Status.CONVERGED, Status.LOCALLY_INFEASIBLE, Status.UNBOUNDED):
             self._failure = outcome
-        return self._offer(Candidate(self._instance.point(outcome.iterate.x), Status.FAILED))
+        self._offer(Candidate(self._instance.point(outcome.iterate.x), Status.FAILED))
 
     def _offer(self, candidate: Candidate) -> Candidate:
         if candidate.beats(self._best):
             self._best = candidate
         return candidate
 
-    def _descend(self, candidate: Candidate) -> None:
+    def _descend(self, candidate: Candidate) -> Candidate:
         """Move to better branches while the LPEC finds one, and leave the last point its certificate."""
         if not (self._certify and candidate.point.feasible) or candidate.duals is None:
-            return
-        if self._best.certificate and abs(candidate.point.x - self._best.point.x).max(initial=0.0) < 1e-6:
-            return
+            return candidate
+        if self._best.certificate and self._is_best(candidate.point):
+            return self._best
+        patience = self._subproblems.iterations + _DESCENT_WORK / (100 + len(self._instance.functions.pattern[0]))
         for switches in range(_MAX_SWITCHES + 1):
             neighbourhood = Neighbourhood(self._instance, candidate.point, self._budget)
             certificate, branch = neighbourhood.descent()
-            if branch is None or switches == _MAX_SWITCHES:
+            if branch is None or switches == _MAX_SWITCHES or self._subproblems.iterations > patience:
                 break
             following = self._on_branch(branch, candidate.point.x)
             if not following.beats(candidate):
@@ -230,6 +260,8 @@ class Search:
             certified = replace(candidate, certificate=certificate, status=status)
             if candidate is self._best or certified.beats(self._best):
                 self._best = certified
+            return certified
+        return candidate
 
     def _answer(self, best: Candidate, *, untouched: bool) -> Answer:
         if best.solved and best.certificate is None:

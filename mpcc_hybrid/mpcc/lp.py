@@ -63,7 +63,8 @@ class LinearProgram:
         self.highs.setSolution(len(x), np.arange(len(x)), x)
 
     def set_rows(self, rows: np.ndarray, lower: Array, upper: Array) -> None:
-        self.highs.changeRowsBounds(len(rows), rows, lower, upper)
+        for row, low, high in zip(rows.tolist(), lower.tolist(), upper.tolist(), strict=True):
+            self.highs.changeRowBounds(row, low, high)
 
     def set_cost(self, cost: Array) -> None:
         self.highs.changeColsCost(len(cost), np.arange(len(cost)), cost)

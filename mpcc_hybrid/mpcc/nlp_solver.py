@@ -31,7 +31,7 @@ class LocalSolver(Solver):
 
     Attributes:
         method: A reformulation, its name ("scholtes", "penalty", "product", "fischer-burmeister"), or several.
-            All are run, and the best point is kept.
+            They are tried in order until one gives a solution.
         certify: Whether to test the point's stationarity, and to go on along any branch that descends.
         nodes: The size of a branch-and-bound search for a better branch further away. It is left out where there
             are more pairs than this, and so with 0.
@@ -67,7 +67,7 @@ class LocalSolver(Solver):
         problem = functions.problem
         if problem.integer.any():
             raise UnsupportedError(
-                f"{problem.variable_name(problem.integer.argmax())} is an integer variable, which a local solver "
+                f"{problem.variable_name(int(problem.integer.argmax()))} is an integer variable, which a local solver "
                 "cannot take. Fix it, or use solver='highs' or solver='scip'."
             )
         programs, methods = Programs(functions, self.backend), self._methods()

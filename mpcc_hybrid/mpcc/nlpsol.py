@@ -51,8 +51,6 @@ class Nlpsol:
         stats = solver.stats()
         message = str(stats.get("return_status", stats["unified_return_status"]))
         status = _STATUSES.get(message) or _STATUSES.get(stats["unified_return_status"], Status.FAILED)
-        if status is not Status.CONVERGED and budget.spent():
-            status = Status.TIME_LIMIT
         iterate = Iterate(*(np.array(found[name].nonzeros()) for name in ("x", "lam_x", "lam_g")))
         return Outcome(iterate, status, max(stats.get("iter_count", 0), 0), message)
 
@@ -84,7 +82,7 @@ def _derivatives(nlp: Nlp) -> dict[str, ca.Function]:
 
 
 class _Stop(ca.Callback):
-    """Called at each iteration with no data, to say whether the budget is spent."""
+    """Called at each iteration with no data, to say whether to stop."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -98,4 +96,4 @@ class _Stop(ca.Callback):
         return ca.Sparsity(0, 0)
 
     def eval(self, _: Any) -> list[int]:
-        return [int(self.budget.spent())]
+        return [int(not self.budget.take_iteration())]

@@ -98,7 +98,7 @@ def _polish(programs: Programs, instance: Instance, x: Array, weight: float, bud
     """SCIP's point is loose by its tolerances. Solve its branch exactly, and keep the point itself if that fails."""
     fixed, rough = instance.with_integers_at(x), instance.point(x)
     subproblems = Subproblems(programs, fixed, budget)
-    outcome, duals = subproblems.on_branch(instance.nearest_branch(rough), x, weight)
+    outcome, duals = subproblems.on_branch(instance.nearest_branch(instance.relaxed_point(x)), x, weight)
     point = instance.point(outcome.iterate.x)
     if point.feasible and (point.f <= rough.f + 1e-4 * max(abs(rough.f), 1 / weight) or not rough.feasible):
         return Answer(outcome.status, point, duals=duals if outcome.status is Status.CONVERGED else None)
@@ -243,8 +243,18 @@ def _functions() -> dict[str, Callable[..., Any]]:
         return a**b if isinstance(b, float) else exp(b * (float(np.log(a)) if isinstance(a, float) else log(a)))
 
     return {
-        "add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv, "neg": operator.neg,
-        "exp": exp, "log": log, "sqrt": sqrt, "sin": sin, "cos": cos, "pow": power, "constpow": power,
+        "add": operator.add,
+        "sub": operator.sub,
+        "mul": operator.mul,
+        "div": operator.truediv,
+        "neg": operator.neg,
+        "exp": exp,
+        "log": log,
+        "sqrt": sqrt,
+        "sin": sin,
+        "cos": cos,
+        "pow": power,
+        "constpow": power,
         "sq": lambda a: a**2,
         "twice": lambda a: 2 * a,
         "inv": lambda a: 1 / a,

@@ -114,6 +114,8 @@ class Subproblems:
         p = np.concatenate([self._instance.p, [weight, t]])
         outcome = backend.solve(start, p, (lbx, ubx, lbg, ubg), self._budget, final=final)
         self.iterations += outcome.iterations
+        if outcome.status is not Status.CONVERGED and self._budget.spent():
+            return Outcome(outcome.iterate, Status.TIME_LIMIT)
         return outcome
 
     def _limits(self, upper: Array) -> tuple[Array, Array]:

@@ -188,7 +188,17 @@ class Reader:
             return (a / b, i) if b and not j else self.apply("rdivide", *terms)
         if isinstance(node, numeric_expr.PowExpression):
             return self.apply("power", *terms)
+        if isinstance(node, relational_expr.RelationalExpression):
+            return self._read_condition(node, terms)
         return self._read_function(node, terms)
+
+    def _read_condition(self, node: Any, terms: list[Term]) -> Term:
+        if isinstance(node, relational_expr.InequalityExpression):
+            return self.apply("lt" if node.strict else "le", *terms)
+        if isinstance(node, relational_expr.RangedExpression):
+            sides = [self.apply("lt" if strict else "le", *terms[k : k + 2]) for k, strict in enumerate(node.strict)]
+            return self.apply("logic_and", *sides)
+        return self.apply("eq" if isinstance(node, relational_expr.EqualityExpression) else "ne", *terms)
 
     def _read_function(self, node: Any, terms: list[Term]) -> Term:
         name = node.getname()
@@ -203,13 +213,6 @@ class Reader:
         if isinstance(node, numeric_expr.Expr_ifExpression):
             self.jumps += self.varies(terms[0])
             return self.apply("if_else", *terms)
-        if isinstance(node, relational_expr.EqualityExpression):
-            return self.apply("eq", *terms)
-        if isinstance(node, relational_expr.InequalityExpression):
-            return self.apply("lt" if node.strict else "le", *terms)
-        if isinstance(node, relational_expr.RangedExpression):
-            sides = [self.apply("lt" if strict else "le", *terms[k : k + 2]) for k, strict in enumerate(node.strict)]
-            return self.apply("logic_and", *sides)
         raise UnsupportedError(f"it applies {name} to a variable")
 
     def _extreme(self, sign: float, terms: list[Term]) -> Term:

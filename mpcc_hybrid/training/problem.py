@@ -52,7 +52,7 @@ class TrainingProblem:
     def __init__(self, task: Task, start: Model, norm: int) -> None:
         self._task, self._start, self._norm = task, start, norm
         self._equations = equations = start.equations
-        self._samples = task._samples_for(start.family)
+        self._samples = task.samples_for(start.family)
         self.pyomo = m = pyo.ConcreteModel("training")
         m.theta = pyo.Var(range(equations.parameters), initialize=dict(enumerate(start.theta.tolist())))
         self._theta = list(m.theta.values())
@@ -72,15 +72,15 @@ class TrainingProblem:
         m.cost = pyo.Objective(expr=sum(self._losses) / count + self._add_penalties())
 
     def solve(self, solver: Any = "ipopt", *, time_limit: float | None = None) -> Result:
-        """`mh.solve` of the Pyomo model. "ipopt" here stays near the start, which is a good one."""
-        near = Ipopt(method=RisingPenalty(10.0, 1e6), nodes=0)
+        """`mh.solve` of the Pyomo model. "ipopt" here is the rising penalty alone, since the start is a good one."""
+        near = Ipopt(method=RisingPenalty(), nodes=0)
         return solve(self.pyomo, near if solver == "ipopt" else solver, time_limit=time_limit)
 
     def model(self) -> Model:
         """The model with the present values of the parameters."""
         theta = np.array([variable.value for variable in self._theta], dtype=float)
         judged = self._task.candidate(self._start.family, theta).model
-        return replace(self._start, theta=theta, statistics=judged and judged.statistics)
+        return replace(self._start, theta=theta, statistics=judged.statistics if judged else None)
 
     def _add_one_step_errors(self) -> int:
         equations, u, y = self._equations, self._samples.u, self._samples.y
