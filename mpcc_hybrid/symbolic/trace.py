@@ -26,9 +26,18 @@ _OPERATIONS: dict[str, Callable[..., ca.SX]] = {
     **dict.fromkeys(("logical_and", "bitwise_and"), ca.logic_and),
     **dict.fromkeys(("logical_or", "bitwise_or"), ca.logic_or),
     **dict.fromkeys(("logical_not", "invert"), ca.logic_not),
-    "add": ca.plus, "subtract": ca.minus, "multiply": ca.times, "divide": ca.rdivide, "copysign": ca.copysign,
-    "less": ca.lt, "less_equal": ca.le, "greater": ca.gt, "greater_equal": ca.ge,
-    "equal": ca.eq, "not_equal": ca.ne, "erf": ca.erf,
+    "add": ca.plus,
+    "subtract": ca.minus,
+    "multiply": ca.times,
+    "divide": ca.rdivide,
+    "copysign": ca.copysign,
+    "less": ca.lt,
+    "less_equal": ca.le,
+    "greater": ca.gt,
+    "greater_equal": ca.ge,
+    "equal": ca.eq,
+    "not_equal": ca.ne,
+    "erf": ca.erf,
     "negative": lambda a: -a,
     "square": lambda a: a * a,
     "reciprocal": lambda a: 1 / a,
@@ -69,7 +78,7 @@ class Symbol(_Symbolic, np.lib.mixins.NDArrayOperatorsMixin):
     def __array_function__(self, function: Any, _types: Any, arguments: Any, options: Any) -> Any:
         if function is np.where:
             return _viewed(_entrywise(ca.if_else, 3)(*map(_plain, arguments)))
-        return function(*(_plain(a).view(Symbols) if isinstance(a, Symbol) else a for a in arguments), **options)
+        return function(*_as_arrays(arguments), **options)
 
     def __float__(self) -> float:
         raise TypeError(
@@ -151,6 +160,13 @@ def _value(entry: Any) -> ca.SX:
             raise ValueError(f"Expected a number in each entry of a result, found an array of shape {entry.shape}.")
         entry = entry.item()
     return entry.value if isinstance(entry, Symbol) else ca.SX(float(entry))
+
+
+def _as_arrays(operand: Any) -> Any:
+    """With an array of no axes for each `Symbol`, also inside lists."""
+    if isinstance(operand, list | tuple):
+        return type(operand)(map(_as_arrays, operand))
+    return _plain(operand).view(Symbols) if isinstance(operand, Symbol) else operand
 
 
 def _plain(operand: Any) -> Any:

@@ -166,6 +166,21 @@ class Objective:
         H_st = H_st * np.outer(state_size, size / self.samples)
         return Quadratic(gradient, H_tt, H_st, H_ss * np.outer(state_size, state_size))
 
+    def stiffness(self, z: Array, probes: int) -> Array:
+        """A rough estimate of the diagonal of the Gauss-Newton matrix, up to a factor, from that many gradients.
+
+        With the squared loss, random signs added to the measurements add J' signs to the gradient, and the mean
+        square of that is the diagonal of J' J.
+        """
+        probe, rng = self.under(self.regulariser), np.random.default_rng(0)
+        probe.record = self.record._replace(loss=sweeps.SQUARED)
+        base, total = probe.gradient(z)[1], np.zeros(len(z))
+        for _ in range(probes):
+            signs = rng.integers(0, 2, self.record.y.shape) - 0.5
+            probe.record = probe.record._replace(y=self.record.y + signs / self.record.weight)
+            total += (probe.gradient(z)[1] - base) ** 2
+        return total
+
     def encode(self, theta: Array, windows: slice = slice(None)) -> tuple[Array, Array]:
         """The encoder's state for each window, and its Jacobian by the moved parameters, (windows, hidden, count)."""
         shape = len(past := self._past[windows]), self.equations.hidden

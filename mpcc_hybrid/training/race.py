@@ -19,13 +19,15 @@ def starts_of(task: Task, family: Family, count: int, pool: Pool) -> list[Candid
 
 
 def rounds(task: Task, candidates: Sequence[Candidate], pool: Pool) -> Iterator[list[Candidate]]:
-    """Train, and go on with the better half. After each round, gives all the candidates, the best first."""
+    """Train, and go on with the better half. After each round, gives the candidates, the best first."""
     ranked, left = list(candidates), len(candidates)
     for progress in ROUNDS if left > _FINALISTS else ROUNDS[-1:]:
         running = [candidate for candidate in ranked[:left] if candidate.progress < progress]
         jobs = [(candidate, progress - candidate.progress) for candidate in running]
         advanced = pool.map(task.advance, jobs, f"{ranked[0].family}: {left} starts to {progress:.0%}")
-        ranked = sorted([*advanced, *(c for c in ranked if c not in running)], key=lambda candidate: candidate.error)
+        # Under a user's penalty a start that was dropped half way has not minimised it, and may not come back.
+        waiting = [c for c in ranked[: None if task.stops_early else left] if c not in running]
+        ranked = sorted([*advanced, *waiting], key=lambda candidate: candidate.error)
         left = max(math.ceil(left / 2), _FINALISTS)
         yield ranked
 

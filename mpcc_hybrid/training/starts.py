@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,9 +20,9 @@ from mpcc_hybrid.training.trainers.newton import LevenbergMarquardt
 from mpcc_hybrid.training.variables import Variables
 
 _HORIZONS = (20, 8, 40)  # of the subspace estimate, by turns
-_LINEAR_FIT = LevenbergMarquardt(30, tolerance=1e-3)
+_ITERATIONS = 15  # of a linear fit, before and after its ridge is renewed
 _LINEAR_SAMPLES = 8_000
-_LEAST_VARIANCE = 1e-2
+_LEAST_VARIANCE = 1e-2  # as a share of the largest: a weaker direction of the state is not scaled up any further
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,48 +44,76 @@ class Start:
         return _completed(self.equations, self.equations.family.start(self), self.rng)
 
     def linear(self) -> dict[str, Array]:
-        family, samples = self.equations.family, self.samples
+        """By turns, one of four kinds of linear model.
+
+        The best linear model of a nonlinear plant often has slow modes that stand in for the nonlinearity, and that
+        training then cannot get rid of. Three of the kinds avoid them.
+        """
+        family = self.equations.family
         if not isinstance(family, StateSpace):
             raise TypeError(f"{family} has no linear part.")
         linear = Linear(family.states, feedthrough=family.feedthrough, delay=family.delay, stable=True)
-        equations = equations_of(linear, self.equations.inputs, self.equations.outputs)
-        horizon = _HORIZONS[self.index % len(_HORIZONS)]
         if isinstance(family, Linear):
-            return equations.unpack(self._estimated(equations, horizon + self.index // len(_HORIZONS), self.rng))
-        key = linear, horizon, self.window
-        if key not in samples.derived:  # the same for every start and seed, so any worker may be the one to make it
-            samples.derived[key] = self._refined(
-                equations, self._estimated(equations, horizon, np.random.default_rng(0))
-            )
-        return samples.derived[key]
+            horizon = _HORIZONS[self.index % len(_HORIZONS)] + self.index // len(_HORIZONS)
+            return self._equations(linear).unpack(self._estimated(linear, horizon, self.rng))
+        turn, kind = divmod(self.index, 4)
+        horizon = _HORIZONS[turn % len(_HORIZONS)]
+        if kind == 1 or family.held():
+            return self._fitted(linear, horizon, _ITERATIONS)
+        if kind == 0:
+            return self._fitted(linear, horizon, 1)
+        if kind == 2:
+            return self._padded(self._fitted(replace(linear, states=-(-linear.states // 2)), horizon, _ITERATIONS))
+        best = self._fitted(linear, horizon, _ITERATIONS)
+        return best | {"A": 0.9 * best["A"]}
 
     def regression(self, lags: Lags) -> Array:
         return subspace.regression(lags, self.samples.u, self.samples.seen, self.samples.runs)
 
-    def _estimated(self, equations: Equations, horizon: int, rng: np.random.Generator) -> Array:
+    def _equations(self, linear: Linear) -> Equations:
+        return equations_of(linear, self.equations.inputs, self.equations.outputs)
+
+    def _estimated(self, linear: Linear, horizon: int, rng: np.random.Generator) -> Array:
         """The parameters of a linear model by the subspace method, or random ones if the runs are too short for it."""
-        linear, samples = equations.family, self.samples
-        assert isinstance(linear, Linear)
-        estimate = subspace.subspace(linear, samples.u, samples.seen, samples.runs, horizon)
-        theta = _completed(equations, estimate or {"A": 0.5 * np.eye(linear.states)}, rng)
+        estimate = subspace.subspace(linear, self.samples.u, self.samples.seen, self.samples.runs, horizon)
+        theta = _completed(self._equations(linear), estimate or {"A": 0.5 * np.eye(linear.states)}, rng)
         return theta + rng.normal(0, 1e-6, len(theta))  # a state that is left unconnected would have no gradient
 
-    def _refined(self, equations: Equations, theta: Array) -> dict[str, Array]:
-        """The linear model trained on its simulation error, in coordinates where its state is white."""
-        record = self.samples.record(equations, self.window, _LINEAR_SAMPLES, SQUARED)
-        variables = Variables.of(equations, theta)
+    def _fitted(self, linear: Linear, horizon: int, iterations: int) -> dict[str, Array]:
+        """That estimate trained on its simulation error, in coordinates where its state is white."""
+        samples, equations, key = self.samples, self._equations(linear), (linear, horizon, iterations, self.window)
+        if key in samples.derived:  # it is the same for every start and seed, so any worker may be the one to make it
+            return samples.derived[key]
+        theta = self._estimated(linear, horizon, np.random.default_rng(0))
+        record, variables = (
+            samples.record(equations, self.window, _LINEAR_SAMPLES, SQUARED),
+            Variables.of(equations, theta),
+        )
         objective = Objective(variables, record, regulariser_of([], variables))
-        z = objective.feasible(objective.pack(theta, self.samples.initial_states(equations, theta, record)))
+        z = objective.feasible(objective.pack(theta, samples.initial_states(equations, theta, record)))
         for _ in range(2):
             ridge = min(objective.loss(z), 1.0) / objective.samples
             objective = objective.under(regulariser_of([L2(ridge, states=ridge)], variables))
-            z = _LINEAR_FIT.run(objective, z, _LINEAR_FIT.iterations // 2).z
+            z = LevenbergMarquardt(tolerance=1e-3).run(objective, z, iterations).z
         theta, x0 = objective.unpack(z)
-        p, n = equations.unpack(theta), equations.hidden
-        statistics = self.samples.statistics(equations, theta, record.spans, x0)
+        statistics, n = samples.statistics(equations, theta, record.spans, x0), linear.states
         variances, axes = np.linalg.eigh(statistics.state_covariance[:n, :n])
         spread = np.sqrt(np.maximum(variances, _LEAST_VARIANCE * variances[-1]) + 1e-12)
-        return subspace.transformed(p, (axes * spread)[:, ::-1], statistics.state_mean[:n])
+        white = subspace.transformed(equations.unpack(theta), (axes * spread)[:, ::-1], statistics.state_mean[:n])
+        return samples.derived.setdefault(key, white)
+
+    def _padded(self, p: dict[str, Array]) -> dict[str, Array]:
+        """With more states, up to the family's order, that are fast, driven at random and hardly seen."""
+        assert isinstance(self.equations.family, StateSpace)
+        rng, order = self.rng, len(p["A"])
+        more = self.equations.family.states - order
+        driven = rng.normal(0, 0.3 / np.sqrt(order + 1), (more, order))
+        return p | {
+            "A": np.block([[p["A"], np.zeros((order, more))], [driven, np.diag(rng.uniform(0.3, 0.8, more))]]),
+            "B": np.vstack([p["B"], rng.normal(0, 0.3, (more, self.equations.inputs))]),
+            "C": np.hstack([p["C"], rng.normal(0, 1e-3, (self.equations.outputs, more))]),
+            "b": np.append(p["b"], np.zeros(more)),
+        }
 
 
 def _completed(equations: Equations, named: dict[str, Array], rng: np.random.Generator) -> Array:

@@ -34,7 +34,7 @@ from mpcc_hybrid.training.trainers.trainer import Trainer
 from mpcc_hybrid.training.variables import Variables
 
 MIN_SAMPLES = 10
-RIDGE = 4.0
+RIDGE = 20.0
 """The default L2 weight is this times the mean loss over the number of independent errors: a fixed prior."""
 
 
@@ -46,10 +46,12 @@ class Stage(NamedTuple):
     samples: float
 
 
-# Short windows have few local minima and cannot diverge far. Long ones show drift.
+# Long windows show drift, and leave few free initial states behind which an unstable mode could hide.
 STAGES = (Stage(0.1, 500, 6_000), Stage(0.5, 2_000, 16_000), Stage(1.0, 2_000, np.inf))
 _RIDGE_SHARE = 0.3  # the default penalty is never more than this share of the loss
 _STATE_RIDGE = 10.0  # times more on initial states, or they feed slow modes that no input drives
+_FAR_START = 0.5  # a held-out error
+_SHORT_WINDOWS = (10, 50)
 _STRETCHES = (0.05, 0.1)
 _LAST_SHARES = (0.02, 0.15)
 
@@ -119,10 +121,12 @@ class Task:
         goal, samples = min(1.0, candidate.progress + share), self.samples_for(candidate.family)
         if candidate.model is None and (share == 0 or not self.window):  # the start is what is fallen back on
             candidate = self._judged(self._trained(candidate, samples, self._stage(0.0), 0.0)[0], samples)
+        if share > 0 and not self.window and not candidate.history and candidate.error > _FAR_START:
+            candidate = self._recovered(candidate, samples)
         while candidate.progress < goal - 1e-9:
             stage = self._stage(candidate.progress)
             # The default ridge follows the loss, and the best model is looked for, between short stretches.
-            stretch = float(np.clip(candidate.progress, *_STRETCHES)) if self._stops_early else 1.0
+            stretch = float(np.clip(candidate.progress, *_STRETCHES)) if self.stops_early else 1.0
             until = min(goal, stage.progress, candidate.progress + stretch)
             trained, settled = self._trained(candidate, samples, stage, until - candidate.progress)
             if trained.x0 is None and candidate.model is not None:
@@ -155,6 +159,14 @@ class Task:
                 model = without_zero_groups(model, penalty.over)
         return model
 
+    def _recovered(self, candidate: Candidate, samples: Samples) -> Candidate:
+        """A start that is far off, trained on windows that are too short for it to diverge or to fall out of phase."""
+        task = replace(self, trainers=self.trainers[-1:])
+        for window in _SHORT_WINDOWS:
+            stage = Stage(0.0, window, window * windows.MAX_WINDOWS)
+            candidate = task._trained(candidate, samples, stage, _STRETCHES[0])[0]
+        return replace(self._judged(candidate, samples), history=(), memory=None)
+
     def _refitted(self, candidate: Candidate, whole: Samples) -> Candidate:
         """Trained on all samples, unless that makes the free run over them worse."""
         assert candidate.model is not None
@@ -166,7 +178,7 @@ class Task:
         if last.x0 is None:
             return candidate
         model = self._model(last, whole)
-        better = whole.error(model, self.loss_address) <= error * (1.0 if self._stops_early else 2.0)
+        better = whole.error(model, self.loss_address) <= error * (1.0 if self.stops_early else 2.0)
         return replace(last, model=model) if better else candidate
 
     @cached_property
@@ -186,7 +198,7 @@ class Task:
         return compiled_loss(self.loss)
 
     @property
-    def _stops_early(self) -> bool:
+    def stops_early(self) -> bool:
         """Whether training is free to regularise as it sees fit. A user's penalty states what is to be minimised."""
         return all(isinstance(penalty, Bounds) for penalty in self.penalties)
 
@@ -210,7 +222,7 @@ class Task:
         if not (loss := objective.loss(z)) < (1e30 if candidate.model is None or not candidate.history else DIVERGED):
             return replace(candidate, x0=None), True
         ridge = candidate.ridge
-        adaptive = equations.family.scaled and self._stops_early
+        adaptive = equations.family.scaled and self.stops_early
         if not any(isinstance(penalty, L2) for penalty in self.penalties) and equations.family.scaled:
             repeats = samples.correlation_time(equations, candidate.theta, record.spans, x0)
             noise, size = min(abs(loss), equations.outputs), z[: objective.count] @ z[: objective.count]
@@ -239,7 +251,7 @@ class Task:
             return candidate
         model = self._model(candidate, samples)
         error = samples.error(model, self.loss_address)
-        if error < candidate.error or (error < DIVERGED and not self._stops_early):
+        if error < candidate.error or (error < DIVERGED and not self.stops_early):
             return replace(candidate, model=model, error=error, best_at=candidate.progress)
         return candidate
 

@@ -24,17 +24,21 @@ class EKF(Trainer):
         prior: The variance of each parameter at the start.
         drift: What that grows by at each sample. It sets the learning rate in the long run.
         state_noise: The variance of the noise on each state.
+        memory: The share of the information on the parameters that is carried from one epoch to the next.
     """
 
     iterations: int = 50
-    prior: float = 0.1
-    drift: float = 1e-7
+    prior: float = 1.0
+    drift: float = 1e-9
     state_noise: float = 1e-8
+    memory: float = 0.5
 
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in ("prior", "drift", "state_noise"):
             as_positive(getattr(self, name), name)
+        if as_positive(self.memory, "memory") > 1:
+            raise ValueError(f"memory must be a share of at most 1, not {self.memory}.")
 
     def run(self, objective: Objective, z: Array, iterations: int, memory: Any = None) -> Outcome:
         variables, values = objective.variables, []
@@ -42,6 +46,11 @@ class EKF(Trainer):
         P, caution = (fresh.copy(), 1.0) if memory is None else (memory[0].copy(), memory[1])
         best, least = z, objective.value(z)
         for _ in range(iterations):
+            # The same samples come again, so part of what they said, at a worse linearisation, is forgotten.
+            part = np.s_[: objective.count, : objective.count]
+            first = caution * fresh[part]
+            faded = P[part] @ np.linalg.solve(self.memory * first + (1 - self.memory) * P[part], first)
+            P[part] = (faded + faded.T) / 2
             z = self._epoch(objective, z, P, caution)
             value = objective.value(z) if np.isfinite(z).all() else np.inf
             if value < least:
