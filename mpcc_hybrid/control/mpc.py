@@ -164,7 +164,11 @@ class MPC:
         if observer.started:
             observer.update(before, now, measured)
         if not observer.started and np.isfinite(measured).all():
-            observer.start_at_rest(measured, now, [] if has_prev else ocp.dynamics.moved)
+            if not has_prev:
+                now[self._moved] = ocp.admissible(
+                    observer.resting_inputs(measured, now, ocp.dynamics.moved)[None], None
+                )
+            observer.start_at_rest(measured, now, guessed=not has_prev)
         u_prev = now[self._moved] if has_prev else None
         plan = self._plan(target, u_prev, preview, now) if observer.started else None
         if plan is not None and (plan.feasible or plan.violated):

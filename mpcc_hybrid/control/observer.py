@@ -46,15 +46,19 @@ class Observer:
         self.offset[:] = 0.0
         self.started, self._due, self._updates = True, False, 0
 
-    def start_at_rest(self, y: Array, u: Array, unknown: list[int]) -> None:
-        """Take the plant to have been at y under u for long. The inputs `unknown` are set to what would explain y."""
-        with np.errstate(over="ignore", invalid="ignore"):
-            x, u[unknown] = self._rest.find(y, u, unknown)
+    def resting_inputs(self, y: Array, u: Array, unknown: list[int]) -> Array:
+        """The values of the inputs `unknown`, within their training range, that best explain a plant at rest at y."""
+        inputs = self._model.inputs
+        return np.clip(self._rest.find(y, u, unknown)[1], inputs.low[unknown], inputs.high[unknown])
+
+    def start_at_rest(self, y: Array, u: Array, *, guessed: bool = False) -> None:
+        """Take the plant to have been at y under u for long."""
+        x = self._rest.find(y, u, [])[0]
         self.start_at(x)
         self._due = True
         # The filter's own fixed point, so that nothing drifts while the plant stays where it is.
         _observe(self._filter.arrays, self._scratch, self.offset, 1.0, 200 + len(x), u, u, y)
-        if unknown:
+        if guessed:
             self.offset[: len(x)] = 0.0  # it would rest on inputs that were only guessed
         self._check()
 
@@ -64,7 +68,7 @@ class Observer:
         first = max(model.history_needed, len(u) // 2, len(u) - _FILTERED_HISTORY)
         recent = slice(-max(2 * _FILTERED_HISTORY, model.history_needed), None)
         if not np.ptp(u[recent], axis=0).any() and (np.ptp(y[recent], axis=0) <= 0.02 * model.outputs.scale).all():
-            self.start_at_rest(y[recent].mean(axis=0), u[-1], [])
+            self.start_at_rest(y[recent].mean(axis=0), u[-1])
             return
         self.start_at(model.state_from(history[:first]))
         for k in range(first, len(u)):
@@ -96,6 +100,7 @@ class RestFinder:
         residual = ca.vertcat((following - x) / model.scaling["x"][1], y / model.outputs.scale)
         self._residual = ca.Function("rest", [ca.vertcat(x, u)], [residual, ca.jacobian(residual, ca.vertcat(x, u))])
 
+    @np.errstate(over="ignore", invalid="ignore")
     def find(self, y: Array | None, u: Array, unknown: list[int]) -> tuple[Array, Array]:
         """(x, the inputs `unknown`). Without y, any state at rest under u."""
         model, n = self._model, self._model.equations.states

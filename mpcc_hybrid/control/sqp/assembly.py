@@ -74,7 +74,7 @@ def _add_rows(w: Workspace, stage: Stage, program: Program, sizes: Array) -> Non
 
     rows, groups = len(w.row_start) - 1, len(w.group_start) - 1
     w.coefficient, w.constant = np.zeros(len(w.column)), np.zeros(w.static_rows)
-    for name in ("value", "trial_value", "level", "change", "multiplier", "centre", "selected"):
+    for name in ("value", "trial_value", "level", "change", "multiplier", "centre", "kept", "selected"):
         setattr(w, name, np.zeros(rows))
     for name in ("cap", "penalty", "stiffness", "weight", "event"):
         setattr(w, name, np.zeros(groups))

@@ -13,7 +13,7 @@ from mpcc_hybrid.control.plan import Plan, Setting
 from mpcc_hybrid.control.solvers import SQP
 from mpcc_hybrid.control.sqp import entry
 from mpcc_hybrid.control.sqp.assembly import assemble
-from mpcc_hybrid.control.sqp.iteration import BAD_INPUT, CERTIFIED, DIVERGED, FEASIBLE, RUNNING
+from mpcc_hybrid.control.sqp.iteration import BAD_INPUT, CERTIFIED, DIVERGED, FAILED, FEASIBLE, RUNNING
 from mpcc_hybrid.control.sqp.program import Program
 from mpcc_hybrid.control.sqp.reading import Reading, Unsupported
 from mpcc_hybrid.control.sqp.stage import Stage
@@ -139,6 +139,8 @@ class SqpEngine:
             plan.u = self._ocp.admissible(self._given.guess, self._given.u_prev if self._given.has_prev[0] else None)
             return plan, (np.inf, np.inf)
         if violation <= allowed:
+            if stop == FAILED:
+                plan.status = Status.FAILED
             return plan, (0.0, objective)
         plan.status, plan.proof, plan.violated = Status.LOCALLY_INFEASIBLE, Proof.NOTHING, self._most_violated()
         return plan, (violation, objective)

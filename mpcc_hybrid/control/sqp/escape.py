@@ -35,7 +35,7 @@ def aim_across(w: Workspace) -> bool:
     while w.group_start[term + 1] <= w.static_rows + piece:
         term += 1
     for a in range(len(w.pull)):
-        w.pull[a] = w.gradient[a]
+        w.pull[a], w.dz[a] = w.gradient[a], 0.0
     for t in range(w.horizon + 1):
         g, row = term + t * w.terms, w.static_rows + t * w.pieces + piece
         if w.weight[g] < 0.0 and _gain(w, g, row) > 0.0:

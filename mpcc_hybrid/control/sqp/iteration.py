@@ -8,7 +8,7 @@ when its multipliers say so, which is exact.
 import numpy as np
 
 from mpcc_hybrid.control.sqp.escape import aim_across, rate_pieces
-from mpcc_hybrid.control.sqp.qp import solve_qp
+from mpcc_hybrid.control.sqp.qp import solve_qp, step_on_support
 from mpcc_hybrid.control.sqp.regions import NO_PIECE, follow, overloaded, seed, switch, tied_piece
 from mpcc_hybrid.control.sqp.support import clear
 from mpcc_hybrid.control.sqp.trajectory import accept, all_finite, linearise, penalised, roll_out, run_costate
@@ -16,7 +16,7 @@ from mpcc_hybrid.control.sqp.workspace import CLIPPED, FIXED, SOFT, Workspace
 from mpcc_hybrid.symbolic.machine import at, call
 from mpcc_hybrid.symbolic.shared import inlined, inner
 
-RUNNING, CERTIFIED, STATIONARY, STALLED, DIVERGED, BAD_INPUT = range(6)
+RUNNING, CERTIFIED, STATIONARY, STALLED, FAILED, DIVERGED, BAD_INPUT = range(7)
 FEASIBLE = 1e-7
 """A hard constraint holds if it is violated by no more than this share of its group's length."""
 
@@ -86,7 +86,7 @@ def iterate(w: Workspace, iterations: int) -> int:
         seed(w, 0, len(w.count))
         solve_qp(w)
         if not np.isfinite(state.predicted + state.gap):
-            return STALLED
+            return FAILED
         if state.predicted + state.gap <= state.enough:
             stop = _at_rest(w)
         elif state.check_only:
@@ -150,37 +150,59 @@ def _step(w: Workspace) -> int:
     state = w.state[0]
     length = 1.0
     while length * state.predicted > 0.1 * state.enough and length > 1e-4:
-        if _improves(w, length, state.feedback, 0.05 * length * state.predicted):
-            if length == 1.0:
-                state.damping = max(state.damping * 0.1, state.least_damping)
-            elif not w.affine:
-                state.damping = min(max(state.damping, 1e-4) / length, _MOST_DAMPING)
+        fall = _try(w, length, state.feedback, 0.05 * length * state.predicted)
+        if not fall and length == 1.0 and not w.affine:
+            fall = _try_corrected(w)
+        if fall:
+            # The QP lacks the curvature of a smooth model. Damping stands in for it where steps overshoot.
+            if length == 1.0 and (w.affine or fall > 0.75 * state.predicted):
+                state.damping = max(state.damping * 0.2, state.least_damping)
+            elif not w.affine and (length < 1.0 or fall < 0.5 * state.predicted):
+                state.damping = min(2 * max(state.damping, 1e-3) / length, _MOST_DAMPING)
             return RUNNING
         length *= 0.5
     if w.terms and not state.walls:
         state.walls = True
     elif state.damping < _MOST_DAMPING and state.predicted > 10 * state.enough:
         state.damping = min(max(state.damping, 1e-4) * 100, _MOST_DAMPING)
-    else:
-        return STALLED
+    else:  # rounding, unless the QP still promises much
+        return STALLED if state.predicted <= 1e-4 * (abs(state.objective) + state.unit) else FAILED
     return RUNNING
 
 
+@inlined
+def _try_corrected(w: Workspace) -> float:
+    """Try the whole step again, moved back to the active constraints that the model's curvature took it off."""
+    state, active = w.state[0], False
+    for g in range(w.static_groups):
+        if w.kind[g] != CLIPPED and w.count[g] > w.saturated[g]:
+            active = True
+            for row in range(w.group_start[g], w.group_start[g + 1]):
+                w.level[row] = w.trial_value[row]
+    if not active:
+        return 0.0
+    step_on_support(w)
+    fall = _try(w, 1.0, state.feedback, 0.05 * state.predicted)
+    for a in range(len(w.dz)):
+        w.dz[a] -= w.direction[a]
+    return fall
+
+
 @inner
-def _improves(w: Workspace, length: float, feedback: bool, least: float) -> bool:
-    """Take this share of `dz` if the merit falls by more than `least`."""
+def _try(w: Workspace, length: float, feedback: bool, least: float) -> float:
+    """Take this share of `dz` if the merit falls by more than `least`. Returns that fall, or else 0."""
     state = w.state[0]
     cost = roll_out(w, length, feedback)
     fall = state.cost + penalised(w, w.value, w.penalty) - cost - penalised(w, w.trial_value, w.penalty)
     if not fall > least:
-        return False
+        return 0.0
     accept(w, cost)
     follow(w)
     _keep_if_best(w)
     state.undamped = False
     if fall > 10 * state.enough:
         state.visits = 0
-    return True
+    return fall
 
 
 @inlined
@@ -209,7 +231,7 @@ def _escaped(w: Workspace) -> bool:
     for _ in range(_ESCAPES):
         if not aim_across(w):
             break
-        if _improves(w, 1.0, False, 100 * state.enough):
+        if _try(w, 1.0, False, 100 * state.enough):
             state.walls = False
             return True
     return False

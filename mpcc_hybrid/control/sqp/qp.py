@@ -20,7 +20,7 @@ from mpcc_hybrid.control.sqp.support import (
     toggle,
 )
 from mpcc_hybrid.control.sqp.workspace import Workspace
-from mpcc_hybrid.symbolic.shared import inlined, inner
+from mpcc_hybrid.symbolic.shared import inner
 
 # The stiffness of a group, relative to the curvature of the cost.
 _SOFT, _STIFF, _STIFFEST = 1e1, 1e7, 1e11
@@ -67,13 +67,17 @@ def solve_qp(w: Workspace) -> None:
     _assess(w)
 
 
-@inlined
+@inner
 def step_on_support(w: Workspace) -> None:
-    """After a QP whose step was nil: the `dz` that answers another `pull`, with every support kept."""
+    """After a QP: add to `dz` the answer to a change of `pull` or `level`, with every support kept."""
+    for row in range(len(w.multiplier)):
+        w.kept[row] = w.multiplier[row]
     gather(w)
     newton_step(w)
+    for row in range(len(w.multiplier)):
+        w.multiplier[row] = w.kept[row]
     for a in range(len(w.dz)):
-        w.dz[a] = w.direction[a]
+        w.dz[a] += w.direction[a]
 
 
 @inner

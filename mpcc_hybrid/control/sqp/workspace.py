@@ -102,6 +102,7 @@ class Workspace(Shared):
     change: Floats  # along `direction`
     multiplier: Floats
     centre: Floats  # the multiplier of the last round
+    kept: Floats  # a copy of the multiplier
     inside: Flags  # whether it is in its group's support
     selected: Floats  # 1 for the piece that a term takes
 
