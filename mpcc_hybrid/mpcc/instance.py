@@ -152,7 +152,9 @@ class Instance:
         whole = x[self.problem.integer]
         excess = self.lbx - x, x - self.ubx, self.lower - c, c - self.upper, abs(whole - whole.round())
         smaller = np.minimum(c[functions.G], c[functions.H])
-        return Point(x, float(f), c, float(np.concatenate(excess).max(initial=0.0)), float(smaller.max(initial=0.0)))
+        return Point(
+            x, float(f), c, float(np.concatenate(excess).max(initial=0.0)), float(smaller.max(initial=0.0)) + 0.0
+        )
 
     def nearest_branch(self, point: Point) -> np.ndarray:
         """For each pair, whether G is the side to hold at zero."""

@@ -21,6 +21,7 @@ _ALWAYS = {
     "bound_relax_factor": 0.0,  # Relaxed by 1e-8, a product G H would let both sides be 1e-4.
     "check_derivatives_for_naninf": "yes",
     "mumps_pivot_order": 6,  # Made for a few dense rows, such as those of parameters that all samples share.
+    "mumps_permuting_scaling": 0,
     "mumps_mem_percent": 100,
     "min_refinement_steps": 0,
     "acceptable_constr_viol_tol": 1e-7,

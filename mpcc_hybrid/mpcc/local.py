@@ -21,7 +21,7 @@ _MAX_SWITCHES = 100
 _DESCENT_WORK = 2e6  # Iterations times nonzeros, after which no further branch is tried.
 _DIVERGED = 1e12
 _MAX_FAILURES = 2
-_NODE_ITERATIONS = 40  # Most nodes take a quarter of this. One that takes more is seldom feasible.
+_NODE_ITERATIONS = 30  # Most nodes take a third of this. One that takes more is seldom feasible.
 
 
 @dataclass(frozen=True, eq=False)

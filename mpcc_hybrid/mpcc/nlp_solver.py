@@ -39,7 +39,7 @@ class LocalSolver(Solver):
         seed: Of the random start points.
     """
 
-    method: Method | Sequence[Method] = (Scholtes(), Penalty())
+    method: Method | Sequence[Method] = (Scholtes(), Penalty(100.0))
     certify: bool = True
     nodes: int = 30
     starts: int = 1

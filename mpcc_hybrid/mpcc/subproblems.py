@@ -10,9 +10,9 @@ import casadi as ca
 import numpy as np
 
 from mpcc_hybrid.mpcc.budget import Budget
-from mpcc_hybrid.mpcc.instance import FEASIBILITY, Functions, Instance, jacobian_of
+from mpcc_hybrid.mpcc.instance import FEASIBILITY, Functions, Instance
 from mpcc_hybrid.mpcc.nlp import Backend, Iterate, Nlp, Outcome
-from mpcc_hybrid.mpcc.reformulations import Penalty, Reformulation
+from mpcc_hybrid.mpcc.reformulations import Reformulation
 from mpcc_hybrid.mpcc.result import Status
 from mpcc_hybrid.signals.arrays import Array
 
@@ -40,11 +40,31 @@ class Programs:
             weight, t = ca.SX.sym("weight"), ca.SX.sym("t")
             cost, added = method.terms(problem.G, problem.H, t)
             rows = ca.vertcat(ca.vec(self._functions.rows.nz[self.general.tolist()]), added)
-            jacobian = ca.vertcat(self._functions.jacobian[self.general.tolist(), :], jacobian_of(added, problem.x))
+            jacobian = ca.vertcat(self._functions.jacobian[self.general.tolist(), :], self._added_jacobian(method, t))
             objective = ca.densify(weight * problem.f + cost)
             nlp = Nlp(problem.x, ca.vertcat(problem.p, weight, t), objective, rows, jacobian)
             self._made[method.terms] = self._make_backend(nlp), added.numel()
         return self._made[method.terms]
+
+    def _added_jacobian(self, method: Reformulation, t: ca.SX) -> ca.SX:
+        """By the chain rule, from the Jacobian of the sides, which is known."""
+        functions, count = self._functions, len(self._functions.G)
+        sides, rows = ca.SX.sym("sides", 2 * count), [*functions.G.tolist(), *functions.H.tolist()]
+        added = method.terms(sides[:count], sides[count:], t)[1]
+        if added.is_empty():
+            return ca.SX(0, functions.problem.x.numel())
+        return ca.substitute(ca.jacobian(added, sides), sides, functions.rows.nz[rows]) @ functions.jacobian[rows, :]
+
+
+class _Dropped(Reformulation):
+    """Nothing stands for G H = 0: the bounds of a branch see to it."""
+
+    def schedule(self) -> list[float]:
+        return []
+
+    @staticmethod
+    def terms(G: ca.SX, H: ca.SX, t: ca.SX) -> tuple[ca.SX, ca.SX]:
+        return ca.SX(0), ca.SX(0, 1)
 
 
 class Subproblems:
@@ -74,7 +94,7 @@ class Subproblems:
         """Solve with these rows held at zero, and with no complementarity in the other pairs."""
         upper = self._instance.upper.copy()
         upper[held] = 0.0
-        return self._solve(Penalty(), 0.0, Iterate(x), weight, self._instance.lower, upper, final=False)
+        return self._solve(_Dropped(), 0.0, Iterate(x), weight, self._instance.lower, upper, final=False)
 
     def on_branch(self, branch: np.ndarray, x: Array, weight: float) -> tuple[Outcome, Array]:
         """Solve on a branch, accurately. Also returns the derivative of f by the active bound of each row."""
@@ -82,11 +102,11 @@ class Subproblems:
         upper = self._instance.upper.copy()
         upper[np.where(branch, functions.G, functions.H)] = 0.0
         lower = self._instance.lower
-        outcome = self._solve(Penalty(), 0.0, Iterate(x), weight, lower, upper, final=True)
+        outcome = self._solve(_Dropped(), 0.0, Iterate(x), weight, lower, upper, final=True)
         if outcome.status is Status.FAILED:
             # A branch often has no interior, or redundant equalities. Opening it by a hair cures both.
             hair = 10 * _THIN * ~self._programs.simple
-            outcome = self._solve(Penalty(), 0.0, Iterate(x), weight, lower - hair, upper + hair, final=True)
+            outcome = self._solve(_Dropped(), 0.0, Iterate(x), weight, lower - hair, upper + hair, final=True)
         return outcome, self._duals(outcome.iterate, upper, weight)
 
     def _solve(
