@@ -25,7 +25,7 @@ _MARGIN = 1e-7
 
 @dataclass(frozen=True, eq=False)
 class LinearPart:
-    """x within `columns` and A x within `rows`. A nonlinear row is empty and unbounded here.
+    """x within `columns` and A x within `rows`. A side's largest coefficient is 1, and a nonlinear row is empty.
 
     Attributes:
         pairs: (2, pairs), the rows of which one is at its lower bound: the problem's pairs, then implied ones.
@@ -41,9 +41,10 @@ class LinearPart:
         functions, origin = instance.functions, np.zeros(len(instance.lbx))
         A = instance.jacobian(origin)
         A.data[functions.nonlinear[A.indices]] = 0.0
+        A.data /= instance.side_scales[A.indices]
         A.eliminate_zeros()
         offset = np.where(functions.nonlinear, 0.0, functions.values(origin, instance.p)[1])
-        lower = np.where(functions.nonlinear, -np.inf, instance.lower - offset)
+        lower = np.where(functions.nonlinear, -np.inf, (instance.lower - offset) / instance.side_scales)
         upper = np.where(functions.nonlinear, np.inf, instance.upper - offset)
         boxes = np.array(instance.problem.boxes, dtype=int)
         pairs = np.hstack([[functions.G, functions.H], [functions.H[boxes], functions.H[boxes + 1]]])

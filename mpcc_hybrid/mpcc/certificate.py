@@ -75,7 +75,10 @@ class Neighbourhood:
 
     def descent(self) -> tuple[Certificate, np.ndarray | None]:
         """A branch within reach on which the objective falls. If there is none, the point's certificate."""
-        return self._test(self._near)
+        certificate, branch = self._test(self._near)
+        if branch is None and not certificate.stationarity and len(self._near) > len(self._biactive):
+            return self._test(self._biactive)  # The smaller problem may be settled where the larger was not.
+        return certificate, branch
 
     def classify(self) -> Certificate:
         """The certificate of a point that `descent` did not clear, from the pairs that are biactive."""

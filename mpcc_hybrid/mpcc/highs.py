@@ -90,7 +90,7 @@ class _Search:
         tolerance = float(np.clip(1e-5 / max(most_G.max(initial=1.0), most_H.max(initial=1.0)), 1e-9, 1e-7))
         options = {"mip_feasibility_tolerance": tolerance, **self._options}
         data = with_binaries(self._cost, part.A, big_m.columns, part.rows, links)
-        program = LinearProgram(*data, self._budget, self._offset, **options)
+        program = LinearProgram(*data, self._budget, offset=self._offset, **options)
         program.set_integer(np.append(self._integer, len(self._cost) + np.arange(len(G))))
         return program
 

@@ -139,6 +139,14 @@ class Instance:
         sides = np.zeros(2 * len(functions.G))
         self.lower, self.upper = np.concatenate([lbg, sides]), np.concatenate([ubg, sides + np.inf])
 
+    @cached_property
+    def side_scales(self) -> Array:
+        """For each row, its largest coefficient if it is an affine side of a pair, and otherwise 1."""
+        functions, largest = self.functions, np.zeros(len(self.lower))
+        np.fmax.at(largest, functions.pattern[0], abs(functions.derivatives(0.0, self.p)[0]))
+        largest[: len(self.problem.rows)] = 1.0
+        return np.where(functions.nonlinear | (largest == 0) | np.isinf(largest), 1.0, largest)
+
     def point(self, x: Array) -> Point:
         """Evaluate the user's model. Auxiliary entries of x are worked out from the others."""
         return self.relaxed_point(self.functions.complete(x, self.p)[0])
@@ -151,7 +159,9 @@ class Instance:
             return Point(x, float(f), c, np.inf, np.inf)
         whole = x[self.problem.integer]
         excess = self.lbx - x, x - self.ubx, self.lower - c, c - self.upper, abs(whole - whole.round())
-        smaller = np.minimum(c[functions.G], c[functions.H])
+        # A side with tiny coefficients would pass for zero at any x.
+        sides = c / np.minimum(1.0, 1e3 * self.side_scales)
+        smaller = np.minimum(sides[functions.G], sides[functions.H])
         return Point(
             x, float(f), c, float(np.concatenate(excess).max(initial=0.0)), float(smaller.max(initial=0.0)) + 0.0
         )
@@ -204,14 +214,23 @@ class Instance:
         slopes = abs(np.concatenate([self.gradient(np.clip(x + k * wobble, self.lbx, self.ubx)) for k in (0, 1, -1)]))
         return float(slopes[np.isfinite(slopes)].max(initial=0.0)) or 1.0
 
+    def holds_roughly(self, point: Point) -> bool:
+        """Whether a point is feasible but for the rounding in each row, which grows with its terms."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            rounding = 1e-9 * (abs(self.jacobian(point.x)) @ abs(point.x))
+            return bool((self._excess(point) <= FEASIBILITY + np.append(rounding, 0 * point.x)).all())
+
     def worst(self, point: Point) -> str:
         """The name of the component that is violated most."""
-        G, H = self.functions.G, self.functions.H
+        entry, rows = int(self._excess(point).argmax()), len(point.c)
+        return self.problem.row_name(entry) if entry < rows else self.problem.variable_name(entry - rows)
+
+    def _excess(self, point: Point) -> Array:
+        """Of each row and then of each variable. The smaller side of a pair should be zero."""
         excess = np.maximum(self.lower - point.c, point.c - self.upper)
-        excess[G] = np.maximum(excess[G], np.minimum(point.c[G], point.c[H]))
-        outside = np.maximum(self.lbx - point.x, point.x - self.ubx)
-        entry = int(np.concatenate([excess, outside]).argmax())
-        return self.problem.row_name(entry) if entry < len(excess) else self.problem.variable_name(entry - len(excess))
+        held = np.where(self.nearest_branch(point), self.functions.G, self.functions.H)
+        excess[held] = abs(point.c[held])
+        return np.append(excess, np.maximum(self.lbx - point.x, point.x - self.ubx))
 
     def not_finite(self, x: Array) -> str | None:
         """The name of a component whose value or derivative at x is NaN or infinite, if there is one."""

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from heapq import heappop, heappush
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -12,11 +13,12 @@ from mpcc_hybrid.mpcc.certificate import Certificate, Neighbourhood
 from mpcc_hybrid.mpcc.instance import Answer, Instance, Point
 from mpcc_hybrid.mpcc.nlp import Iterate, Outcome
 from mpcc_hybrid.mpcc.reformulations import Reformulation
-from mpcc_hybrid.mpcc.result import Proof, Status
+from mpcc_hybrid.mpcc.result import Status
 from mpcc_hybrid.mpcc.subproblems import Programs, Subproblems
 from mpcc_hybrid.signals.arrays import Array
 
 _CLOSE = 1e-4  # Once no min(G, H) is larger, the nearest branch is worth a try.
+_EXACT = 1e-12
 _MAX_SWITCHES = 100
 _DESCENT_WORK = 2e6  # Iterations times nonzeros, after which no further branch is tried.
 _DIVERGED = 1e12
@@ -43,8 +45,10 @@ class Candidate:
         a, b = self.point, other.point
         if not (a.feasible and b.feasible):
             return a.residual < b.residual
-        # A point that did not converge may owe a small lead to the tolerance on its constraints.
-        margin = (1e-9 if self.solved == other.solved else 1e-4) * max(abs(a.f), abs(b.f), 1e-3)
+        margin = 1e-9 * max(abs(a.f), abs(b.f), 1e-3)
+        if self.solved != other.solved:
+            # The point that did not converge may owe its lead to the tolerance on its constraints.
+            margin = np.inf if (b if self.solved else a).residual > _EXACT else 1e3 * margin
         return a.f < b.f if abs(a.f - b.f) > margin else self.solved > other.solved
 
 
@@ -58,7 +62,7 @@ class Search:
     def __init__(self, programs: Programs, instance: Instance, budget: Budget, *, certify: bool) -> None:
         self._instance, self._budget, self._certify = instance, budget, certify
         self._subproblems = Subproblems(programs, instance, budget)
-        self._failure = Outcome(Iterate(instance.lbx), Status.LOCALLY_INFEASIBLE)
+        self._endings: dict[Status, str] = {}  # How solves ended, with the back end's last words.
 
     def run(
         self, x0: Array, methods: Sequence[Reformulation], starts: int = 1, seed: int = 0, nodes: int = 0
@@ -75,18 +79,17 @@ class Search:
         if (first := next(valid, None)) is None:
             name = str(instance.not_finite(self._inside(self._project(x0))))
             return Answer(Status.INVALID_NUMBER, message=f"{name} or its derivative is not finite at the start point.")
-        self._best = given = Candidate(instance.point(first), Status.FAILED)
+        self._best = Candidate(instance.point(first), Status.FAILED)
         try:
             for x in chain([first], valid):
                 self._from_start(x, methods)
             if 0 < len(instance.problem.pairs) <= nodes and not self._finished():
                 self._branch_and_bound(first, nodes)
-                self._descend(self._best)
             if self._best.point.feasible and not self._best.solved:
                 self._descend(self._on_branch(self._instance.nearest_branch(self._best.point), self._best.point.x))
         except _Unbounded:
             return Answer(Status.UNBOUNDED, message="The objective kept improving while the iterates diverged.")
-        return self._answer(self._best, untouched=self._best is given)
+        return self._answer()
 
     def _starts(self, x0: Array, count: int, seed: int) -> Iterator[Array]:
         """x0, then draws that are uniform between two bounds, and spread around x0 where one is missing."""
@@ -94,7 +97,7 @@ class Search:
         yield x0
         for k in range(1, count):
             if self._budget.spent():
-                self._failure = Outcome(Iterate(x0), Status.TIME_LIMIT)
+                self._endings[Status.TIME_LIMIT] = ""
                 return
             spread = 3 * np.maximum(1.0, abs(x0))
             lbx, ubx = self._subproblems.lbx, self._subproblems.ubx
@@ -201,9 +204,8 @@ class Search:
             iterate, point = outcome.iterate, reached
             if self._is_best(point):
                 return self._best
-            if point.complementarity <= _CLOSE and not np.array_equal(
-                tried, branch := self._instance.nearest_branch(point)
-            ):
+            branch = self._instance.nearest_branch(point)
+            if point.complementarity <= _CLOSE and not np.array_equal(tried, branch):
                 tried, candidate = branch, self._on_branch(branch, point.x)
                 if candidate.solved:
                     return candidate
@@ -221,15 +223,14 @@ class Search:
 
     def _runs_away(self, point: Point, start: Array) -> bool:
         """Whether a diverged point is feasible for its size, with an objective far below that of the start."""
-        if not (size := abs(point.x).max(initial=0.0)) > _DIVERGED:
+        if point.violation == np.inf or abs(point.x).max(initial=0.0) < _DIVERGED:
             return False
         before = self._instance.point(self._inside(start)).f
-        return point.residual <= 1e-9 * size and point.f < before - 1e3 * max(1.0, abs(before))
+        return point.f < before - 1e3 * max(1.0, abs(before)) and self._instance.holds_roughly(point)
 
     def _note(self, outcome: Outcome) -> None:
         """Keep a point that solves no branch, in case nothing better comes, and the reason of a failure."""
-        if outcome.status not in (Status.CONVERGED, Status.LOCALLY_INFEASIBLE, Status.UNBOUNDED):
-            self._failure = outcome
+        self._endings[outcome.status] = outcome.message
         self._offer(Candidate(self._instance.point(outcome.iterate.x), Status.FAILED))
 
     def _offer(self, candidate: Candidate) -> Candidate:
@@ -263,24 +264,22 @@ class Search:
             return certified
         return candidate
 
-    def _answer(self, best: Candidate, *, untouched: bool) -> Answer:
-        if best.solved and best.certificate is None:
-            self._descend(best)
-            best = self._best
-        details = {"iterations": self._subproblems.iterations}
-        certificate = best.certificate or Certificate()
-        if best.solved and not (self._budget.spent() and self._failure.status is Status.TIME_LIMIT):
-            details |= vars(certificate)
-            return Answer(
-                Status.CONVERGED, best.point, certificate.proof(self._instance), "", best.duals, details=details
-            )
-        status, message = self._failure.status, self._failure.message
-        if self._budget.spent():
+    def _answer(self) -> Answer:
+        if self._best.solved and self._best.certificate is None:
+            self._descend(self._best)
+        best, endings = self._best, self._endings
+        details: dict[str, Any] = {"iterations": self._subproblems.iterations}
+        if best.solved and Status.TIME_LIMIT not in endings:
+            certificate = best.certificate or Certificate()
+            proof = certificate.proof(self._instance)
+            return Answer(Status.CONVERGED, best.point, proof, duals=best.duals, details=details | vars(certificate))
+        if self._budget.spent() or Status.TIME_LIMIT in endings:
             status, message = Status.TIME_LIMIT, ""
         elif best.point.feasible:
-            status = status if status in (Status.ITERATION_LIMIT, Status.INVALID_NUMBER) else Status.FAILED
-            message = f"The solver did not converge{', and kept the start point' if untouched else ''}. {message}"
+            status = next((s for s in (Status.ITERATION_LIMIT, Status.INVALID_NUMBER) if s in endings), Status.FAILED)
+            message = f"No solve converged at the best point. {endings.get(status, '')}"
         else:
-            status = status if status is Status.ITERATION_LIMIT else Status.LOCALLY_INFEASIBLE
+            cut_short = Status.ITERATION_LIMIT in endings and Status.LOCALLY_INFEASIBLE not in endings
+            status = Status.ITERATION_LIMIT if cut_short else Status.LOCALLY_INFEASIBLE
             message = f"The best point violates {self._instance.worst(best.point)} by {best.point.residual:.3g}."
-        return Answer(status, best.point, Proof.FEASIBLE, message, details=details)
+        return Answer(status, best.point, message=message, details=details)

@@ -35,6 +35,7 @@ class LinearProgram:
         columns: Interval,
         rows: Interval,
         budget: Budget,
+        /,
         offset: float = 0.0,
         **options: Any,
     ) -> None:

@@ -17,7 +17,6 @@ _SILENT = dict.fromkeys(("print_header", "print_iteration", "print_status"), Fal
 _SILENT_QP = dict.fromkeys(("print_header", "print_iter", "print_info", "error_on_fail"), False)
 _QUIET: dict[str, dict[str, Any]] = {
     "sqpmethod": {**_SILENT, "qpsol": "qrqp", "qpsol_options": _SILENT_QP, "tol_pr": 1e-8, "tol_du": 1e-8},
-    "qrsqp": {"print_header": False, "print_iteration": False, "qpsol_options": _SILENT_QP},
     "fatrop": {"fatrop": {"print_level": 0}},
     "uno": {"uno": {"logger": "SILENT"}},
 }

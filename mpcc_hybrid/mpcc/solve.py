@@ -78,7 +78,7 @@ class Prepared:
         if point is not None:
             fields |= {"violation": point.violation, "complementarity": point.complementarity}
             if point.feasible:
-                proof, values = answer.proof, point.x[: len(problem.variables)].tolist()
+                proof, values = answer.proof, (point.x[: len(problem.variables)] + 0.0).tolist()
                 fields |= {"objective": problem.sense * point.f + 0.0, "variables": problem.variables, "values": values}
         return Result(answer.status, proof, self.solver.name, answer.message.strip(), **fields)
 

@@ -148,6 +148,14 @@ def test_the_units_of_the_objective_do_not_matter(solver, scale):
     assert values_of(m) == pytest.approx([0, 10], abs=1e-5)
 
 
+@pytest.mark.parametrize("scale", [1e-7, 1e9])
+def test_the_units_of_a_pair_do_not_matter(solver, scale):
+    m = two_variables(lambda x, y: -x - 2 * y, pair=False)
+    m.pair = Complementarity(expr=complements(scale * m.x >= 0, scale * m.y >= 0))
+    assert mh.solve(m, solver).success
+    assert sorted(values_of(m)) == pytest.approx([0, 10], abs=1e-5)
+
+
 @pytest.mark.parametrize("how", ["rows", "pair", "bounds"])
 def test_infeasible(solver, how):
     m = two_variables(lambda x, y: x + y)
@@ -168,6 +176,13 @@ def test_unbounded(solver, pair):
     m = two_variables(lambda x, y: -x, bounds=(0, None), pair=pair, start=(0.6, 0.5))
     assert mh.solve(m, solver).status is Status.UNBOUNDED
     assert values_of(m) == [0.6, 0.5]
+
+
+def test_an_infeasible_problem_with_a_falling_cost_is_not_called_unbounded(solver):
+    m = two_variables(lambda x, y: -x, bounds=(0, None), pair=False)
+    m.z = pyo.Var()
+    m.rows = pyo.Constraint([-1, 1], rule=lambda m, sign: sign * (m.y + m.z) >= 1)
+    assert mh.solve(m, solver).status is (Status.LOCALLY_INFEASIBLE if is_local(solver) else Status.INFEASIBLE)
 
 
 def test_a_bounded_problem_with_an_unbounded_relaxation(solver):
