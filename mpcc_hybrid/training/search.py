@@ -87,7 +87,10 @@ class Search:
             raise ValueError("No model could be fitted: even the linear ones diverge on these data.")
         best: Any = min(self._trials, key=lambda trial: trial.error).model.family
         timing = {"delay": best.delay, "feedthrough": best.feedthrough}
-        self._fit_linear([Linear(n, **timing) for n in ORDERS], range(1, 3))
+        self._fit_linear([twin := replace(best, stable=True)], range(1))
+        # A plant that integrates has a pole on the unit circle, and then stability costs accuracy.
+        stable = twin in self._best and self._best[twin][0].error <= 1.1 * self._best[best][0].error
+        self._fit_linear([Linear(n, stable=stable, **timing) for n in ORDERS], range(1, 3))
         yield
         linear: Any = self.choice().family
         if timings[0]["feedthrough"]:  # it may be of no use to a linear model, and still be there

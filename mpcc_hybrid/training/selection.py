@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mpcc_hybrid.models.linear import Linear
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.models.pwa import PWA
 from mpcc_hybrid.models.simulation import run
 from mpcc_hybrid.models.sweeps import SQUARED
+from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.training.samples import DIVERGED, Samples
 
 EXACT = 1e-14
@@ -22,6 +25,9 @@ _ROOM = 3.0
 _WORST_HANDICAP = 100.0
 _MARGIN = (0.03, 0.5)  # the least and the most, as a share of the best error
 _MOST_LINEAR_MARGIN = 2.0
+_VOTING_MARGIN, _MOST_VOTERS, _VOTE_SAMPLES = 2.0, 12, 3_000
+_VOTE = 0.3  # the weight of dissent against the held-out error
+_FAR = 1e3
 
 
 class Trial(NamedTuple):
@@ -45,18 +51,12 @@ class Trial(NamedTuple):
 
 
 def excursion(model: Model, samples: Samples) -> float:
-    """How far the outputs go under inputs that are like the record's but new, as a multiple of the record's own peak.
+    """How far the outputs go under new inputs, as a multiple of the record's own peak.
 
-    The inputs are a quarter wider than the record's, and are played backwards, mirrored, and at half speed. They are
-    repeated until a slow instability has had time to show.
+    The inputs are a quarter wider than the record's, and last until a slow instability has had time to show.
     """
-    u, equations = samples.u, model.equations
-    middle = (u.min(axis=0) + u.max(axis=0)) / 2
-    wider = _WIDER * (u[np.arange(np.clip(len(u), *_PROBE_SAMPLES)) % len(u)] - middle)
-    x0 = np.zeros(equations.states) if model.statistics is None else model.statistics.state_mean
-    probes = wider[::-1], -wider, wider[: len(wider) // 2].repeat(2, axis=0)
-    peaks = [np.abs(run(equations, model.theta, x0, middle + probe)[1]).max(axis=0) for probe in probes]
-    reached = float(np.max(peaks / np.nanmax(np.abs(samples.y), axis=0)))
+    y = _on_new_inputs(model, samples, int(np.clip(len(samples.u), *_PROBE_SAMPLES)), _WIDER)
+    reached = float(np.max(np.abs(y).max(axis=0) / np.nanmax(np.abs(samples.y), axis=0)))
     return np.inf if np.isnan(reached) else reached
 
 
@@ -68,36 +68,61 @@ def usual_excursion(trials: Iterable[Trial]) -> float:
 
 
 def choose(trials: Sequence[Trial], samples: Samples) -> Trial:
-    """The simplest of those whose merit the held-out samples cannot tell from the best.
+    """The simplest of those that the held-out samples cannot tell from the best.
 
     A linear model is taken unless the best is better by more than chance and its parameters explain, with successive
-    errors that are alike counted as one.
-    Among the linear models, or else among all, the one with the fewest parameters is taken.
+    errors that are alike counted as one. Otherwise the held-out error alone would pick, of many flexible models, the
+    luckiest. So those that do nearly as well also vote, on new inputs.
     """
     usual = usual_excursion(trials)
-    best = min(trials, key=lambda trial: trial.merit(usual))
+    ranked = sorted(trials, key=lambda trial: trial.merit(usual))
+    merits, best = np.array([trial.merit(usual) for trial in ranked]), ranked[0]
     judged = (np.diff(samples.held_out).sum() or len(samples.y)) * samples.y.shape[1]
-
-    def near(some: Sequence[Trial], margin: float) -> list[Trial]:
-        least = min(trial.merit(usual) for trial in some)
-        return [trial for trial in some if trial.merit(usual) <= least + margin * abs(least) + EXACT]
-
-    margin = float(np.clip(2 / np.sqrt(judged), *_MARGIN))
+    margin, linear = float(np.clip(2 / np.sqrt(judged), *_MARGIN)), np.array([trial.linear for trial in ranked])
     if not best.linear and best.error < DIVERGED:
         alike = _correlation_time(best.model, samples)
         chance = 3 * np.sqrt(alike / judged) + 2 * alike * len(best.model.theta) / samples.y.size
-        chance = np.clip(chance, margin, _MOST_LINEAR_MARGIN)
-        trials = [trial for trial in near(trials, chance) if trial.linear] or trials
-    # A hidden state is fitted to a whole warm-up, which makes it less noisy than one of past samples.
-    return min(
-        near(trials, margin),
-        key=lambda trial: (
-            not trial.linear,
-            not isinstance(trial.model.family, Linear),
-            len(trial.model.theta),
-            trial.error,
-        ),
+        if (linear & _within(merits, np.clip(chance, margin, _MOST_LINEAR_MARGIN))).any():
+            merits[~linear] = np.inf
+        elif (voters := min(_within(merits, _VOTING_MARGIN).sum(), _MOST_VOTERS)) >= 3:
+            merits[:voters] += _VOTE * _dissent(ranked[:voters], samples)
+            merits[voters:] = np.inf
+    return min(compress(ranked, _within(merits, margin)), key=_complexity)
+
+
+def _within(merits: Array, margin: float) -> NDArray[np.bool_]:
+    return merits <= merits.min() + margin * abs(merits.min()) + EXACT
+
+
+def _complexity(trial: Trial) -> tuple[bool, bool, int, bool]:
+    """`Linear` goes before an affine model of past samples, whose state has their noise, and a stable one first."""
+    family = trial.model.family
+    return (
+        not trial.linear,
+        not isinstance(family, Linear),
+        len(trial.model.theta),
+        not getattr(family, "stable", False),
     )
+
+
+def _dissent(trials: Sequence[Trial], samples: Samples) -> Array:
+    """Each one's mean squared distance from the median of all, under new inputs."""
+    y = np.array([_on_new_inputs(trial.model, samples, min(len(samples.u), _VOTE_SAMPLES), 1.0) for trial in trials])
+    y = np.nan_to_num(y, nan=_FAR).clip(-_FAR, _FAR)
+    return np.square(y - np.median(y, axis=0)).mean(axis=(1, 2))
+
+
+def _on_new_inputs(model: Model, samples: Samples, count: int, wider: float) -> Array:
+    """The outputs under so many of the record's inputs, played backwards, mirrored, and at half speed.
+
+    The start of each of these runs is left out, since it shows only the state that the run began at.
+    """
+    u, equations = samples.u, model.equations
+    middle = (u.min(axis=0) + u.max(axis=0)) / 2
+    swing = wider * (u[np.arange(count) % len(u)] - middle)
+    x0 = np.zeros(equations.states) if model.statistics is None else model.statistics.state_mean
+    probes = swing[::-1], -swing, swing.repeat(2, axis=0)[:count]
+    return np.vstack([run(equations, model.theta, x0, middle + probe)[1][count // 10 :] for probe in probes])
 
 
 def _correlation_time(model: Model, samples: Samples) -> float:

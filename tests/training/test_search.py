@@ -29,7 +29,7 @@ def bent_fit():
 
 
 def test_a_linear_plant_gets_a_linear_model_of_its_order():
-    assert mh.fit(LINEAR, effort=0.2).model.family == mh.Linear(1)
+    assert mh.fit(LINEAR, effort=0.2).model.family == mh.Linear(1, stable=True)
 
 
 def test_a_nonlinear_plant_gets_a_nonlinear_model(bent_fit):
