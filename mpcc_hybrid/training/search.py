@@ -20,10 +20,11 @@ from mpcc_hybrid.models.rnn import RNN
 from mpcc_hybrid.training.candidate import Candidate
 from mpcc_hybrid.training.delays import first_lags
 from mpcc_hybrid.training.jobs import Pool
+from mpcc_hybrid.training.losses import Squared
 from mpcc_hybrid.training.pwa.fit import leaders
 from mpcc_hybrid.training.pwa.pieces import Pieces, model_of
 from mpcc_hybrid.training.samples import DIVERGED
-from mpcc_hybrid.training.selection import EXACT, Trial, choose, excursion, usual_excursion
+from mpcc_hybrid.training.selection import EXACT, Trial, choose, judged, usual_excursion
 from mpcc_hybrid.training.task import Task
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ _VALUES_PER_PARAMETER = 5
 _WORK = 4e9  # samples * outputs * parameters^2 of one iteration, at most
 _FINALISTS, _STARTS = 3, 6
 _FEW_VALUES = 3_000
+_POOR = 0.5
 
 
 class Search:
@@ -55,10 +57,16 @@ class Search:
             if not self._best:
                 raise
             warnings.warn("The search was interrupted: this is the best model so far.", stacklevel=3)
+        if self.task.loss == Squared() and min(trial.error for trial in self._trials) > _POOR:
+            warnings.warn(
+                "No model explains even half of the outputs' variance on held-out data. Check that the inputs drive "
+                "them. If the plant is unstable, give a short `window`.",
+                stacklevel=3,
+            )
 
     def choice(self) -> Candidate:
         """The simplest model that is about as good as the best."""
-        return self._best[choose(self._trials, self.task.samples).model.family][1]
+        return self._best[choose(self.task, self._trials).model.family][1]
 
     def ranking(self) -> pd.DataFrame:
         """One row for each family, the best first, and one for holding the last value."""
@@ -139,11 +147,11 @@ class Search:
 
     def _enter(self, candidates: Sequence[Candidate]) -> None:
         for candidate in candidates:
-            if candidate.model is not None:
-                trial = Trial(candidate.model, candidate.error, excursion(candidate.model, self.task.samples))
+            if candidate.model is not None and candidate.model.history_needed < np.diff(self.task.samples.runs).max():
+                trial = judged(self.task, self.task.samples, candidate.model)
                 known, usual = self._best.get(candidate.family), usual_excursion([*self._trials, trial])
                 if known is None or trial.merit(usual) <= known[0].merit(usual):
-                    self._best[candidate.family] = trial, candidate
+                    self._best[candidate.family] = trial, replace(candidate, error=trial.error)
 
     def _affords(self, family: Family) -> bool:
         """Whether the data can pin down that many parameters, and in reasonable time."""
@@ -203,7 +211,7 @@ def _error_of_holding(task: Task) -> float:
     """That of y[k+1] = y[k], in the same free runs as any other model."""
     inputs, outputs = task.samples.u.shape[1], task.samples.y.shape[1]
     held = [Pieces(np.outer([1, 0], row), 1) for row in np.eye(outputs, outputs + inputs + 1)]
-    return task.samples.error(model_of(task, PWA(1, 1, 1), held), task.loss_address)
+    return judged(task, task.samples, model_of(task, PWA(1, 1, 1), held)).error
 
 
 def _remark(trial: Trial, candidate: Candidate, usual: float) -> str:

@@ -15,7 +15,9 @@ from mpcc_hybrid.models.pwa import PWA
 from mpcc_hybrid.models.simulation import run
 from mpcc_hybrid.models.sweeps import SQUARED
 from mpcc_hybrid.signals.arrays import Array
+from mpcc_hybrid.training import windows
 from mpcc_hybrid.training.samples import DIVERGED, Samples
+from mpcc_hybrid.training.task import Task
 
 EXACT = 1e-14
 """Held-out errors below this are rounding."""
@@ -50,6 +52,18 @@ class Trial(NamedTuple):
         return self.error * min(max(self.excursion / (_ROOM * usual), 1.0), _WORST_HANDICAP**0.5) ** 2
 
 
+def judged(task: Task, samples: Samples, model: Model) -> Trial:
+    """The model's trial on these samples.
+
+    With a `window`, the plant may be unstable, which no long free run can follow. So only windows are simulated.
+    """
+    if task.window is None:
+        return Trial(model, samples.error(model, task.loss_address), excursion(model, samples))
+    spans = windows.cut(samples.held_out if len(samples.held_out) else samples.runs, task.window)
+    [error] = samples._free_runs(model, spans, task.loss_address, (samples.y,))
+    return Trial(model, np.inf if np.isnan(error) else error, 1.0)
+
+
 def excursion(model: Model, samples: Samples) -> float:
     """How far the outputs go under new inputs, as a multiple of the record's own peak.
 
@@ -67,24 +81,27 @@ def usual_excursion(trials: Iterable[Trial]) -> float:
     return max(1.0, min((trial.excursion for trial in linear if trial.error <= 1.5 * least + EXACT), default=1.0))
 
 
-def choose(trials: Sequence[Trial], samples: Samples) -> Trial:
+def choose(task: Task, trials: Sequence[Trial]) -> Trial:
     """The simplest of those that the held-out samples cannot tell from the best.
 
     A linear model is taken unless the best is better by more than chance and its parameters explain, with successive
     errors that are alike counted as one. Otherwise the held-out error alone would pick, of many flexible models, the
     luckiest. So those that do nearly as well also vote, on new inputs.
     """
-    usual = usual_excursion(trials)
-    ranked = sorted(trials, key=lambda trial: trial.merit(usual))
-    merits, best = np.array([trial.merit(usual) for trial in ranked]), ranked[0]
-    judged = (np.diff(samples.held_out).sum() or len(samples.y)) * samples.y.shape[1]
-    margin, linear = float(np.clip(2 / np.sqrt(judged), *_MARGIN)), np.array([trial.linear for trial in ranked])
+    samples, usual = task.samples, usual_excursion(trials)
+    # With nothing held out, the error is that of training, and each parameter is charged as by Schwarz's criterion.
+    charge = 0.0 if len(samples.held_out) else np.log(samples.y.size) / samples.y.size
+    merits = np.array([trial.merit(usual) * np.exp(charge * len(trial.model.theta)) for trial in trials])
+    order = np.argsort(merits, kind="stable")
+    ranked, merits, best = [trials[i] for i in order], merits[order], trials[order[0]]
+    values = (np.diff(samples.held_out).sum() or len(samples.y)) * samples.y.shape[1]
+    margin, linear = float(np.clip(2 / np.sqrt(values), *_MARGIN)), np.array([trial.linear for trial in ranked])
     if not best.linear and best.error < DIVERGED:
-        alike = _correlation_time(best.model, samples)
-        chance = 3 * np.sqrt(alike / judged) + 2 * alike * len(best.model.theta) / samples.y.size
+        alike = _correlation_time(best.model, samples, task.window or max(len(samples.y) // 8, 1_000))
+        chance = 3 * np.sqrt(alike / values) + 2 * alike * len(best.model.theta) / samples.y.size
         if (linear & _within(merits, np.clip(chance, margin, _MOST_LINEAR_MARGIN))).any():
             merits[~linear] = np.inf
-        elif (voters := min(_within(merits, _VOTING_MARGIN).sum(), _MOST_VOTERS)) >= 3:
+        elif (voters := min(_within(merits, _VOTING_MARGIN).sum(), _MOST_VOTERS)) >= 3 and not task.window:
             merits[:voters] += _VOTE * _dissent(ranked[:voters], samples)
             merits[voters:] = np.inf
     return min(compress(ranked, _within(merits, margin)), key=_complexity)
@@ -125,7 +142,7 @@ def _on_new_inputs(model: Model, samples: Samples, count: int, wider: float) -> 
     return np.vstack([run(equations, model.theta, x0, middle + probe)[1][count // 10 :] for probe in probes])
 
 
-def _correlation_time(model: Model, samples: Samples) -> float:
+def _correlation_time(model: Model, samples: Samples, window: int) -> float:
     equations, theta = model.equations, model.theta.copy()
-    record = samples.record(equations, max(len(samples.y) // 8, 1_000), np.inf, SQUARED)
+    record = samples.record(equations, window, np.inf, SQUARED)
     return samples.correlation_time(equations, theta, record.spans, samples.initial_states(equations, theta, record))

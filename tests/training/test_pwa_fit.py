@@ -88,6 +88,19 @@ def test_a_robust_loss_ignores_outliers(hinge):
     assert mh.evaluate(mh.fit(dirty, STATE, loss=mh.Huber(0.05)).model, test).bfr > 0.97
 
 
+def test_with_nothing_held_out_it_does_not_fit_the_noise(hinge):
+    assert np.sum(mh.fit(hinge[0], STATE, holdout=0).model.family.pieces) <= 7
+
+
+def test_an_unstable_plant_is_learnt_on_short_windows():
+    x, u = np.zeros(401), np.random.default_rng(0).normal(size=400)
+    for k in range(400):
+        u[k] -= 0.7 * x[k]
+        x[k + 1] = 1.2 * x[k] + 0.3 * max(x[k], 0) + u[k]
+    model = mh.fit(mh.Dataset(u, x[:-1]), STATE, window=5).model
+    assert [model.simulate([0], x0=[x0]).final_state[0] for x0 in (-1, 1)] == pytest.approx([-1.2, 1.5], abs=1e-4)
+
+
 def test_too_few_samples_for_the_lags_are_refused(hinge):
     with pytest.raises(ValueError, match="Too few samples"):
         mh.fit(hinge[0][:25], mh.PWA(output_lags=6, input_lags=6))

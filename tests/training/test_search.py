@@ -29,7 +29,7 @@ def bent_fit():
 
 
 def test_a_linear_plant_gets_a_linear_model_of_its_order():
-    assert mh.fit(LINEAR, effort=0.2).model.family == mh.Linear(1, stable=True)
+    assert mh.fit(LINEAR, effort=0.1).model.family == mh.Linear(1, stable=True)
 
 
 def test_a_nonlinear_plant_gets_a_nonlinear_model(bent_fit):
@@ -82,6 +82,11 @@ def test_a_poor_input_is_named(second, message):
     assert fit.score.bfr > 0.9
 
 
+def test_outputs_that_no_input_drives_get_a_warning():
+    with pytest.warns(UserWarning, match="No model explains even half"):
+        mh.fit(mh.Dataset(U[:80], NOISE[:80]), effort=0.1)
+
+
 def test_good_inputs_get_no_warning():
     time = np.arange(300)
     inputs = np.column_stack([U, np.sign(NOISE[:30]).repeat(10), np.sin(0.1 * time) + np.sin(0.37 * time)])
@@ -89,10 +94,10 @@ def test_good_inputs_get_no_warning():
 
 
 def test_a_slightly_better_model_that_runs_away_loses():
-    samples = Task(LINEAR).samples
+    task = Task(LINEAR)
     models = [mh.LinearModel([[pole]], [[0.01]], [[1]], [[0]]) for pole in (1.005, 0.99)]
-    trials = [Trial(model, error, excursion(model, samples)) for model, error in zip(models, (0.01, 0.05), strict=True)]
-    assert choose(trials, samples).model is models[1]
+    trials = [Trial(m, error, excursion(m, task.samples)) for m, error in zip(models, (0.01, 0.05), strict=True)]
+    assert choose(task, trials).model is models[1]
 
 
 @pytest.mark.parametrize("stage", ["_nonlinear", "leaders"])

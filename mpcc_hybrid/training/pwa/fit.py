@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import NamedTuple, TypeGuard
 
 from mpcc_hybrid.models.family import Family
-from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.models.pwa import PWA
 from mpcc_hybrid.models.state import known_states
 from mpcc_hybrid.training.candidate import Candidate
@@ -15,7 +14,7 @@ from mpcc_hybrid.training.jobs import Pool
 from mpcc_hybrid.training.pwa.lineage import Lineage, iterations_for, refiner_for
 from mpcc_hybrid.training.race import race
 from mpcc_hybrid.training.samples import DIVERGED
-from mpcc_hybrid.training.selection import EXACT, Trial, choose, excursion, usual_excursion
+from mpcc_hybrid.training.selection import EXACT, choose, judged, usual_excursion
 from mpcc_hybrid.training.task import Task
 
 MOST_PIECES = 16
@@ -45,20 +44,22 @@ def is_lagged_pwa(family: Family) -> TypeGuard[PWA]:
 
 def best_pwa(task: Task, family: PWA, starts: int | None, pool: Pool) -> Candidate:
     """The winner of the race. A penalty or a trainer of the user's own then trains it as they state."""
-    *_, winner = leaders(task, family, starts, pool)
+    if not (found := list(leaders(task, family, starts, pool))):
+        raise ValueError(f"Too few samples: the data have too few measured ones in a row for the lags of {family}.")
+    winner = found[-1]
     if task.penalties or task.trainers:
         return race(task, [Candidate(winner.equations, winner.theta)], pool)
     return winner
 
 
 def leaders(task: Task, family: PWA, starts: int | None, pool: Pool) -> Iterator[Candidate]:
-    """The model to take so far, after the affine fits and after each round."""
+    """The model to take so far, after the affine fits and after each round. None if the data are too few."""
     choices = _lag_choices(task, replace(family, pieces=family.pieces or MOST_PIECES))
     count = max(len(choices), starts or math.ceil(max(_STARTS, len(choices)) * task.effort))
     jobs = [(Lineage(choices[index % len(choices)], index), task) for index in range(count)]
     lineages = [lineage for lineage in pool.map(Lineage.begun, jobs, "PWA: affine fits") if lineage.trials]
     if not lineages:
-        raise ValueError(f"Too few samples: the data have too few measured ones in a row for the lags of {family}.")
+        return
     usual = usual_excursion(lineage.trials[0] for lineage in lineages)
     for stage, (share, pieces, splits) in enumerate(ROUNDS if len(choices) > 1 else ROUNDS[-2:]):
         yield (leader := _leader(task, lineages))
@@ -74,19 +75,15 @@ def leaders(task: Task, family: PWA, starts: int | None, pool: Pool) -> Iterator
 
 def finish_pwa(task: Task, winner: Candidate) -> Candidate:
     """Train on all samples, on the race's windows and then on longer ones, as long as the free run gets better."""
-    if task.penalties or task.trainers or winner.model is None or (winner.error >= DIVERGED and task.window is None):
+    if task.penalties or task.trainers or winner.model is None or winner.error >= DIVERGED:
         return task.finish(winner)
     whole, history = task.samples.whole(), winner.history
-
-    def judged(model: Model) -> Trial:
-        return Trial(model, whole.error(model, task.loss_address), excursion(model, whole))
-
-    best = judged(winner.model)
+    best = judged(task, whole, winner.model)
     usual = max(1.0, best.excursion / 2)
     for window in (None, max(len(whole.y) // 4, 2)):
         refiner = refiner_for(task, whole, best.model, window, more=4)
         model, values = refiner.trained(best.model, iterations_for(best.model))
-        if (trial := judged(model)).merit(usual) <= best.merit(usual):
+        if (trial := judged(task, whole, model)).merit(usual) <= best.merit(usual):
             best, history = trial, history + tuple(values)
     model, spans = best.model, refiner.record.spans
     x0 = known_states(model.equations, whole.u, whole.y, spans[:, 0])
@@ -95,7 +92,7 @@ def finish_pwa(task: Task, winner: Candidate) -> Candidate:
 
 
 def _leader(task: Task, lineages: list[Lineage]) -> Candidate:
-    model, error, _ = choose([trial for lineage in lineages for trial in lineage.trials], task.samples)
+    model, error, _ = choose(task, [trial for lineage in lineages for trial in lineage.trials])
     return Candidate(model.equations, model.theta.copy(), model, error, progress=1.0)
 
 

@@ -16,7 +16,7 @@ from mpcc_hybrid.training.pwa.growth import affine, grown, grown_white
 from mpcc_hybrid.training.pwa.pieces import Pieces, model_of, regression_table
 from mpcc_hybrid.training.pwa.refinement import Refiner
 from mpcc_hybrid.training.samples import Samples
-from mpcc_hybrid.training.selection import EXACT, Trial, excursion, usual_excursion
+from mpcc_hybrid.training.selection import EXACT, Trial, judged, usual_excursion
 from mpcc_hybrid.training.subspace import bridged
 from mpcc_hybrid.training.task import Task
 from mpcc_hybrid.training.windows import startable
@@ -64,7 +64,8 @@ class Lineage:
         if any(table.shape[1] < len(table) for table in tables):
             return self
         model = model_of(task, self.family, [affine(table, _weight(task)) for table in tables])
-        if not startable(model.equations, samples.seen, samples.runs).any():
+        too_short = model.history_needed >= np.diff(samples.runs).max()
+        if too_short or not startable(model.equations, samples.seen, samples.runs).any():
             return self
         if not task.penalties:
             model = refiner_for(task, samples, model, _SHORT_WINDOW).trained(model, _ITERATIONS // 2)[0]
@@ -140,8 +141,7 @@ class Lineage:
         return lineage
 
     def _with(self, task: Task, model: Model) -> Lineage:
-        trial = Trial(model, task.samples.error(model, task.loss_address), excursion(model, task.samples))
-        return replace(self, trials=(*self.trials, trial))
+        return replace(self, trials=(*self.trials, judged(task, task.samples, model)))
 
 
 def refiner_for(task: Task, samples: Samples, model: Model, window: int | None = None, more: float = 1.0) -> Refiner:

@@ -135,7 +135,7 @@ class Refiner:
             metric = curvature[alphas, alphas].reshape(f.alphas, width, f.alphas, width).sum(axis=(0, 2))
             even = np.fmin(_EVEN_PER_MOVE * self._moves[i] + 1e-12, _EVEN) * metric[-1, -1] + 1e-12
             metrics.append(metric + even * np.eye(width))
-            links.append(even * np.array([*((r.signal, r.channel) != ("y", i) for r in regressors), False]))
+            links.append(even * np.array([*(r.signal == "y" and r.channel != i for r in regressors), False]))
             first += f.theta.size - width
         weight = _PULL * min(abs(loss), 1.0) / len(self.samples.y)
         return _Prior(metrics, links, weight) if np.isfinite(metrics).all() else None
@@ -163,7 +163,7 @@ class _Prior:
 
     Attributes:
         metrics: M, for the distance of each piece from the mean of its side.
-        links: The weight of each squared coefficient of the mean function. It is 0 for the output's own past.
+        links: The weight of each squared coefficient of the mean function. Only the other outputs have one.
         weight: Of both.
     """
 
