@@ -4,6 +4,7 @@ from itertools import product
 
 import daqp
 import numpy as np
+import pyomo.environ as pyo
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -146,3 +147,23 @@ def test_a_model_with_many_states():
     plan = mh.OCP(mh.LinearModel(A, B, np.eye(60)), 4, u_bounds=(-1, 1)).solve(x0, reference=reference, u_prev=[0, 0])
     assert plan.solver == "sqp"
     assert plan.objective == pytest.approx(least_cost([np.c_[A, B, np.zeros(60)]] * 4, x0, reference, [0, 0], 0.01))
+
+
+@pytest.mark.parametrize("options", [{}, {"norm": 1}, {"y_bounds": (None, 0.5), "move_limit": 0.5}])
+def test_hard_problems_end_certified(kinked, options):
+    """Far references over a long horizon end on many ties at once, some of which must become walls."""
+    fast, rng = mh.OCP(kinked[0], 20, u_bounds=(-2, 2), **options).prepare("sqp"), np.random.default_rng(0)
+    for x0, reference, u in rng.normal(size=(100, 3, 2)):
+        plan = fast.solve(x0, reference=2 * reference, u_prev=np.clip(u, -2, 2), guess=u)
+        assert (plan.success, plan.proof) == (True, mh.Proof.LOCAL_OPTIMUM)
+
+
+def test_a_light_term_that_spans_the_horizon_of_an_unstable_model():
+    ocp = mh.OCP(mh.LinearModel(1.1, 2, 3), 20, u_bounds=(-1, 1), move_limit=0.3, move_weight=0)
+    m = ocp.pyomo
+    m.peak = pyo.Var()
+    m.under = pyo.Constraint(range(20), rule=lambda m, t: m.u[t, 0] <= m.peak)
+    ocp.add_cost(m.peak)
+    for x0, reference, u_prev in np.random.default_rng(0).uniform(-1, 1, (6, 3, 1)):
+        ours, theirs = (ocp.solve(x0, reference=4 * reference, u_prev=u_prev, solver=s) for s in ("sqp", "ipopt"))
+        assert ours.objective == pytest.approx(theirs.objective, rel=1e-5)

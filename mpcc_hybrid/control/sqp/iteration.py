@@ -139,7 +139,7 @@ def _set_caps(w: Workspace) -> None:
     for g in range(w.static_groups, len(w.cap)):
         w.cap[g] = w.penalty[g] = w.weight[g] if w.weight[g] * w.length[g] > state.force_noise else 0.0
         if state.walls and tied_piece(w, g) != NO_PIECE:
-            w.cap[g] = np.inf
+            w.cap[g], w.saturated[g] = np.inf, 0
         if w.count[g] and w.cap[g] == 0.0:
             clear(w, g)
 
@@ -163,10 +163,10 @@ def _step(w: Workspace) -> int:
         length *= 0.5
     if w.terms and not state.walls:
         state.walls = True
-    elif state.damping < _MOST_DAMPING and state.predicted > 10 * state.enough:
+    elif state.damping < _MOST_DAMPING and state.predicted + state.gap > 10 * state.enough:
         state.damping = min(max(state.damping, 1e-4) * 100, _MOST_DAMPING)
     else:  # rounding, unless the QP still promises much
-        return STALLED if state.predicted <= 1e-4 * (abs(state.objective) + state.unit) else FAILED
+        return STALLED if state.predicted + state.gap <= 1e-4 * (abs(state.objective) + state.unit) else FAILED
     return RUNNING
 
 

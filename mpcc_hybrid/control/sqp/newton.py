@@ -45,7 +45,7 @@ def _riccati_step(w: Workspace) -> None:
             at(w.total, t * size),
         )
         law = (at(w.gain, t * w.gain.shape[1]), at(w.move, t * w.m))
-        call(w.backward, (*stage, at(w.to_go, (t + 1) % 2 * length), at(w.to_go, t % 2 * length), *law))
+        call(w.backward, (*stage, w.q_value, at(w.to_go, (t + 1) % 2 * length), at(w.to_go, t % 2 * length), *law))
     _propagate(w)
 
 

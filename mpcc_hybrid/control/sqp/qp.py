@@ -65,6 +65,7 @@ def solve_qp(w: Workspace) -> None:
             _settle_all(w)
     gather(w)
     _assess(w)
+    state.gap = abs(state.predicted) + abs(state.gap) + state.unit  # unsolved, so there is no bound
 
 
 @inner
@@ -95,7 +96,9 @@ def _recentre(w: Workspace, rigidity: float) -> None:
     for row in range(len(w.centre)):
         w.centre[row] = w.multiplier[row]
     for g in range(len(w.stiffness)):
-        w.stiffness[g] = rigidity * unit / w.length[g] ** 2
+        # A light group is softer, or the band in which it is quadratic would be so thin that Newton steps jam.
+        size = min(unit, w.cap[g] * w.length[g]) if w.cap[g] > 0.0 else unit
+        w.stiffness[g] = rigidity * size / w.length[g] ** 2
 
 
 @inner

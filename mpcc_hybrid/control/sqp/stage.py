@@ -116,24 +116,25 @@ class Stage:
 
 
 def _backward(stored: ca.SX, live: ca.SX, expand: ca.SX, advance: ca.SX, m: int) -> Compiled:
-    """One Riccati step: (slopes, live, Hessian in e, gradient in e, cost to go) -> (cost to go, gain, step).
+    """One Riccati step: (slopes, live, Hessian in e, gradient in e, damping, cost to go) -> (cost to go, gain, step).
 
     The cost to go is the upper triangle of its Hessian, then its gradient. The gain is stored by rows.
     """
     size, ns = expand.size1(), advance.size1()
     hessian, gradient = ca.SX.sym("hessian", size, size), ca.SX.sym("gradient", size)
     upper, linear = ca.SX.sym("P", ca.Sparsity.upper(ns)), ca.SX.sym("p", ns)
+    least = ca.SX.sym("least", m)  # the damping, below which only rounding takes a pivot
     G = expand.T @ (ca.triu2symm(ca.triu(hessian)) @ expand) + advance.T @ (ca.triu2symm(upper) @ advance)
     G = ca.densify(ca.horzcat(ca.triu2symm(ca.triu(G)), expand.T @ gradient + advance.T @ linear))
     # Eliminate the inputs one at a time. Each leaves a row that gives it from the variables before it.
     rows = []
     for k in reversed(range(ns, ns + m)):
         rest = ca.horzcat(G[k, :k], G[k, -1])
-        rows.append(-rest * (1 / ca.fmax(G[k, k] + (1 - live), 1e-300)))
+        rows.append(-rest * (1 / ca.fmax(G[k, k] + (1 - live), least[k - ns])))
         G = ca.horzcat(G[:k, :k], G[:k, -1]) + rest[:k].T @ rows[-1]
     law = ca.SX(0, ns + 1)
     for j, row in enumerate(reversed(rows)):
         law = ca.vertcat(law, ca.horzcat(row[:ns], row[-1]) + row[:, ns : ns + j] @ law)
     to_go = ca.vertcat(ca.triu(G[:, :ns]).nz[:], G[:, -1])
-    inputs = [stored, live, hessian, gradient, ca.vertcat(upper.nz[:], linear)]
+    inputs = [stored, live, hessian, gradient, least, ca.vertcat(upper.nz[:], linear)]
     return Compiled(inputs, [ca.densify(result) for result in (to_go, law[:, :ns].T, law[:, -1])])
