@@ -121,7 +121,7 @@ def fit(
         if family is None:
             search = Search(task, pool)
             search.run(starts)
-            return fit_of(task, search.choice(), search.ranking())
+            return _fit_of_search(task, search)
         if given:
             return fit_of(task, race(task, [Candidate(task.equations(family), given.theta.copy())], pool))
         return fit_of(task, best_of(task, family, starts, pool))
@@ -181,6 +181,17 @@ def fit_of(task: Task, winner: Candidate, ranking: pd.DataFrame | None = None) -
     assert final.model is not None
     error = winner.error if len(task.samples.held_out) else math.nan
     return Fit(final.model, task.data, error, np.array(final.history), ranking)
+
+
+def _fit_of_search(task: Task, search: Search) -> Fit:
+    """Ctrl-C during the last training gives the model as it was chosen."""
+    winner, ranking = search.choice(), search.ranking()
+    try:
+        return fit_of(task, winner, ranking)
+    except KeyboardInterrupt:
+        warnings.warn("The last training was interrupted: the model has not seen the held-out samples.", stacklevel=3)
+        assert winner.model is not None
+        return Fit(winner.model, task.data, winner.error, np.array(winner.history), ranking)
 
 
 def _all_of(kind: type, given: Any, what: str) -> tuple[Any, ...]:

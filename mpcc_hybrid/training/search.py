@@ -35,8 +35,8 @@ HOLD = "hold the last value"
 _VALUES_PER_PARAMETER = 5
 _WORK = 4e9  # samples * outputs * parameters^2 of one iteration, at most
 _FINALISTS, _STARTS = 3, 6
-_FEW_VALUES = 3_000
-_POOR = 0.5
+_FEW_VALUES = 3_000  # a longer record gets fewer starts
+_POOR = 0.5  # a held-out error
 
 
 class Search:
@@ -90,7 +90,6 @@ class Search:
         """Linear models first, which set the order and the timing that the others start from."""
         timings = _timings(self.task)
         self._fit_linear([Linear(n, **timing) for n in (1, 2, 4) for timing in timings], range(1))
-        yield
         if not self._best:
             raise ValueError("No model could be fitted: even the linear ones diverge on these data.")
         best: Any = min(self._trials, key=lambda trial: trial.error).model.family
@@ -174,7 +173,7 @@ def _nonlinear(order: int, outputs: int, timing: dict[str, Any]) -> list[Family]
     """Around the order that suits a linear model. That one spends states on what is not linear, so fewer are tried."""
     low = max(min(order, 2), outputs)
     high = max(min(order, 2 * outputs + 2), low + 1)
-    families: list[Family] = [
+    return [
         RNN(low, (4,), output_hidden=(), **timing),
         RNN(low, (6,), **timing),
         RNN(high, (6,), **timing),
@@ -188,7 +187,6 @@ def _nonlinear(order: int, outputs: int, timing: dict[str, Any]) -> list[Family]
         Polynomial(high, 3, **timing),
         NARX(3, 3, (6,), **timing),
     ]
-    return families
 
 
 def _larger(family: Any) -> list[Family]:

@@ -52,6 +52,12 @@ def test_a_long_dead_time_is_found():
     assert mh.evaluate(model, mh.Dataset(u[600:], y[600:])).bfr > 0.98
 
 
+def test_inputs_with_dead_times_far_apart():
+    u = np.random.default_rng(0).normal(size=(1000, 2))
+    data = mh.Dataset(u, lfilter([0, 1], [1, -0.5], u[:, 0]) + lfilter([0] * 25 + [1], [1, -0.5], u[:, 1]))
+    assert mh.evaluate(mh.fit(data[:800], mh.PWA()).model, data[800:]).bfr > 0.999
+
+
 def test_a_kink_that_noise_hides_one_step_ahead_is_found():
     u = steps(2400, 60)
     y = lfilter([0, 0.04], [1, -0.96], np.abs(u))

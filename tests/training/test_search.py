@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from scipy.signal import lfilter
 
 import mpcc_hybrid as mh
-from mpcc_hybrid.training import search
 from mpcc_hybrid.training.delays import first_lags
 from mpcc_hybrid.training.excitation import input_warnings
 from mpcc_hybrid.training.selection import Trial, choose, excursion
@@ -58,6 +57,10 @@ def test_a_gain_and_a_delay_land_on_the_right_sample(taps):
     assert impulse_response(model) == pytest.approx(np.pad(taps, (0, 8 - len(taps))), abs=1e-5)
 
 
+def test_an_exact_plant_gets_its_own_order():
+    assert mh.fit(mh.Dataset(U, lfilter([0, 1, 0.2], np.poly([0.8, 0.3, -0.6]), U))).model.family.states == 3
+
+
 @given(st.lists(st.integers(0, 30), min_size=1, max_size=3), st.integers(0, 99))
 def test_the_first_lag_of_each_input(lags, seed):
     rng = np.random.default_rng(seed)
@@ -100,12 +103,12 @@ def test_a_slightly_better_model_that_runs_away_loses():
     assert choose(task, trials).model is models[1]
 
 
-@pytest.mark.parametrize("stage", ["_nonlinear", "leaders"])
+@pytest.mark.parametrize("stage", ["search._nonlinear", "search.leaders", "task.Task.finish"])
 def test_ctrl_c_keeps_the_best_so_far(monkeypatch, stage):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(search, stage, interrupt)
+    monkeypatch.setattr(f"mpcc_hybrid.training.{stage}", interrupt)
     with pytest.warns(UserWarning, match="interrupted"):
         fit = mh.fit(LINEAR, effort=0.1)
     assert fit.score.bfr > 0.9

@@ -22,6 +22,8 @@ MOST_PIECES = 16
 LAGS = ((1, 1), (2, 2), (3, 1), (3, 3), (5, 2), (5, 5), (8, 4))
 """The (output_lags, input_lags) that are tried."""
 _MOST_REGRESSORS = 24
+_MOST_TO_SPAN_DELAYS = 120  # regressors
+_MOST_PER_SIDE = 400  # parameters
 _STARTS = 2
 
 
@@ -54,7 +56,7 @@ def best_pwa(task: Task, family: PWA, starts: int | None, pool: Pool) -> Candida
 
 def leaders(task: Task, family: PWA, starts: int | None, pool: Pool) -> Iterator[Candidate]:
     """The model to take so far, after the affine fits and after each round. None if the data are too few."""
-    choices = _lag_choices(task, replace(family, pieces=family.pieces or MOST_PIECES))
+    choices = _lag_choices(task, family)
     count = max(len(choices), starts or math.ceil(max(_STARTS, len(choices)) * task.effort))
     jobs = [(Lineage(choices[index % len(choices)], index), task) for index in range(count)]
     lineages = [lineage for lineage in pool.map(Lineage.begun, jobs, "PWA: affine fits") if lineage.trials]
@@ -66,7 +68,8 @@ def leaders(task: Task, family: PWA, starts: int | None, pool: Pool) -> Iterator
         if leader.error < EXACT:
             return
         lineages.sort(key=lambda lineage: lineage.best.merit(usual))
-        going = [i for i in range(max(math.ceil(share * len(lineages)), 2))[: len(lineages)] if not lineages[i].done]
+        left = max(math.ceil(share * len(lineages)), 2)
+        going = [i for i, lineage in enumerate(lineages[:left]) if not lineage.done]
         advancing = [(lineages[i], task, stage, pieces, splits) for i in going]
         for i, lineage in zip(going, pool.map(Lineage.advanced, advancing, f"PWA: round {stage + 1}"), strict=True):
             lineages[i] = lineage
@@ -97,26 +100,20 @@ def _leader(task: Task, lineages: list[Lineage]) -> Candidate:
 
 
 def _lag_choices(task: Task, family: PWA) -> list[PWA]:
-    """The family with its lags and its delay filled in, in each way that is worth a try, the smallest first."""
+    """The family with what it leaves open filled in, in each way that is worth a try, the smallest first."""
     (count, inputs), outputs = task.samples.u.shape, task.samples.y.shape[1]
     found = first_lags(task.samples) if family.delay is None else []
     delays = [max(lag - (not family.feedthrough), 0) for lag in found] or [0]
     first, spread = min(delays), max(delays) - min(delays)
     # A gentle response is found late, so the inputs lie on both sides of it.
     settings = [(past, given, max(first - given // 2, 0)) for past, given in LAGS]
-    settings += [(past, given + spread, delay) for past, given, delay in settings[:3]] + [(1, 1, 0), (3, 3, 0)]
-    choices = [
-        replace(
-            family,
-            output_lags=family.output_lags or past,
-            input_lags=family.input_lags or given,
-            delay=delay if family.delay is None else family.delay,
-        )
-        for past, given, delay in settings
-    ]
-    most = min(_MOST_REGRESSORS, count / 10)
-    return [
-        choice
-        for choice in dict.fromkeys(choices)
-        if choice is choices[0] or len(choice.lags.regressors(inputs, outputs)) <= most
-    ]
+    spanning = [(past, given + spread, delay) for past, given, delay in settings[:3] if spread]
+    choices: list[PWA] = []
+    for setting in (*settings, *spanning, (1, 1, 0), (3, 3, 0)):
+        past, given = family.output_lags or setting[0], family.input_lags or setting[1]
+        width = past * outputs + given * inputs
+        if not choices or width <= min(_MOST_TO_SPAN_DELAYS if setting in spanning else _MOST_REGRESSORS, count / 10):
+            pieces = family.pieces or min(MOST_PIECES, max(_MOST_PER_SIDE // width, 2))
+            delay = setting[2] if family.delay is None else family.delay
+            choices.append(replace(family, pieces=pieces, output_lags=past, input_lags=given, delay=delay))
+    return list(dict.fromkeys(choices))

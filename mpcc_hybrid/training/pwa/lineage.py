@@ -23,9 +23,9 @@ from mpcc_hybrid.training.windows import startable
 
 _TABLE_SAMPLES = 10_000
 _SHORT_WINDOW, _WINDOW = 50, 400
-_DRIFT = 10.0
+_DRIFT = 10.0  # the error of whole runs over that of windows
 _ITERATIONS = 12
-_TRIES = 12
+_TRIES = 12  # for one split
 _WORK = 1e8  # samples * outputs * parameters^2 of one iteration
 _MOST_TO_SPLIT = 160  # parameters
 _PATIENCE = 3
@@ -60,7 +60,8 @@ class Lineage:
 
     def begun(self, task: Task) -> Lineage:
         """With its affine model, or with none if the data are too few for these lags."""
-        samples, tables = task.samples, self._tables(task.samples, task.samples.seen)
+        samples = task.samples
+        tables = self._tables(samples, samples.seen, samples.seen)
         if any(table.shape[1] < len(table) for table in tables):
             return self
         model = model_of(task, self.family, [affine(table, _weight(task)) for table in tables])
@@ -73,13 +74,10 @@ class Lineage:
 
     def advanced(self, task: Task, stage: int, pieces: float, splits: int) -> Lineage:
         """After one more one-step fit with up to so many pieces a side, and so many splits of the best model."""
-        rng, most = (
-            np.random.default_rng([task.seed, self.index, stage]),
-            self.family.piece_counts(task.samples.y.shape[1]),
-        )
-        lineage = self._regressed(
-            task, [(int(min(a, pieces)), int(min(b, pieces))) for a, b in most], stage % 2 == 0, rng
-        )
+        rng = np.random.default_rng([task.seed, self.index, stage])
+        most = self.family.piece_counts(task.samples.y.shape[1])
+        limits = [(int(min(a, pieces)), int(min(b, pieces))) for a, b in most]
+        lineage = self._with_fits(task, self._regressed(task, limits, stage % 2 == 0, rng))
         model, idle = lineage.best.model, 0
         for _ in range(0 if task.penalties else splits):
             if idle == _PATIENCE or len(model.theta) > _MOST_TO_SPLIT or lineage.best.error < EXACT:
@@ -91,38 +89,35 @@ class Lineage:
             idle = 0 if lineage.best.error < _GAIN * before else idle + 1
         return replace(lineage, done=pieces == math.inf and lineage.best.error > _GAIN * self.best.error)
 
-    def _regressed(self, task: Task, most: list[tuple[int, int]], white: bool, rng: np.random.Generator) -> Lineage:
-        """With what one more start of the one-step regression leads to, if that is better than the earlier ones.
-
-        That is the best function of each output, leaner ones that are nearly as good, and one of the two refined.
-        """
-        samples = task.samples
-        seen = self._tables(samples, samples.seen)
-        held_out = self._tables(samples, np.where(np.isnan(samples.seen), samples.y, np.nan))
-        fits, weight = [], _weight(task)
+    def _regressed(self, task: Task, most: list[tuple[int, int]], white: bool, rng: np.random.Generator) -> list[Fits]:
+        """For each output, its one-step fits so far and those of one more start."""
+        samples, weight, fits = task.samples, _weight(task), []
+        seen = self._tables(samples, samples.seen, samples.seen)
+        held_out = self._tables(samples, samples.y, np.where(np.isnan(samples.seen), samples.y, np.nan))
         for i, (table, check, limit) in enumerate(zip(seen, held_out, most, strict=True)):
             path = grown_white(table, limit, rng) if white and not weight else grown(table, limit, weight, rng)
             fits.append((self.fits[i] if self.fits else []) + _until_stalled(path, check if check.size else table))
+        return fits
+
+    def _with_fits(self, task: Task, fits: list[Fits]) -> Lineage:
+        """If they beat the earlier ones: with the model of the best, a leaner one, and one of the two refined."""
         lineage = replace(self, fits=tuple(fits))
         if self.fits and all(_least(new) > _GAIN * _least(old) for new, old in zip(fits, self.fits, strict=True)):
             return lineage
-        for slack in (1.5, 1 / _GAIN):
-            model = model_of(task, self.family, [_leanest(found, slack) for found in fits])
-            if all(
-                model.family != trial.model.family for trial in (self.trials[0], *lineage.trials[len(self.trials) :])
-            ):
-                lineage = lineage._with(task, model)
-        if not (new := lineage.trials[len(self.trials) :]):
+        models = (model_of(task, self.family, [_leanest(found, slack) for found in fits]) for slack in (1.5, 1 / _GAIN))
+        distinct = {model.family: model for model in models if model.family != self.trials[0].model.family}
+        if not (new := [judged(task, task.samples, model) for model in distinct.values()]):
             return lineage
+        lineage = replace(lineage, trials=(*self.trials, *new))
         model, error, _ = min(new, key=lambda trial: trial.error)
         # A large model is slow to refine, which is worth it only if that decides whether it wins.
         if len(model.theta) <= _MOST_TO_SPLIT or 1.2 < error / (self.best.error + EXACT) < 10:
             return lineage._with_refined(task, model)
         return lineage
 
-    def _tables(self, samples: Samples, targets: Array) -> list[Array]:
+    def _tables(self, samples: Samples, past: Array, targets: Array) -> list[Array]:
         """Of each output. If gaps spoil many samples, short ones are bridged in the regressors, never in a target."""
-        past, lags = samples.seen if targets is samples.seen else samples.y, self.family.lags
+        lags = self.family.lags
         if np.isnan(samples.y).any(axis=1).mean() * lags.output_lags > 0.3:
             past = bridged(past)
         return [regression_table(samples, lags, past, target, _TABLE_SAMPLES) for target in targets.T]
