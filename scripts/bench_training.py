@@ -82,58 +82,59 @@ def in_fresh_process(arguments, options, *, cached=True):
         return [float(word) for word in subprocess.check_output(command, env=environment, text=True).split()]
 
 
-def with_peer(case, start):
+def with_peer(case, starts):
+    """The peer's first fit in its process, and then one fit from each start."""
     family = case.family
-    settings = {"states": family.states, "activation": getattr(family, "activation", None), "held": family.held()}
-    settings |= {"feedthrough": family.feedthrough, "ridge": case.ridge, "adam": case.adam, "lbfgs": case.lbfgs}
+    problem = {"states": family.states, "activation": getattr(family, "activation", None), "held": family.held()}
+    problem |= {"feedthrough": family.feedthrough, "ridge": case.ridge, "adam": case.adam, "lbfgs": case.lbfgs}
+    problem |= {"u": case.data.u, "y": case.data.y, "starts": [start.parameters for start in starts]}
     with tempfile.TemporaryDirectory() as folder:
-        problem, result = Path(folder, "problem.npz"), Path(folder, "result.json")
-        np.savez(problem, settings=json.dumps(settings), u=case.data.u, y=case.data.y, **start.parameters)
+        given, result = Path(folder, "problem.json"), Path(folder, "result.json")
+        given.write_text(json.dumps(problem, default=np.ndarray.tolist))
         script = ROOT / "scripts" / "peers" / "jax_sysid_fit.py"
-        subprocess.run([peer_python("jax-sysid"), script, problem, result], check=True, capture_output=True)
+        subprocess.run([peer_python("jax-sysid"), script, given, result], check=True, stdout=subprocess.DEVNULL)
         return json.loads(result.read_text())
 
 
+def objective_of(case, start, peer):
+    """The objective at the peer's result. Both tools must find the same loss there."""
+    channels = case.data.u.shape[1]
+    model = mh.Model.by_hand(case.family, start.parameters | peer["parameters"], channels, channels)
+    loss = np.sum((model.simulate(case.data.u, x0=peer["x0"]).y - case.data.y) ** 2) / len(case.data)
+    assert np.isclose(loss, peer["loss"], rtol=1e-6), "the two tools do not simulate the same model"
+    return loss + case.ridge * sum(np.sum(np.square(part)) for part in (*peer["parameters"].values(), peer["x0"]))
+
+
 def timed(function, *arguments, **options):
-    begun = time.perf_counter()
+    """Seconds on the clock and of the processor."""
+    wall, cpu = time.perf_counter(), time.process_time()
     function(*arguments, **options)
-    return time.perf_counter() - begun
+    return time.perf_counter() - wall, time.process_time() - cpu
 
 
 def compare(case, seeds):
     """One row for each start. A start that never gets as low as the peer has a speed-up of 0."""
-    rows = []
-    for seed in seeds:
-        start = random_model(case.family, case.data.u.shape[1], seed, case.frozen)
-        peer = with_peer(case, start)
-        assert np.isclose(peer["objective"], peer["reported"], rtol=1e-6), "the two objectives differ"
-        penalty = mh.L2(case.ridge, states=case.ridge)
-        options = {"penalty": penalty, "window": len(case.data), "holdout": 0, "workers": 1}
-        for budget in (25, 100, 400):
-            history = mh.fit(case.data, start, trainer=case.trainer(budget), **options).history
-            if (low := history <= peer["objective"] * (1 + 1e-6)).any():
+    starts = [random_model(case.family, case.data.u.shape[1], seed, case.frozen) for seed in seeds]
+    (peer_first, *peers), rows = with_peer(case, starts), []
+    options = {"penalty": mh.L2(case.ridge, states=case.ridge), "window": len(case.data), "holdout": 0, "workers": 1}
+    for start, peer in zip(starts, peers, strict=True):
+        target = objective_of(case, start, peer)
+        for budget in (30, 100, 400):
+            history = mh.fit(case.data, start, **options | {"trainer": case.trainer(budget)}).history
+            if (low := history <= target * (1 + 1e-6)).any():
                 break
         options["trainer"] = case.trainer(int(low.argmax()) + 1 if low.any() else len(history))
-        seconds = timed(mh.fit, case.data, start, **options)
-        rows.append(
-            {
-                "seed": seed,
-                "peer objective": peer["objective"],
-                "ours at end": history[-1],
-                "iterations": options["trainer"].iterations,
-                "peer s": peer["second"],
-                "ours s": seconds,
-                "speed-up": peer["second"] / seconds * low.any(),
-                "peer fresh s": peer["first"],
-                "ours fresh s": in_fresh_process((case.data, start), options)[0],
-            }
-        )
-    first_ever = in_fresh_process((case.data, start), options, cached=False)[0]
-    show(
-        f"{case.name}: {case.family}, {len(case.data)} samples; jax-sysid has {case.adam} Adam and {case.lbfgs} "
-        f"L-BFGS-B evaluations. Median speed-up {np.median([row['speed-up'] for row in rows]):.1f}; "
-        f"first-ever fit, with Numba's compilation, {first_ever:.1f} s",
-        rows,
+        wall, cpu = timed(mh.fit, case.data, start, **options)
+        row = {"peer's objective": target, "ours, going on": history[-1], "iterations": options["trainer"].iterations}
+        row |= {"peer s": peer["wall"], "ours s": wall, "speed-up": peer["wall"] / wall * low.any()}
+        rows.append(row | {"in CPU time": peer["cpu"] / cpu * low.any()})
+    budget = f"jax-sysid has {case.adam} Adam steps and {case.lbfgs} L-BFGS-B evaluations"
+    show(f"{case.name}: {case.family}, {len(case.data)} samples; {budget}", rows)
+    fresh, first_ever = (in_fresh_process((case.data, start), options, cached=cached)[0] for cached in (True, False))
+    print(
+        f"Median speed-up {np.median([row['speed-up'] for row in rows]):.1f}. With imports, in a fresh process: peer "
+        f"{peer_first['since import']:.1f} s, ours {fresh:.1f} s, and {first_ever:.1f} s the first time ever.",
+        flush=True,
     )
 
 
@@ -166,7 +167,7 @@ def scaling():
     mh.fit(data[:1000], family, effort=0.1)
     for samples in (10_000, 100_000, 1_000_000):
         seconds, megabytes = in_fresh_process((data[:samples], family), {})
-        ten = timed(mh.fit, data[:samples], family, **fixed)
+        ten = timed(mh.fit, data[:samples], family, **fixed)[0]
         rows.append({"samples": samples, "default fit s": seconds, "peak MB": megabytes, "10 iterations s": ten})
     show(f"Scaling of {family}; the default fit is in a fresh process", rows)
     begun = time.perf_counter()

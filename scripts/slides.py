@@ -68,7 +68,7 @@ def damper():
         "the slides' plain RNN, atan": slides_rnn(6),
         "LSTM(4)": mh.LSTM(4, output_hidden=6, activation="atan", feedthrough=True),
     }
-    rows = [medians(label, records.damper(), family, seeds(3, 10)) for label, family in families.items()]
+    rows = [medians(label, records.damper(), family, seeds(3, 5)) for label, family in families.items()]
     table("Damper, default fits (slides: RNN 0.898, LSTM 0.890)", rows, "train BFR", "test BFR", "worst BFR")
 
 
@@ -86,7 +86,7 @@ def trainers():
         ("LSTM, Adam (0.8556)", lstm, mh.Adam()),
         ("LSTM, EKF (0.8897)", lstm, mh.EKF()),
     ]
-    rows = [medians(label, records.damper(), f, seeds(2, 10), trainer=t, starts=1) for label, f, t in cases]
+    rows = [medians(label, records.damper(), f, seeds(2, 5), trainer=t, starts=1) for label, f, t in cases]
     table("Damper, by trainer (in brackets the slides' test BFR)", rows, "train BFR", "test BFR")
 
 
@@ -101,7 +101,7 @@ def sparsity():
         "L-BFGS-B": mh.LBFGS(),
     }
     options = {"penalty": mh.L1(0.2 / 2000), "starts": 1}
-    rows = [medians(k, records.damper(), slides_rnn(6), seeds(2, 10), trainer=t, **options) for k, t in cases.items()]
+    rows = [medians(k, records.damper(), slides_rnn(6), seeds(2, 5), trainer=t, **options) for k, t in cases.items()]
     table("Damper under L1 (in brackets the slides' test BFR and zeros)", rows, "train BFR", "test BFR", "zeros %")
 
 
@@ -114,10 +114,12 @@ def order():
 
 
 def silverbox():
+    """All have feedthrough: without it the held-out error on the training data is more than twice as large."""
     families = [
-        mh.RNN(4, 8, output_hidden=(), activation="swish"),
-        mh.LPV(4, activation="swish"),
-        mh.Polynomial(4, 3),
+        mh.RNN(3, 8, output_hidden=(), activation="swish", feedthrough=True),
+        mh.LPV(3, activation="swish", feedthrough=True),
+        mh.Polynomial(2, 3, feedthrough=True),
+        mh.Polynomial(3, 3, feedthrough=True),
     ]
     title = "Silverbox arrow, RMSE in mV (slides: RNN 0.35, LPV 0.397; published polynomial: 0.26)"
     best_family(title, records.silverbox(), families, seeds(1, 3), scale=1e3)
@@ -195,7 +197,7 @@ def cascade():
     )
 
 
+SECTIONS = tanks_linear, tanks, damper, trainers, sparsity, order, silverbox, binary, idle_inputs, cascade
+
 if __name__ == "__main__":
-    run_sections(
-        __doc__, tanks_linear, tanks, damper, trainers, sparsity, order, silverbox, binary, idle_inputs, cascade
-    )
+    run_sections(__doc__, *SECTIONS)

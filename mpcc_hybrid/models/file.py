@@ -55,8 +55,7 @@ def save(model: Model | LCModel, path: str | os.PathLike[str]) -> None:
             "parameters": model.parameters,
             "statistics": model.statistics and dataclasses.asdict(model.statistics),
         }
-    # JSON has no infinity: the unknown range of a model given by hand is written as null.
-    text = json.dumps(document, indent=1, allow_nan=False, default=lambda a: np.where(np.isinf(a), None, a).tolist())
+    text = json.dumps(document, indent=1, allow_nan=False, default=_as_lists)
     write_atomically(path, text + "\n")
 
 
@@ -126,6 +125,11 @@ def _channels(saved: dict[str, Any]) -> Channels:
         np.where(np.isnan(low), -np.inf, low),
         np.where(np.isnan(high), np.inf, high),
     )
+
+
+def _as_lists(array: Any) -> Any:
+    """JSON has no infinity: the unknown range of a model given by hand is written as null."""
+    return np.where(np.isinf(array), np.array(None), array).tolist()
 
 
 def _tuples(value: Any) -> Any:

@@ -44,7 +44,8 @@ class LSTM(StateSpace):
         return [[i, self.states + i] for i in range(self.states)]
 
     def core_shapes(self, inputs: int, outputs: int) -> Shapes:
-        n, shapes = self.states, {}
+        n = self.states
+        shapes: Shapes = {}
         for gate in _GATES:
             shapes |= network_shapes(gate, n + inputs, (), n)
         return shapes | network_shapes("h", n + inputs * self.feedthrough, self.output_hidden, outputs)
@@ -56,7 +57,7 @@ class LSTM(StateSpace):
         return ca.vertcat(c, sigmoid(show) * ca.tanh(c)), network("h", self.seen_by_output(m, u), p, self.activation)
 
     def core_start(self, hints: Hints) -> dict[str, Array]:
-        start = {}
+        start: dict[str, Array] = {}
         for name in (*_GATES, "h"):
             start |= network_start(name, hints.equations.shapes, hints.rng, last=0.5)
         # Cells that forget at rates from 2 to 50 samples, and take in as much as they forget.

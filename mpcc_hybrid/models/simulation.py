@@ -12,7 +12,7 @@ def run(equations: Equations, theta: Array, x0: Array, u: Array) -> tuple[Array,
     x, y = np.empty((len(u) + 1, equations.states)), np.empty((len(u), equations.outputs))
     x[0] = x0
     # Copies where needed: Numba would compile the loop again for each mix of read-only and strided arrays.
-    simulate_into(equations.step.address, np.require(theta, float, "CW"), np.require(u, float, "CW"), x, y)
+    simulate_into(equations.step.address, np.array(theta, float), np.require(u, float, ["C", "W"]), x, y)
     return x, y
 
 

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 FITTED_SAMPLES = 100
 """A hidden state is fitted to this many measured samples at the end of a history, or to 4 per state if that is more."""
 _GUESSES = 5
+_NUDGE = 1e-3
+_MOST_GROWTH = 1e7
 _TRUST = 3.0  # of a warm-up, against the prior: the errors of a short run are smaller than those of a long one
 
 
@@ -71,7 +73,7 @@ def fitted_states(model: Model, u: Array, y: Array, spans: Indices) -> Array:
         weight = _TRUST / np.maximum(statistics.error, 1e-9 / weight)
     draws = np.random.default_rng(0).standard_normal((_GUESSES, hidden))
     draws[0] = 0
-    record = Record(u, y, weight, np.repeat(spans, _GUESSES, axis=0), SQUARED)
+    record = Record(u, y, weight, np.repeat(_well_posed(model, u, y, spans, mean), _GUESSES, axis=0), SQUARED)
     x0 = known_states(equations, u, y, record.spans[:, 0])
     x0[:, :hidden] = np.tile(mean + draws @ root.T, (len(spans), 1))
     cost, ends = settle(equations, model.theta, record, x0, (mean, precision), 30)
@@ -89,7 +91,7 @@ def settle(
 
     The prior (mean, precision) adds (x0 - mean)' precision (x0 - mean). Returns each window's cost and last state.
     """
-    theta, hidden, (mean, precision) = np.require(theta, float, "CW"), equations.hidden, prior
+    theta, hidden, (mean, precision) = theta.copy(), equations.hidden, prior
     jacobian, mean = jacobian_of(equations, ()), np.broadcast_to(mean, (len(x0), hidden))
 
     def tried(windows: Indices, x: Array) -> tuple[Array, Array]:
@@ -132,6 +134,24 @@ def past_samples(equations: Equations, u: Array, y: Array, times: Indices) -> Ar
     """What the encoder reads to give the state at each of these times."""
     rows = times[:, None] + np.arange(-equations.family.encoder_lags, 0)
     return np.concatenate([u[rows], y[rows]], axis=2).reshape(len(times), -1)
+
+
+def _well_posed(model: Model, u: Array, y: Array, spans: Indices, guess: Array) -> Indices:
+    """The spans, shortened from the front while an unstable model would blow up the rounding of its initial state."""
+    equations, hidden, spans = model.equations, model.equations.hidden, spans.copy()
+    nudge = _NUDGE * equations.state_sizes * np.random.default_rng(0).uniform(0.5, 1, hidden)
+    while True:
+        record = Record(u, y, np.zeros(equations.outputs), np.repeat(spans, 2, axis=0), SQUARED)
+        x = known_states(equations, u, y, record.spans[:, 0])
+        x[:, :hidden] = np.tile([guess, guess + nudge], (len(spans), 1))
+        costs(equations.step.address, record, model.theta.copy(), x.copy(), np.inf, x)
+        with np.errstate(all="ignore"):
+            growth = np.abs((x[::2] - x[1::2])[:, :hidden] / nudge).max(axis=1)
+        halves = np.diff(spans)[:, 0] // 2
+        shorten = ~(growth < _MOST_GROWTH) & (halves > hidden)
+        if not shorten.any():
+            return spans
+        spans[shorten, 0] += halves[shorten]
 
 
 def _damped_steps(H: Array, g: Array, damping: Array) -> Array:

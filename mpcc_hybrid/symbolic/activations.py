@@ -89,7 +89,7 @@ def _atan() -> tuple[str, ...]:
         "{v}z = fdiv double {v}above, {v}below",
         "{v}w = fmul double {v}z, {v}z",
         "{v}cube = fmul double {v}z, {v}w",
-        *_polynomial("{v}s", "{v}w", shorter.coef.tolist()),
+        *_polynomial("{v}s", "{v}w", [float(c) for c in shorter.coef.real]),
         *_fused("{v}near", "{v}cube", "{v}s", "{v}z"),
         "{v}t = fadd double {v}angle, {v}near",
         "call double @llvm.copysign.f64(double {v}t, double {0})",

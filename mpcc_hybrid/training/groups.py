@@ -31,8 +31,8 @@ def groups_of(equations: Equations, kind: str) -> tuple[Indices, ...]:
     if kind == "inputs" and family.scaled:
         return tuple(_idle_without(equations, _samples_of(equations, [j]), [j]) for j in range(equations.inputs))
     if kind == "pieces" and isinstance(family, PWA):
-        named = equations.unpack(np.arange(equations.parameters))
-        return tuple(row for name, rows in named.items() if name.startswith(SIDES) for row in rows[1:])
+        named = equations.unpack(np.arange(float(equations.parameters)))
+        return tuple(row.astype(np.int64) for name, rows in named.items() if name.startswith(SIDES) for row in rows[1:])
     raise ValueError(f"{family} has no {kind} that GroupLasso could remove.")
 
 
@@ -68,11 +68,12 @@ def without_idle_pieces(model: Model, visited: Iterable[tuple[Array, Array]]) ->
     assert isinstance(family, PWA)
     maxima = {name: rows for name, rows in model.parameters.items() if name.startswith(SIDES)}
     used: dict[str, NDArray[np.bool_]] = {name: np.zeros(len(rows), dtype=bool) for name, rows in maxima.items()}
+    arguments: Sequence[Sample | str]
     if family.states:
         arguments = (*family.hidden_names(), *(Sample("u", j, family.delay) for j in range(equations.inputs)))
     else:
         arguments = family.lags.regressors(equations.inputs, equations.outputs)
-    known = [*equations.layout, *(Sample("u", j, 0) for j in range(equations.inputs))]
+    known: list[Sample | str] = [*equations.layout, *(Sample("u", j, 0) for j in range(equations.inputs))]
     for x, u in visited:
         z = np.hstack([x, u])[:, [known.index(argument) for argument in arguments]]
         z = z[np.isfinite(z).all(axis=1)]

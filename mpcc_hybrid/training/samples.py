@@ -22,6 +22,7 @@ from mpcc_hybrid.training import windows
 DIVERGED = 1e6
 """What is added to the error of a model whose free run over a whole record leaves the data far behind."""
 _FAR = 100.0  # a mean loss: errors of ten standard deviations
+_UNSTABLE = 100.0  # how much better over the horizon a model must be that diverges beyond it
 _STATISTICS_FROM = 20_000  # samples
 _LONGEST_CORRELATION = 200
 
@@ -36,6 +37,7 @@ class Samples:
         weight: (outputs,). An output times its weight has unit variance.
         runs: The span of each run, (runs, 2).
         held_out: The spans that training does not see, (blocks, 2).
+        horizon: The user's window. If there is one, a model that diverges in the long run is judged over that.
         derived: Keeps what many candidates need and is worked out from the samples alone.
     """
 
@@ -44,6 +46,7 @@ class Samples:
     weight: Array
     runs: Indices
     held_out: Indices
+    horizon: int | None = None
     derived: dict[tuple[object, ...], Any] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
@@ -117,6 +120,11 @@ class Samples:
         """
         whole = np.column_stack([windows.warmed_up(self.runs), self.runs[:, 1]])
         far, long = self._free_runs(model, whole, loss, (self.y, self._hidden_from_training))
+        if self.horizon and not far < _FAR:
+            pieces = windows.cut(self.held_out if len(self.held_out) else whole, self.horizon)
+            pieces = windows.thinned(pieces, self.horizon * windows.MAX_WINDOWS)
+            error = _UNSTABLE * self._free_runs(model, pieces, loss, (self.y,))[0]
+            return error if np.isfinite(error) else np.inf
         short = self._free_runs(model, self.held_out, loss, (self.y,))[0] if len(self.held_out) else far
         if not len(self.held_out) or np.isnan(long):
             long = far
@@ -163,7 +171,7 @@ class Samples:
         if key not in self.derived:
             # A lagged state holds y[k] itself, so such a model starts one sample sooner.
             possible = windows.startable(equations, self.y, self.runs)
-            self.derived[key] = windows.usable(spans - [lagged, 0], self.y, possible)
+            self.derived[key] = windows.usable(spans - np.array([lagged, 0]), self.y, possible)
         spans, first = self.derived[key], self.derived[key][:, 0]
         x0 = known_states(equations, self.u, self.y, first)
         if model.family.encoder_lags and len(spans):

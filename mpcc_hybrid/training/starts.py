@@ -21,6 +21,8 @@ from mpcc_hybrid.training.variables import Variables
 
 _HORIZONS = (20, 8, 40)  # of the subspace estimate, by turns
 _ITERATIONS = 15  # of a linear fit, before and after its ridge is renewed
+_UNSTABLE_WINDOW = 100
+_GROWTH = 100.0  # of an unstable start over one window, at most
 _LINEAR_SAMPLES = 8_000
 _LEAST_VARIANCE = 1e-2  # as a share of the largest: a weaker direction of the state is not scaled up any further
 
@@ -52,7 +54,9 @@ class Start:
         family = self.equations.family
         if not isinstance(family, StateSpace):
             raise TypeError(f"{family} has no linear part.")
-        linear = Linear(family.states, feedthrough=family.feedthrough, delay=family.delay, stable=True)
+        # Only a short window of the user's says that the plant may be unstable.
+        stable = self.window > _UNSTABLE_WINDOW or (isinstance(family, Linear) and family.stable)
+        linear = Linear(family.states, feedthrough=family.feedthrough, delay=family.delay, stable=stable)
         if isinstance(family, Linear):
             horizon = _HORIZONS[self.index % len(_HORIZONS)] + self.index // len(_HORIZONS)
             return self._equations(linear).unpack(self._estimated(linear, horizon, self.rng))
@@ -75,7 +79,9 @@ class Start:
 
     def _estimated(self, linear: Linear, horizon: int, rng: np.random.Generator) -> Array:
         """The parameters of a linear model by the subspace method, or random ones if the runs are too short for it."""
-        estimate = subspace.subspace(linear, self.samples.u, self.samples.seen, self.samples.runs, horizon)
+        samples = self.samples
+        radius = 1 - 4 / len(samples.u) if linear.stable else _GROWTH ** (1 / self.window)
+        estimate = subspace.subspace(linear, samples.u, samples.seen, samples.runs, horizon, radius)
         theta = _completed(self._equations(linear), estimate or {"A": 0.5 * np.eye(linear.states)}, rng)
         return theta + rng.normal(0, 1e-6, len(theta))  # a state that is left unconnected would have no gradient
 

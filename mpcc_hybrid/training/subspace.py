@@ -4,7 +4,7 @@ import numpy as np
 
 from mpcc_hybrid.models.derivatives import Indices
 from mpcc_hybrid.models.lags import Lags
-from mpcc_hybrid.models.linear import Linear, within_radius
+from mpcc_hybrid.models.linear import STABLE_RADIUS, Linear, within_radius
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.training.windows import runs_of
 
@@ -13,8 +13,8 @@ _MOST_COLUMNS = 400
 _LONGEST_BRIDGE = 10
 
 
-def subspace(family: Linear, u: Array, y: Array, runs: Indices, horizon: int) -> dict[str, Array]:
-    """A stable estimate of A, B, C, D, b and d, or nothing if the runs are too short.
+def subspace(family: Linear, u: Array, y: Array, runs: Indices, horizon: int, radius: float) -> dict[str, Array]:
+    """An estimate of A, B, C, D, b and d with its poles within the radius, or nothing if the runs are too short.
 
     The state is the part of the last `horizon` samples that says most about the next ones, once the inputs to come
     are accounted for. The matrices are then one regression away.
@@ -44,16 +44,17 @@ def subspace(family: Linear, u: Array, y: Array, runs: Indices, horizon: int) ->
     x, now = before @ to_state, rows(u, -family.delay, 1)
     f = _least_squares(np.hstack([x, now, ones]), past(1) @ to_state).T
     h = _least_squares(np.hstack([x, now * family.feedthrough, ones]), rows(y, 0, 1)).T
-    A = within_radius(f[:, :n], 1 - 4 / len(y))
+    A = within_radius(f[:, :n], radius)
     return balanced({"A": A, "B": f[:, n:-1], "b": f[:, -1], "C": h[:, :n], "D": h[:, n:-1], "d": h[:, -1]})
 
 
 def balanced(p: dict[str, Array]) -> dict[str, Array]:
-    """A stable linear model in the coordinates where each state is as easy to move as to see, the strongest first.
+    """The linear model in the coordinates where each state is as easy to move as to see, the strongest first.
 
-    A is then a contraction, and the parameters are about as small as they can be.
+    A stable A is then a contraction, and the parameters are about as small as they can be.
     """
-    reach, sight = _gramian_root(p["A"], p["B"]), _gramian_root(p["A"].T, p["C"].T)
+    A = within_radius(p["A"], STABLE_RADIUS)
+    reach, sight = _gramian_root(A, p["B"]), _gramian_root(A.T, p["C"].T)
     _, strengths, axes = np.linalg.svd(sight.T @ reach)
     return transformed(p, reach @ axes.T / np.sqrt(strengths))
 

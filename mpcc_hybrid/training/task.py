@@ -6,7 +6,7 @@ Each step is a pure function of a task, which can be pickled, so it gives the sa
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -27,15 +27,14 @@ from mpcc_hybrid.training.groups import without_idle_pieces, without_zero_groups
 from mpcc_hybrid.training.losses import CrossEntropy, Loss, Squared, compiled_loss
 from mpcc_hybrid.training.objective import Objective
 from mpcc_hybrid.training.penalties import L2, Bounds, GroupLasso, Penalty, regulariser_of
+from mpcc_hybrid.training.ridge import default_ridge
 from mpcc_hybrid.training.samples import DIVERGED, Samples
 from mpcc_hybrid.training.starts import Start
 from mpcc_hybrid.training.trainers.choice import trainers_for
-from mpcc_hybrid.training.trainers.trainer import Trainer
+from mpcc_hybrid.training.trainers.trainer import Outcome, Trainer
 from mpcc_hybrid.training.variables import Variables
 
 MIN_SAMPLES = 10
-RIDGE = 20.0
-"""The default L2 weight is this times the mean loss over the number of independent errors: a fixed prior."""
 
 
 class Stage(NamedTuple):
@@ -48,12 +47,10 @@ class Stage(NamedTuple):
 
 # Long windows show drift, and leave few free initial states behind which an unstable mode could hide.
 STAGES = (Stage(0.1, 500, 6_000), Stage(0.5, 2_000, 16_000), Stage(1.0, 2_000, np.inf))
-_RIDGE_SHARE = 0.3  # the default penalty is never more than this share of the loss
-_STATE_RIDGE = 10.0  # times more on initial states, or they feed slow modes that no input drives
-_FAR_START = 0.5  # a held-out error
-_SHORT_WINDOWS = (10, 50)
-_STRETCHES = (0.05, 0.1)
-_LAST_SHARES = (0.02, 0.15)
+_STRETCHES = (0.05, 0.1)  # the least and the most progress between two judgements
+_LAST_SHARES = (0.02, 0.15)  # the same for the round on all samples
+_FAR_START = 0.5  # a start with a larger held-out error is first trained on these windows:
+_SHORT_WINDOWS = (3, 12, 50)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +63,7 @@ class Task:
     """
 
     data: Dataset
-    loss: Loss = Squared()  # noqa: RUF009 (it is immutable)
+    loss: Loss = field(default_factory=Squared)
     penalties: tuple[Penalty, ...] = ()
     trainers: tuple[Trainer, ...] = ()
     effort: float = 1.0
@@ -77,7 +74,7 @@ class Task:
 
     def __getstate__(self) -> dict[str, Any]:
         """Without what was derived, which a worker makes again."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {f.name: getattr(self, f.name) for f in fields(self)}
 
     @cached_property
     def channels(self) -> tuple[Channels, Channels]:
@@ -94,7 +91,7 @@ class Task:
         ends = np.cumsum([0, *map(len, self.data.runs)])
         runs = np.column_stack([ends[:-1], ends[1:]])
         u, y = (u - inputs.mean) / inputs.scale, (y - outputs.mean) / outputs.scale
-        return Samples(u, y, np.ones(len(outputs)), runs, windows.held_out_blocks(runs, self.holdout))
+        return Samples(u, y, np.ones(len(outputs)), runs, windows.held_out_blocks(runs, self.holdout), self.window)
 
     def equations(self, family: Family) -> Equations:
         """Those of the family at this task's channels and loss."""
@@ -104,7 +101,7 @@ class Task:
 
     def affords(self, family: Family) -> bool:
         """Whether there are as many measured values as parameters."""
-        return self.equations(family).parameters <= np.count_nonzero(~np.isnan(self.samples.y))
+        return self.equations(family).parameters <= int(np.count_nonzero(~np.isnan(self.samples.y)))
 
     def start(self, family: Family, index: int = 0) -> Candidate:
         """The family's start number `index`. It has not been judged yet."""
@@ -187,10 +184,12 @@ class Task:
         return replace(self.samples, u=u, y=y, weight=1 / self.channels[1].scale)
 
     def samples_for(self, family: Family) -> Samples:
+        """The data in the units of that family's equations."""
         return self.samples if family.scaled else self._in_user_units
 
     @property
     def loss_address(self) -> int:
+        """The loss, for a `Record`. It holds while this task lives."""
         return SQUARED if self.loss == Squared() else self._compiled_loss.address
 
     @cached_property
@@ -206,9 +205,8 @@ class Task:
         if self.window:
             return Stage(1.0, self.window, np.inf)
         stage = next((stage for stage in STAGES if progress < stage.progress), STAGES[-1])
-        longest = len(self.data)
-        shortest = min(len(self.data), stage.samples) / windows.MAX_WINDOWS
-        return stage._replace(window=math.ceil(max(shortest, min(stage.window, longest))))
+        shortest = math.ceil(min(len(self.data), stage.samples) / windows.MAX_WINDOWS)
+        return stage._replace(window=max(shortest, stage.window))
 
     def _trained(self, candidate: Candidate, samples: Samples, stage: Stage, share: float) -> tuple[Candidate, bool]:
         """After that share of the iterations, and whether more would change nothing. x0 is None if it diverges."""
@@ -221,30 +219,31 @@ class Task:
         # Any finite loss will do for a start, but later a model that has run away is better taken back.
         if not (loss := objective.loss(z)) < (1e30 if candidate.model is None or not candidate.history else DIVERGED):
             return replace(candidate, x0=None), True
-        ridge = candidate.ridge
-        adaptive = equations.family.scaled and self.stops_early
-        if not any(isinstance(penalty, L2) for penalty in self.penalties) and equations.family.scaled:
-            repeats = samples.correlation_time(equations, candidate.theta, record.spans, x0)
-            noise, size = min(abs(loss), equations.outputs), z[: objective.count] @ z[: objective.count]
-            ridge = min(
-                RIDGE * noise / equations.outputs * repeats / objective.samples, _RIDGE_SHARE * noise / size, 2 * ridge
-            )
-            objective = objective.under(L2(ridge, states=_STATE_RIDGE * ridge).added(objective.regulariser, variables))
-        history, memory, settled = candidate.history, candidate.memory, False
-        if share > 0:
-            *warm_starts, trainer = trainers_for(self.trainers, objective)
-            for warm_start in () if history else warm_starts:
-                z, values, _, _ = warm_start.run(objective, z, warm_start.iterations)
-                history += tuple(values)
-            iterations = math.ceil(share * trainer.iterations * math.sqrt(self.effort) - 1e-6)
-            z, values, memory, settled = trainer.run(objective, z, max(iterations, 1), memory)
-            history += tuple(values)
-            settled = settled and not (adaptive and 1e-24 < objective.loss(z) < 0.8 * loss)
+        if equations.family.scaled and not any(isinstance(penalty, L2) for penalty in self.penalties):
+            ridge = default_ridge(objective, z, loss, samples, candidate.ridge)
+            objective = objective.under(ridge.added(objective.regulariser, variables))
+            candidate, stale_below = replace(candidate, ridge=ridge.weight), 0.8 * loss
+        else:
+            stale_below = 0.0
+        z, values, memory, converged = self._iterated(objective, z, share, candidate)
         theta, x0 = objective.unpack(z)
-        trained = replace(
-            candidate, theta=theta, x0=x0, spans=record.spans, history=history, ridge=ridge, memory=memory
-        )
-        return trained, settled
+        history = (*candidate.history, *values)
+        trained = replace(candidate, theta=theta, x0=x0, spans=record.spans, history=history, memory=memory)
+        # A loss that has fallen will get a smaller ridge, and with it another minimum.
+        return trained, converged and not 1e-24 < objective.loss(z) < stale_below
+
+    def _iterated(self, objective: Objective, z: Array, share: float, candidate: Candidate) -> Outcome:
+        """That share of the last trainer's iterations, after the warm starts if the candidate has not had them."""
+        if share == 0:
+            return Outcome(z, [], candidate.memory)
+        *warm_starts, trainer = trainers_for(self.trainers, objective)
+        values = []
+        for warm_start in () if candidate.history else warm_starts:
+            z, more, _, _ = warm_start.run(objective, z, warm_start.iterations)
+            values += more
+        iterations = max(1, math.ceil(share * trainer.iterations * math.sqrt(self.effort) - 1e-6))
+        outcome = trainer.run(objective, z, iterations, candidate.memory)
+        return outcome._replace(values=values + outcome.values)
 
     def _judged(self, candidate: Candidate, samples: Samples) -> Candidate:
         if candidate.x0 is None:

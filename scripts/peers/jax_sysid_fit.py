@@ -1,6 +1,6 @@
-"""Fit one problem of bench_training.py with jax-sysid, twice, and write the times and the final objective.
+"""Fit one problem of bench_training.py with jax-sysid: once to warm up, and then timed from each start.
 
-Usage: python jax_sysid_fit.py problem.npz result.json
+Usage: python jax_sysid_fit.py problem.json result.json
 """
 
 import time
@@ -9,6 +9,7 @@ STARTED = time.perf_counter()
 
 import json  # noqa: E402
 import sys  # noqa: E402
+from pathlib import Path  # noqa: E402
 
 import jax  # noqa: E402
 import jax.numpy as jnp  # noqa: E402
@@ -39,30 +40,32 @@ def network_model(settings, start, u, y):
         return part("h", "CD", x, inputs if settings["feedthrough"] else inputs[:0], params)
 
     model = Model(settings["states"], y.shape[1], u.shape[1], state_fcn=jax.jit(state), output_fcn=jax.jit(output))
-    return model, [start[name] for name in trained]
+    return model, trained
+
+
+def fitted(problem, start):
+    u, y, start = np.array(problem["u"]), np.array(problem["y"]), {k: np.array(v) for k, v in start.items()}
+    if problem["activation"]:
+        model, names = network_model(problem, start, u, y)
+    else:
+        model, names = LinearModel(problem["states"], y.shape[1], u.shape[1]), "ABC"
+    model.loss(rho_x0=problem["ridge"], rho_th=problem["ridge"])
+    model.optimization(adam_epochs=problem["adam"], lbfgs_epochs=problem["lbfgs"], iprint=-1)
+    model.init(params=[start[name] for name in names])
+    wall, cpu = time.perf_counter(), time.process_time()
+    model.fit(y, u)
+    times = {"wall": time.perf_counter() - wall, "cpu": time.process_time() - cpu}
+    times["since import"] = time.perf_counter() - STARTED
+    x0 = np.asarray(model.x0).ravel()
+    parameters = {name: np.asarray(value).tolist() for name, value in zip(names, model.params, strict=True)}
+    loss = np.sum((np.asarray(model.predict(x0, u)[0]) - y) ** 2) / len(y)
+    return times | {"loss": loss, "x0": x0.tolist(), "parameters": parameters}
 
 
 def main(problem_path, result_path):
-    problem = dict(np.load(problem_path))
-    settings, u, y = json.loads(str(problem.pop("settings"))), problem.pop("u"), problem.pop("y")
-    if settings["activation"]:
-        model, params = network_model(settings, problem, u, y)
-    else:
-        model, params = LinearModel(settings["states"], y.shape[1], u.shape[1]), [problem[name] for name in "ABC"]
-    model.loss(rho_x0=settings["ridge"], rho_th=settings["ridge"])
-    model.optimization(adam_epochs=settings["adam"], lbfgs_epochs=settings["lbfgs"], iprint=-1)
-    result = {}
-    for which in ("first", "second"):
-        model.init(params=params)
-        begun = time.perf_counter()
-        model.fit(y, u)
-        result[which] = time.perf_counter() - (STARTED if which == "first" else begun)
-    x0 = np.asarray(model.x0).ravel()
-    error = np.asarray(model.predict(x0, u)[0]) - y
-    size = sum(float(np.sum(np.square(array))) for array in (*model.params, x0))
-    result |= {"objective": np.sum(error**2) / len(y) + settings["ridge"] * size, "reported": float(model.Jopt)}
-    with open(result_path, "w") as file:
-        json.dump(result, file)
+    problem = json.loads(Path(problem_path).read_text())
+    starts = problem["starts"]
+    Path(result_path).write_text(json.dumps([fitted(problem, start) for start in (starts[0], *starts)]))
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.linalg import expm
+from scipy.signal import lfilter
 from scipy.special import expit
 
 import mpcc_hybrid as mh
@@ -114,6 +115,14 @@ def test_the_state_of_a_linear_model_is_exact_without_noise(seed, states, size):
     y[3:6, 0] = np.nan
     after = model.simulate(np.zeros(5), history=model.dataset(run.u, y)).y
     np.testing.assert_allclose(after, model.simulate(np.zeros(5), x0=run.final_state).y, atol=1e-7 * size)
+
+
+@pytest.mark.parametrize("pole", [1.1, 1.4, 3.0])
+def test_the_state_of_an_unstable_plant_comes_from_a_long_history_under_feedback(pole):
+    kicks = np.random.default_rng(0).normal(size=300)
+    x = lfilter([0, 1], [1, -0.5], kicks)
+    history = mh.Dataset(kicks - (pole - 0.5) * x, x)[:-1]
+    assert mh.LinearModel(pole, 1, 1).state_from(history) == pytest.approx(x[-1:], abs=1e-6)
 
 
 def test_only_the_end_of_a_long_history_counts():

@@ -60,7 +60,7 @@ class ADMM(Trainer):
             z = resumed
         growth = 1.0 if self.rho else _GROWTH ** (1 / self.iterations)
         for _ in range(iterations):
-            pulled = regulariser.smooth_part().pulled(rho / 2 * regulariser.sparse, copy - dual)
+            pulled = regulariser.smooth_part().pulled(np.where(regulariser.sparse, rho / 2, 0.0), copy - dual)
             z, _, inner, _ = self.inner.run(objective.under(pulled), z, 1, inner)
             copy = regulariser.shrunk(z[:count] + dual, 1 / rho)
             dual, rho = (dual + z[:count] - copy) / growth, rho * growth

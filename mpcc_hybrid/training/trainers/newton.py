@@ -36,7 +36,8 @@ class Newton(Trainer):
         as_positive(self.tolerance, "tolerance")
 
     def run(self, objective: Objective, z: Array, iterations: int, memory: Any = None) -> Outcome:
-        value, values, slow = objective.value(z), [], 0
+        value, slow = objective.value(z), 0
+        values: list[float] = []
         damping = memory or _FIRST_DAMPING
         for _ in range(iterations):
             model = objective.quadratic(z)
@@ -88,7 +89,7 @@ class GaussNewton(Newton):
                 for halvings in range(_TRIES):
                     trial = objective.feasible(z + direction / 2**halvings)
                     reached = objective.value(trial, value)
-                    if reached < value + 1e-4 * min(model.gradient @ (trial - z), 0):
+                    if reached < value + 1e-4 * min(float(model.gradient @ (trial - z)), 0.0):
                         return trial, reached, damping * 2.0 ** (halvings - 2)
             damping *= 1e3
         return None
