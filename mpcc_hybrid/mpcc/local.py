@@ -23,6 +23,7 @@ _MAX_SWITCHES = 100
 _DESCENT_WORK = 2e6  # Iterations times nonzeros, after which no further branch is tried.
 _DIVERGED = 1e12
 _MAX_FAILURES = 2
+_TRIAL_ITERATIONS = 60  # A branch that takes more is likely the wrong one, and tightening further is cheaper.
 _NODE_ITERATIONS = 30  # Most nodes take a third of this. One that takes more is seldom feasible.
 
 
@@ -206,7 +207,8 @@ class Search:
                 return self._best
             branch = self._instance.nearest_branch(point)
             if point.complementarity <= _CLOSE and not np.array_equal(tried, branch):
-                tried, candidate = branch, self._on_branch(branch, point.x)
+                with self._budget.limited_to(_TRIAL_ITERATIONS):
+                    tried, candidate = branch, self._on_branch(branch, point.x)
                 if candidate.solved:
                     return candidate
         return self._on_branch(self._instance.nearest_branch(point), self._tame(point, x))
