@@ -29,8 +29,8 @@ def standardised(train, test, warmup=10):
 
 
 def ours(record, lags, seed, pieces=None):
-    """`fit` with its defaults, on the regressors that the others get."""
-    family = mh.PWA(pieces, output_lags=lags, input_lags=1)
+    """`fit` with its defaults, on the regressors that the others get. With lags=None it picks its own."""
+    family = mh.PWA(pieces, output_lags=lags, input_lags=lags and 1)
     return _timed(record, lambda: mh.fit(record.train, family, seed=seed).model)
 
 

@@ -37,6 +37,8 @@ PUBLISHED = {  # the paper's median BFR, of its own method and of PARC
     "B-LPV": (0.696, 0.511),
     "Sigma_2": (0.924, 0.921),
 }
+OWN_LAGS = "two-tank, own lags"
+LAGS = {"two-tank": 3, OWN_LAGS: None}  # of the output; 1 where the state is measured
 PIECES = (2, 3, 5, 7, 11, 17)
 
 
@@ -55,14 +57,14 @@ class Job(NamedTuple):
 
     def run(self):
         settings = {"pieces": self.pieces} if self.pieces else {}
-        lags = 3 if self.system == "two-tank" else 1
+        lags = LAGS.get(self.system, 1)
         figures = METHODS[self.method](record_of(self.system, self.seed, self.samples), lags, self.seed, **settings)
         keep(self.path, json.dumps(figures))
 
 
 @cache
 def record_of(system, seed, samples):
-    if system == "two-tank":
+    if system in LAGS:
         return pwa_methods.standardised(*records.twotank())
     plant = plants.clip(seed) if system == "clip" else PLANTS[system]()
     return pwa_methods.standardised(*plant.data(seed, train=samples))
@@ -87,6 +89,7 @@ def summary(results, by):
 
 def tables_1_2(options):
     jobs = [Job(*job, samples=options.samples) for job in product(options.seeds, PUBLISHED, METHODS)]
+    jobs += [Job(seed, OWN_LAGS, "ours", samples=options.samples) for seed in options.seeds]
     results = results_of(jobs, options)
     table = summary(results, ["system", "method"])
     published = {(system, "paper"): pair[0] for system, pair in PUBLISHED.items()}
