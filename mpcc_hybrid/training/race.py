@@ -19,9 +19,9 @@ def starts_of(task: Task, family: Family, count: int, pool: Pool) -> list[Candid
 
 
 def rounds(task: Task, candidates: Sequence[Candidate], pool: Pool) -> Iterator[list[Candidate]]:
-    """Train, and go on with the better half. After each round, gives the candidates, the best first."""
+    """Train, and go on with the better half; three or fewer all go to the end. After each round, gives the candidates, the best first."""
     ranked, left = list(candidates), len(candidates)
-    for progress in ROUNDS if left > _FINALISTS else ROUNDS[-1:]:
+    for progress in ROUNDS if left > _FINALISTS + 1 else ROUNDS[-1:]:
         running = [candidate for candidate in ranked[:left] if candidate.progress < progress]
         jobs = [(candidate, progress - candidate.progress) for candidate in running]
         advanced = pool.map(task.advance, jobs, f"{ranked[0].family}: {left} starts to {progress:.0%}")

@@ -12,7 +12,7 @@ from mpcc_hybrid.training.penalties import L2
 from mpcc_hybrid.training.samples import Samples
 
 _PRIOR_PRECISION = 20.0
-_LARGEST_SHARE = 0.3  # of the loss: the errors of a poor start are no noise
+_LARGEST_SHARE = 0.3  # of the loss, for either term: the errors of a poor start are no noise
 _ON_STATES = 10.0  # times more on initial states, or they feed slow modes that no input drives
 
 
@@ -22,4 +22,5 @@ def default_ridge(objective: Objective, z: Array, loss: float, samples: Samples,
     independent = objective.samples / samples.correlation_time(equations, theta, objective.record.spans, x0)
     noise, size = min(abs(loss), equations.outputs), float(np.sum(z[: objective.count] ** 2)) or 1.0
     weight = min(_PRIOR_PRECISION * noise / equations.outputs / independent, _LARGEST_SHARE * noise / size, 2 * last)
-    return L2(weight, states=_ON_STATES * weight)
+    away = float(np.sum(x0[:, : equations.hidden] ** 2)) or 1.0
+    return L2(weight, states=min(_ON_STATES * weight, _LARGEST_SHARE * noise / away))

@@ -119,13 +119,13 @@ class Samples:
         warm-up, and the second one that drifts.
         """
         whole = np.column_stack([windows.warmed_up(self.runs), self.runs[:, 1]])
-        far, long = self._free_runs(model, whole, loss, (self.y, self._hidden_from_training))
+        far, long = self.free_runs(model, whole, loss, (self.y, self._hidden_from_training))
         if self.horizon and not far < _FAR:
             pieces = windows.cut(self.held_out if len(self.held_out) else whole, self.horizon)
             pieces = windows.thinned(pieces, self.horizon * windows.MAX_WINDOWS)
-            error = _UNSTABLE * self._free_runs(model, pieces, loss, (self.y,))[0]
+            error = _UNSTABLE * self.free_runs(model, pieces, loss, (self.y,))[0]
             return error if np.isfinite(error) else np.inf
-        short = self._free_runs(model, self.held_out, loss, (self.y,))[0] if len(self.held_out) else far
+        short = self.free_runs(model, self.held_out, loss, (self.y,))[0] if len(self.held_out) else far
         if not len(self.held_out) or np.isnan(long):
             long = far
         if np.isnan(short):
@@ -153,7 +153,7 @@ class Samples:
             errors.append(predicted - self.seen[part])
         return np.concatenate(states), np.concatenate(errors)
 
-    def _free_runs(self, model: Model, spans: Indices, loss: int, targets: tuple[Array, ...]) -> list[float]:
+    def free_runs(self, model: Model, spans: Indices, loss: int, targets: tuple[Array, ...]) -> list[float]:
         """The mean loss against each target, from fresh states. NaN if a target has no sample in the spans."""
         spans, x0 = self._fresh_starts(model, spans)
         means, theta = [], model.theta.copy()

@@ -60,7 +60,7 @@ def judged(task: Task, samples: Samples, model: Model) -> Trial:
     if task.window is None:
         return Trial(model, samples.error(model, task.loss_address), excursion(model, samples))
     spans = windows.cut(samples.held_out if len(samples.held_out) else samples.runs, task.window)
-    [error] = samples._free_runs(model, spans, task.loss_address, (samples.y,))
+    [error] = samples.free_runs(model, spans, task.loss_address, (samples.y,))
     return Trial(model, np.inf if np.isnan(error) else error, 1.0)
 
 

@@ -10,7 +10,7 @@ from mpcc_hybrid.models.family import Equations, equations_of
 from mpcc_hybrid.models.lags import Lags
 from mpcc_hybrid.models.linear import Linear
 from mpcc_hybrid.models.state_space import StateSpace
-from mpcc_hybrid.models.sweeps import SQUARED
+from mpcc_hybrid.models.sweeps import SQUARED, costs
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.training import subspace
 from mpcc_hybrid.training.objective import Objective
@@ -81,8 +81,16 @@ class Start:
         """The parameters of a linear model by the subspace method, or random ones if the runs are too short for it."""
         samples = self.samples
         radius = 1 - 4 / len(samples.u) if linear.stable else _GROWTH ** (1 / self.window)
-        estimate = subspace.subspace(linear, samples.u, samples.seen, samples.runs, horizon, radius)
-        theta = _completed(self._equations(linear), estimate or {"A": 0.5 * np.eye(linear.states)}, rng)
+        estimates = subspace.subspace(linear, samples.u, samples.seen, samples.runs, horizon, radius)
+        equations = self._equations(linear)
+        record = samples.record(equations, self.window, _LINEAR_SAMPLES, SQUARED)
+
+        def error(theta: Array) -> float:
+            x0 = samples.initial_states(equations, theta, record)
+            return costs(equations.step.address, record, theta, x0, np.inf, x0.copy()).sum()
+
+        thetas = (_completed(equations, named, rng) for named in estimates or [{"A": 0.5 * np.eye(linear.states)}])
+        theta = min(thetas, key=error)
         return theta + rng.normal(0, 1e-6, len(theta))  # a state that is left unconnected would have no gradient
 
     def _fitted(self, linear: Linear, horizon: int, iterations: int) -> dict[str, Array]:

@@ -13,18 +13,19 @@ _MOST_COLUMNS = 400
 _LONGEST_BRIDGE = 10
 
 
-def subspace(family: Linear, u: Array, y: Array, runs: Indices, horizon: int, radius: float) -> dict[str, Array]:
-    """An estimate of A, B, C, D, b and d with its poles within the radius, or nothing if the runs are too short.
+def subspace(family: Linear, u: Array, y: Array, runs: Indices, horizon: int, radius: float) -> list[dict[str, Array]]:
+    """Two estimates of A, B, C, D, b and d with their poles within the radius, or none if the runs are too short.
 
-    The state is the part of the last `horizon` samples that says most about the next ones, once the inputs to come
-    are accounted for. The matrices are then one regression away.
+    The state is the part of the last `horizon` samples that says most about the next ones. The matrices are then one
+    regression away. The first estimate accounts for the inputs to come, and is exact on exact data. The second does
+    not, and holds up where the input is so smooth that its past and its future cannot be told apart.
     """
     n, m, p, y = family.states, u.shape[1], y.shape[1], bridged(y)
     least = -(-n // p) + 1
     horizon = max(least, min(horizon, _MOST_COLUMNS // (2 * m + p)))
     while len(times := whole_times(y, runs, horizon + family.delay, horizon)) < 3 * horizon * (2 * m + p):
         if horizon == least:
-            return {}
+            return []
         horizon = max(least, horizon * 2 // 3)
 
     def rows(signal: Array, first: int, count: int) -> Array:
@@ -34,18 +35,20 @@ def subspace(family: Linear, u: Array, y: Array, runs: Indices, horizon: int, ra
         return np.hstack([rows(u, shift - horizon - family.delay, horizon), rows(y, shift - horizon, horizon)])
 
     before, ones = past(0), np.ones((len(times), 1))
-    to_come = np.hstack([rows(u, -family.delay, horizon), ones])
-    news = before - to_come @ _least_squares(to_come, before)
-    weights = _least_squares(news, rows(y, 0, horizon))
-    explained = news @ weights
-    to_state = weights @ np.linalg.eigh(explained.T @ explained)[1][:, : -n - 1 : -1]
-    spread = (before @ to_state).std(axis=0)
-    to_state /= spread + 1e-6 * spread.max() + 1e-300
-    x, now = before @ to_state, rows(u, -family.delay, 1)
-    f = _least_squares(np.hstack([x, now, ones]), past(1) @ to_state).T
-    h = _least_squares(np.hstack([x, now * family.feedthrough, ones]), rows(y, 0, 1)).T
-    A = within_radius(f[:, :n], radius)
-    return balanced({"A": A, "B": f[:, n:-1], "b": f[:, -1], "C": h[:, :n], "D": h[:, n:-1], "d": h[:, -1]})
+    after, now, estimates = past(1), rows(u, -family.delay, 1), []
+    for known in (np.hstack([rows(u, -family.delay, horizon), ones]), ones):
+        news = before - known @ _least_squares(known, before)
+        weights = _least_squares(news, rows(y, 0, horizon))
+        explained = news @ weights
+        to_state = weights @ np.linalg.eigh(explained.T @ explained)[1][:, : -n - 1 : -1]
+        spread = (before @ to_state).std(axis=0)
+        to_state /= spread + 1e-6 * spread.max() + 1e-300
+        x = before @ to_state
+        f = _least_squares(np.hstack([x, now, ones]), after @ to_state).T
+        h = _least_squares(np.hstack([x, now * family.feedthrough, ones]), rows(y, 0, 1)).T
+        named = {"A": within_radius(f[:, :n], radius), "B": f[:, n:-1], "b": f[:, -1]}
+        estimates.append(balanced(named | {"C": h[:, :n], "D": h[:, n:-1], "d": h[:, -1]}))
+    return estimates
 
 
 def balanced(p: dict[str, Array]) -> dict[str, Array]:
