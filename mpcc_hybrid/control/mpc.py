@@ -65,7 +65,7 @@ class MPC:
         offset_free: Whether to estimate what the model misses, so that a constant error goes to zero.
         adaptation: The share of the present residual that enters that estimate at each step. Lower it for noisy
             measurements or a poor model, and raise it to reject load changes sooner.
-        kalman: The filter's noise. By default a lagged model takes its lags as they were measured.
+        kalman: The filter's noise. By default a model whose state is its outputs takes them as they were measured.
         deadline: Seconds after which a step takes the best plan so far.
     """
 

@@ -30,6 +30,9 @@ class Observer:
 
     def __init__(self, model: Model, noise: Kalman | None, adaptation: float) -> None:
         self._model, self._adaptation = model, adaptation
+        # A fit to several output lags takes differences of them, which turn noise into large moves.
+        if model.statistics is not None and model.equations.moving > len(model.outputs):
+            noise = noise or Kalman()
         self._filter = Filter(model, noise)
         self.x = self._filter.arrays.x
         self.offset = np.zeros(len(self.x) + len(model.outputs))

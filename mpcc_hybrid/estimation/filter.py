@@ -13,7 +13,10 @@ from mpcc_hybrid.signals.arrays import Array, as_finite
 from mpcc_hybrid.symbolic.machine import Compiled, call, kernel
 from mpcc_hybrid.symbolic.tape import Tape, with_flat_roots
 
-_PROCESS_TO_MEASUREMENT = 0.5  # the default ratio of the two noises, as seen at the outputs
+# The default process noise, as seen at the outputs: half the measurement noise, but at least this share of the
+# state's variance, so that a precise model still follows a disturbance at once.
+_PROCESS_TO_MEASUREMENT, _LEAST_PROCESS = 0.5, 0.02**2
+_NOISE_BY_HAND = 0.005**2  # of the outputs' variance, for a model that was never compared with data
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,7 @@ class Kalman:
 
     Attributes:
         process: Covariance of the noise on x+: a number, one variance per state, or a matrix. By default it has
-            the shape of the state's spread in training, and is half the measurement noise at the outputs.
+            the shape of the state's spread in training, and is at least half the measurement noise at the outputs.
         measurement: Variance of the noise on each output. By default the model's squared error in training.
     """
 
@@ -156,7 +159,7 @@ def _covariances(model: Model, noise: Kalman) -> tuple[Array, Array]:
         for _ in range(n + 10):
             spread = shrunk @ spread @ shrunk.T + drive
         R = np.einsum("ia,ab,ib->i", C, spread, C)
-        R = 1e-2 * np.where(R > 0, R, model.outputs.scale**2)
+        R = _NOISE_BY_HAND * np.where(R > 0, R, model.outputs.scale**2)
     else:
         spread = model.statistics.state_covariance * np.outer(model.scaling["x"][1], model.scaling["x"][1])
         R = np.maximum(model.statistics.error * model.scaling["y"][1], 1e-3 * model.outputs.scale) ** 2
@@ -169,7 +172,7 @@ def _covariances(model: Model, noise: Kalman) -> tuple[Array, Array]:
     uncertain = np.array([not (isinstance(entry, Sample) and entry.signal == "u") for entry in layout])
     spread = (spread + 1e-3 * np.diag(np.diag(spread))) * np.outer(uncertain, uncertain)
     seen = np.mean(np.einsum("ia,ab,ib->i", C, spread, C) / R)
-    return spread * (_PROCESS_TO_MEASUREMENT / seen if seen > 0 else 1e-2), R
+    return spread * max(_PROCESS_TO_MEASUREMENT / seen if seen > 0 else 0.0, _LEAST_PROCESS), R
 
 
 def _unreached(A: Array, B: Array) -> Any:

@@ -165,3 +165,14 @@ def test_weights_and_bounds_change_between_steps_without_a_rebuild():
     ocp.update(u_bounds=(0, 100), y_bounds=(None, 56), move_weight=1e-6)
     assert mpc.step(55.275).plan.y.max() == pytest.approx(56)
     assert mpc._solver.refresh() is engine
+
+
+def test_noise_on_several_fitted_lags_is_filtered():
+    rng = np.random.default_rng(0)
+    plant = mh.LinearModel([[0.95, 0.05], [0, 0.9]], [[0], [0.1]], [[1, 0]])
+    u = np.repeat(rng.uniform(-1, 1, 40), 25)
+    data = mh.Dataset(u, plant.simulate(u, x0=[0, 0]).y + 0.01 * rng.standard_normal((1000, 1)))
+    model = mh.fit(data, mh.PWA(1, 2, 2)).model
+    run = mh.closed_loop(mh.MPC(mh.OCP(model, 20), u_prev=0), plant, reference=0.5, steps=300, noise=0.01)
+    assert run.u[100:].std() < 0.2
+    assert run.y[100:].mean() == pytest.approx(0.5, abs=0.005)
