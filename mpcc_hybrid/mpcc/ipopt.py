@@ -19,7 +19,6 @@ _ALWAYS = {
     "max_iter": 500,
     "mu_strategy": "adaptive",
     "bound_relax_factor": 0.0,  # Relaxed by 1e-8, a product G H would let both sides be 1e-4.
-    "check_derivatives_for_naninf": "yes",
     "mumps_pivot_order": 6,  # Made for a few dense rows, such as those of parameters that all samples share.
     "mumps_permuting_scaling": 0,
     "mumps_mem_percent": 100,
@@ -60,7 +59,8 @@ class Cyipopt:
     """The adapter, and the callbacks that cyipopt looks up on it by name."""
 
     def __init__(self, nlp: Nlp, options: Mapping[str, Any]) -> None:
-        self._options = options
+        # MUMPS crashes on NaN. CasADi looks for it by itself, and there this option would make IPOPT crash.
+        self._options = {"check_derivatives_for_naninf": "yes", **options}
         sigma, multipliers, hessian = nlp.hessian
         self._f, self._g, self._gradient, self._jacobian = (
             Evaluator([nlp.x, nlp.p], [result]) for result in (nlp.f, nlp.g, nlp.gradient, nlp.jacobian)

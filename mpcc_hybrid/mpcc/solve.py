@@ -4,6 +4,7 @@ from importlib import import_module
 from time import perf_counter
 from typing import Any
 
+import numpy as np
 import pyomo.core as pyo
 
 from mpcc_hybrid.mpcc.budget import Budget
@@ -57,7 +58,8 @@ class Prepared:
             self._read()
         began = perf_counter()
         budget = Budget(self.solver.time_limit if time_limit is None else as_positive(time_limit, "time_limit"))
-        answer = self._run(Instance(self._functions), self.problem.variable_values(), budget)
+        with np.errstate(all="ignore"):  # Points that are not finite are met on the way, and handled.
+            answer = self._run(Instance(self._functions), self.problem.variable_values(), budget)
         result = self._result(answer, perf_counter() - began + self._setup_time)
         self._read_time = self._setup_time = 0.0
         if load and result.success:

@@ -201,3 +201,18 @@ def test_schedules_run_from_first_to_last():
 def test_bad_settings_are_refused(make):
     with pytest.raises(ValueError, match=r"must be|has no"):
         make()
+
+
+@pytest.mark.parametrize("adapter", ADAPTERS)
+def test_a_derivative_may_be_infinite_on_a_branch(adapter):
+    m = two_variables(lambda x, y: (x + 1) ** 2 + (y - 3) ** 2, bounds=(0, 10))
+    m.root = pyo.Constraint(expr=pyo.sqrt(m.x) + m.y <= 2)
+    result = mh.solve(m, mh.Ipopt(adapter=adapter))
+    assert result.objective == pytest.approx(2, abs=1e-2)
+
+
+@pytest.mark.parametrize("adapter", ADAPTERS)
+def test_a_derivative_that_turns_nan_on_the_way_ends_the_solve(adapter):
+    m = two_variables(lambda x, y: (x + 5) ** 2 + y**2, pair=False, start=(3, 0))
+    m.root = pyo.Constraint(expr=pyo.sqrt(m.x + pyo.sqrt(m.x**2)) + m.y <= 9)
+    assert mh.solve(m, mh.Ipopt(adapter=adapter)).status is Status.INVALID_NUMBER
