@@ -37,6 +37,7 @@ _PULL = 20.0  # the weight of the pull, in units of the loss over the number of 
 # Part of the metric is the same in all directions, which keeps the pieces alike where the data hardly vary. It is
 # less for an output that moves very little in a sample, or no kink could depend on its speed.
 _EVEN, _EVEN_PER_MOVE = 1e-2, 10.0
+_INPUT_LINK = 0.1  # the pull of an input's coefficient towards zero, against that of another output's
 _OVERLAP, _OVERLAPPED = 4, 6_000  # the most windows over one sample, and the most samples that overlap may come to
 _SPLIT_SAMPLES = 2_000
 _LASTING = 0.05  # the least correlation of successive errors that is worth a split
@@ -135,7 +136,9 @@ class Refiner:
             metric = curvature[alphas, alphas].reshape(f.alphas, width, f.alphas, width).sum(axis=(0, 2))
             even = np.fmin(_EVEN_PER_MOVE * self._moves[i] + 1e-12, _EVEN) * metric[-1, -1] + 1e-12
             metrics.append(metric + even * np.eye(width))
-            links.append(even * np.array([*(r.signal == "y" and r.channel != i for r in regressors), False]))
+            links.append(
+                even * np.array([*(_INPUT_LINK if r.signal == "u" else r.channel != i for r in regressors), 0])
+            )
             first += f.theta.size - width
         weight = _PULL * min(abs(loss), 1.0) / len(self.samples.y)
         return _Prior(metrics, links, weight) if np.isfinite(metrics).all() else None
@@ -163,7 +166,7 @@ class _Prior:
 
     Attributes:
         metrics: M, for the distance of each piece from the mean of its side.
-        links: The weight of each squared coefficient of the mean function. Only the other outputs have one.
+        links: The weight of each squared coefficient of the mean function. The output's own past has none.
         weight: Of both.
     """
 
