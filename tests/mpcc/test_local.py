@@ -216,3 +216,10 @@ def test_a_derivative_that_turns_nan_on_the_way_ends_the_solve(adapter):
     m = two_variables(lambda x, y: (x + 5) ** 2 + y**2, pair=False, start=(3, 0))
     m.root = pyo.Constraint(expr=pyo.sqrt(m.x + pyo.sqrt(m.x**2)) + m.y <= 9)
     assert mh.solve(m, mh.Ipopt(adapter=adapter)).status is Status.INVALID_NUMBER
+
+
+@pytest.mark.parametrize("adapter", ADAPTERS)
+def test_a_macmpec_problem_whose_derivatives_fail_during_restoration(adapter, records, monkeypatch):
+    monkeypatch.syspath_prepend(records / "macmpec")
+    model = pytest.importorskip("load_macmpec").load("design-cent-3")
+    assert mh.solve(model, mh.Ipopt(adapter=adapter)).objective == pytest.approx(-3.7237, abs=1e-3)
