@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from mpcc_hybrid.mpcc.result import Proof, Status
+from mpcc_hybrid.mpcc.result import Ending, Proof, Status
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.signals.dataset import Dataset
 
@@ -36,7 +36,7 @@ class Setting(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class Plan:
+class Plan(Ending):
     """Inputs over the horizon, with what the model predicts for them.
 
     Whatever the status, `u` is finite and keeps the input bounds and the move limits.
@@ -63,16 +63,6 @@ class Plan:
     setting: Setting = field(repr=False)
     violated: str | None = None
     detail: str = field(default="", repr=False)
-
-    @property
-    def success(self) -> bool:
-        """Whether the solver converged on a plan that keeps every hard constraint."""
-        return self.status is Status.CONVERGED and self.feasible
-
-    @property
-    def feasible(self) -> bool:
-        """Whether every hard constraint holds, as it may in a plan that was cut short."""
-        return self.proof is not Proof.NOTHING
 
     @property
     def solver(self) -> str:

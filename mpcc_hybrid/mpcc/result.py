@@ -31,8 +31,26 @@ class Proof(StrEnum):
     NOTHING = "nothing"
 
 
+class Ending:
+    """What follows from the `status` and the `proof` of any answer."""
+
+    __slots__ = ()
+    status: Status
+    proof: Proof
+
+    @property
+    def success(self) -> bool:
+        """Whether the solver converged, to a point that passed the checks."""
+        return self.status is Status.CONVERGED and self.feasible
+
+    @property
+    def feasible(self) -> bool:
+        """Whether there is a feasible point, as there may be after a limit too."""
+        return self.proof is not Proof.NOTHING
+
+
 @dataclass(frozen=True)
-class Result:
+class Result(Ending):
     """The outcome of a solve. Every figure is computed on the user's model, and is NaN where there is no point.
 
     Attributes:
@@ -70,16 +88,6 @@ class Result:
     read_time: float = 0.0
     variables: Sequence[Any] = field(default=(), repr=False, compare=False)
     values: Sequence[float] = field(default=(), repr=False, compare=False)
-
-    @property
-    def success(self) -> bool:
-        """Whether the solver converged, to a point that passed the checks."""
-        return self.status is Status.CONVERGED and self.feasible
-
-    @property
-    def feasible(self) -> bool:
-        """Whether there is a feasible point, as there may be after a limit too."""
-        return self.proof is not Proof.NOTHING
 
     @property
     def gap(self) -> float:
