@@ -10,6 +10,8 @@ from mpcc_hybrid.models.family import Equations
 from mpcc_hybrid.symbolic.machine import MAX_OPERATIONS, Compiled, compiled_once
 
 Indices = NDArray[np.int64]
+MAX_DENSE = 5_000
+"""The most parameters that a Jacobian is made for: its users keep a square matrix over them."""
 
 
 class Rows(NamedTuple):
@@ -29,6 +31,11 @@ class Jacobian:
     """The owner of `rows`, for the parameters theta[by]. Get one from `jacobian_of`."""
 
     def __init__(self, equations: Equations, by: tuple[int, ...]) -> None:
+        if len(by) > MAX_DENSE:
+            raise ValueError(
+                f"{equations.family} has {len(by):,} parameters, and the limit for Gauss-Newton and Kalman steps is "
+                f"{MAX_DENSE:,}. Train it with LBFGS or Adam."
+            )
         moving = equations.moving
         symbols = x, _, theta = equations.graph.sx_in()
         following, y = equations.differentiable(*symbols)

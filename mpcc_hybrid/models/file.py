@@ -103,7 +103,10 @@ def _model(document: dict[str, Any]) -> Model:
 
 
 def _lc_model(document: dict[str, Any]) -> Any:
-    names = {"input_names": _channels(document["inputs"]), "output_names": _channels(document["outputs"])}
+    names: dict[str, Any] = {
+        "input_names": _channels(document["inputs"]),
+        "output_names": _channels(document["outputs"]),
+    }
     units = {name: str(unit) for name, unit in document["units"].items()}
     matrices = {name: document["parameters"][name] for name in MATRICES}
     return LCModel(**matrices, **names, dt=document["dt"], state_names=document["states"], units=units)

@@ -158,6 +158,8 @@ def task_of(
         as_count(seed, "seed", 0),
         (given.inputs, given.outputs) if given and given.family.scaled else None,
     )
+    if family and family.binary and not isinstance(task.loss, CrossEntropy):
+        raise ValueError(f"{family} predicts probabilities, so its loss is CrossEntropy and not {task.loss}.")
     _check_data(task)
     return task
 

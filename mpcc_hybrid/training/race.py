@@ -19,7 +19,10 @@ def starts_of(task: Task, family: Family, count: int, pool: Pool) -> list[Candid
 
 
 def rounds(task: Task, candidates: Sequence[Candidate], pool: Pool) -> Iterator[list[Candidate]]:
-    """Train, and go on with the better half; three or fewer all go to the end. After each round, gives the candidates, the best first."""
+    """Train, and go on with the better half. After each round, gives the candidates, the best first.
+
+    A field of three or fewer all goes to the end.
+    """
     ranked, left = list(candidates), len(candidates)
     for progress in ROUNDS if left > _FINALISTS + 1 else ROUNDS[-1:]:
         running = [candidate for candidate in ranked[:left] if candidate.progress < progress]

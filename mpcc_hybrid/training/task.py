@@ -46,7 +46,8 @@ class Stage(NamedTuple):
 
 
 # Long windows show drift, and leave few free initial states behind which an unstable mode could hide.
-STAGES = (Stage(0.1, 500, 6_000), Stage(0.5, 2_000, 16_000), Stage(1.0, 2_000, np.inf))
+STAGES = (Stage(0.1, 500, 6_000), Stage(0.5, 2_000, 16_000), Stage(1.0, 2_000, 100_000))
+_LAST_STAGE = Stage(1.0, 2_000, np.inf)
 _STRETCHES = (0.05, 0.1)  # the least and the most progress between two judgements
 _LAST_SHARES = (0.02, 0.15)  # the same for the round on all samples
 _FAR_START = 0.5  # a start with a larger held-out error is first trained on these windows:
@@ -142,7 +143,7 @@ class Task:
                 "effort. If the plant itself is unstable, give a short `window`."
             )
         whole = self.samples_for(candidate.family).whole()
-        if len(self.samples.held_out):
+        if len(self.samples.held_out) or len(self.data) > self._stage(0.99).samples:
             candidate = self._refitted(candidate, whole)
         assert candidate.model is not None
         return replace(candidate, model=self.reduced(candidate.model))
@@ -204,7 +205,7 @@ class Task:
     def _stage(self, progress: float) -> Stage:
         if self.window:
             return Stage(1.0, self.window, np.inf)
-        stage = next((stage for stage in STAGES if progress < stage.progress), STAGES[-1])
+        stage = next((stage for stage in STAGES if progress < stage.progress), _LAST_STAGE)
         shortest = math.ceil(min(len(self.data), stage.samples) / windows.MAX_WINDOWS)
         return stage._replace(window=max(shortest, stage.window))
 

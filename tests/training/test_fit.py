@@ -39,6 +39,17 @@ def test_outputs_come_on_the_right_sample(y, family):
     assert mh.fit(mh.Dataset(U, y)[3:], family).score.bfr > 1 - 1e-6
 
 
+def test_a_slow_plant_that_starts_far_from_its_mean_is_fitted_well():
+    u = np.repeat([1.0, 0.2, 0.8, 0.5], 100)
+    y = lfilter([0, 0.005], [1, -0.995], u) + 0.002 * np.random.default_rng(0).normal(size=400)
+    assert mh.fit(mh.Dataset(u, y), mh.Linear(2)).score.bfr > 0.97
+
+
+def test_a_grey_box_with_no_parameters_comes_back_as_it_is():
+    family = mh.GreyBox(lambda x, u, p: (0.5 * x + u, x), 1, 1, {})
+    assert mh.fit(mh.Dataset(U, lfilter([0, 1], [1, -0.5], U)), family, starts=1).score.bfr == pytest.approx(1)
+
+
 def test_an_integrator_with_an_offset_is_learnt():
     assert mh.fit(mh.Dataset(U + 5, np.cumsum(np.roll(U, 1) + 0.2))[1:], mh.Linear(1)).score.bfr > 1 - 1e-6
 
@@ -122,6 +133,7 @@ def test_nothing_is_printed_off_a_terminal(capfd):
         (None, {"penalty": mh.Bounds(1, 0)}, "crossed"),
         (None, {"penalty": mh.GroupLasso(0.1, "pieces")}, "no pieces"),
         (None, {"family": mh.RNN(2, freeze_linear=True), "penalty": mh.GroupLasso(0.1)}, "frozen"),
+        (None, {"family": mh.Linear(1, binary=True), "loss": mh.Huber()}, "predicts probabilities"),
         (None, {"effort": 0}, "effort"),
         (None, {"holdout": 0.9}, "holdout"),
         (None, {"workers": 0}, "workers"),

@@ -12,6 +12,7 @@ from scipy.optimize import minimize
 from scipy.special import huber
 
 import mpcc_hybrid as mh
+from mpcc_hybrid.models.derivatives import jacobian_of
 from mpcc_hybrid.models.family import equations_of
 from mpcc_hybrid.models.simulation import run
 from mpcc_hybrid.models.sweeps import SQUARED, Record
@@ -141,3 +142,8 @@ def test_no_window_or_lag_crosses_a_join_or_starts_on_a_gap(lengths, window, see
 def test_threads_that_compile_at_once_share_one_piece_of_code():
     with ThreadPoolExecutor(4) as pool:
         assert len({code.address for code in pool.map(compiled_loss, [mh.Huber(0.123)] * 4)}) == 1
+
+
+def test_a_jacobian_too_large_to_use_is_refused_with_the_limit():
+    with pytest.raises(ValueError, match="5,000"):
+        jacobian_of(equations_of(mh.RNN(1, (70, 70)), 1, 1), tuple(range(6000)))

@@ -42,6 +42,7 @@ class EKF(Trainer):
 
     def run(self, objective: Objective, z: Array, iterations: int, memory: Any = None) -> Outcome:
         variables, values = objective.variables, []
+        jacobian_of(objective.equations, objective.moved)  # refuses a large model before its covariance is made
         fresh = first_covariance(self.prior, Pull.of(objective.regulariser, variables, variables.theta), variables)
         P, caution = (fresh.copy(), 1.0) if memory is None else (memory[0].copy(), memory[1])
         best, least = z, objective.value(z)
@@ -63,12 +64,8 @@ class EKF(Trainer):
 
     def _epoch(self, objective: Objective, z: Array, P: Array, caution: float) -> Array:
         """One pass over all windows. It changes P."""
-        equations, variables, record, count = (
-            objective.equations,
-            objective.variables,
-            objective.record,
-            objective.count,
-        )
+        equations, variables = objective.equations, objective.variables
+        record, count = objective.record, objective.count
         (theta, x0), hidden = objective.unpack(z), slice(count, count + equations.hidden)
         jacobian = jacobian_of(equations, objective.moved)
         sizes = np.append(equations.state_sizes, np.ones(equations.moving - equations.hidden))
