@@ -19,6 +19,7 @@ class Candidate:
         theta: The parameters that training has got to.
         model: The best that it has been on the held-out samples, or None before it has been judged.
         error: That model's mean loss per output there, which is 1 - R2 or so for the squared loss.
+        runs_away: Whether that model's outputs grow without bound under inputs like the record's, but new.
         best_at: The progress at which it had that model.
         progress: The share of a full training that it has had. At 1 it is done.
         history: The objective after each iteration.
@@ -32,6 +33,7 @@ class Candidate:
     theta: Array = field(repr=False)
     model: Model | None = None
     error: float = np.inf
+    runs_away: bool = False
     best_at: float = 0.0
     progress: float = 0.0
     history: tuple[float, ...] = field(default=(), repr=False)
@@ -39,6 +41,11 @@ class Candidate:
     x0: Array | None = field(default=None, repr=False)
     ridge: float = np.inf
     memory: Any = field(default=None, repr=False)
+
+    @property
+    def merit(self) -> float:
+        """The error, with a handicap for running away. That is bounded, since the plant itself may do so."""
+        return self.error * (100.0 if self.runs_away else 1.0)
 
     @property
     def family(self) -> Family:

@@ -30,7 +30,7 @@ def rounds(task: Task, candidates: Sequence[Candidate], pool: Pool) -> Iterator[
         advanced = pool.map(task.advance, jobs, f"{ranked[0].family}: {left} starts to {progress:.0%}")
         # Under a user's penalty a start that was dropped half way has not minimised it, and may not come back.
         waiting = [c for c in ranked[: None if task.stops_early else left] if c not in running]
-        ranked = sorted([*advanced, *waiting], key=lambda candidate: candidate.error)
+        ranked = sorted([*advanced, *waiting], key=lambda candidate: candidate.merit)
         left = max(math.ceil(left / 2), _FINALISTS)
         yield ranked
 

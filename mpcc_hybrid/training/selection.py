@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from itertools import compress
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,9 @@ from mpcc_hybrid.models.sweeps import SQUARED
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.training import windows
 from mpcc_hybrid.training.samples import DIVERGED, Samples
-from mpcc_hybrid.training.task import Task
+
+if TYPE_CHECKING:
+    from mpcc_hybrid.training.task import Task
 
 EXACT = 1e-14
 """Held-out errors below this are rounding."""
@@ -75,10 +77,10 @@ def excursion(model: Model, samples: Samples) -> float:
 
 
 def usual_excursion(trials: Iterable[Trial]) -> float:
-    """The least among the good linear models, and at least 1. That of an integrating plant is rightly large."""
+    """The least among the passable linear models, and at least 1. That of an integrating plant is rightly large."""
     linear = [trial for trial in trials if trial.linear and trial.excursion < 1e3]
     least = min((trial.error for trial in linear), default=0.0)
-    return max(1.0, min((trial.excursion for trial in linear if trial.error <= 1.5 * least + EXACT), default=1.0))
+    return max(1.0, min((trial.excursion for trial in linear if trial.error <= 10 * least + EXACT), default=1.0))
 
 
 def choose(task: Task, trials: Sequence[Trial]) -> Trial:

@@ -29,6 +29,7 @@ from mpcc_hybrid.training.objective import Objective
 from mpcc_hybrid.training.penalties import L2, Bounds, GroupLasso, Penalty, regulariser_of
 from mpcc_hybrid.training.ridge import default_ridge
 from mpcc_hybrid.training.samples import DIVERGED, Samples
+from mpcc_hybrid.training.selection import excursion
 from mpcc_hybrid.training.starts import Start
 from mpcc_hybrid.training.trainers.choice import trainers_for
 from mpcc_hybrid.training.trainers.trainer import Outcome, Trainer
@@ -50,6 +51,7 @@ STAGES = (Stage(0.1, 500, 6_000), Stage(0.5, 2_000, 16_000), Stage(1.0, 2_000, 1
 _LAST_STAGE = Stage(1.0, 2_000, np.inf)
 _STRETCHES = (0.05, 0.1)  # the least and the most progress between two judgements
 _LAST_SHARES = (0.02, 0.15)  # the same for the round on all samples
+_RUNAWAY = 1e3  # times the record's own peak
 _FAR_START = 0.5  # a start with a larger held-out error is first trained on these windows:
 _SHORT_WINDOWS = (3, 12, 50)
 
@@ -166,7 +168,7 @@ class Task:
         return replace(self._judged(candidate, samples), history=(), memory=None)
 
     def _refitted(self, candidate: Candidate, whole: Samples) -> Candidate:
-        """Trained on all samples, unless that makes the free run over them worse."""
+        """Trained on all samples, unless that makes the free run over them worse or makes the model run away."""
         assert candidate.model is not None
         error = whole.error(candidate.model, self.loss_address)
         last = replace(candidate, theta=candidate.model.theta.copy(), spans=None)
@@ -177,7 +179,7 @@ class Task:
             return candidate
         model = self._model(last, whole)
         better = whole.error(model, self.loss_address) <= error * (1.0 if self.stops_early else 2.0)
-        return replace(last, model=model) if better else candidate
+        return replace(last, model=model) if better and self._runs_away(model) <= candidate.runs_away else candidate
 
     @cached_property
     def _in_user_units(self) -> Samples:
@@ -251,9 +253,17 @@ class Task:
             return candidate
         model = self._model(candidate, samples)
         error = samples.error(model, self.loss_address)
-        if error < candidate.error or (error < DIVERGED and not self.stops_early):
-            return replace(candidate, model=model, error=error, best_at=candidate.progress)
-        return candidate
+        if not (error < candidate.merit or (error < DIVERGED and not self.stops_early)):
+            return candidate
+        judged = replace(
+            candidate, model=model, error=error, runs_away=self._runs_away(model), best_at=candidate.progress
+        )
+        return judged if judged.merit < candidate.merit or not self.stops_early else candidate
+
+    def _runs_away(self, model: Model) -> bool:
+        """Only asked of a nonlinear black box that is meant for long runs."""
+        asked = model.family.scaled and not isinstance(model.family, Linear) and not self.window
+        return asked and excursion(model, self.samples) > _RUNAWAY
 
     def _model(self, candidate: Candidate, samples: Samples) -> Model:
         assert candidate.spans is not None

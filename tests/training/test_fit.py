@@ -142,3 +142,15 @@ def test_nothing_is_printed_off_a_terminal(capfd):
 def test_bad_input_is_refused(data, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         mh.fit(data or mh.Dataset(U, np.roll(U, 1)), **{"family": mh.Linear(1)} | options)
+
+
+def test_a_model_that_runs_away_on_wider_inputs_loses_to_one_that_does_not():
+    u = np.random.default_rng(0).uniform(-1, 1, 300)
+    task = Task(mh.Dataset(u, lfilter([0, 1], [1, -0.5], u)))
+    family = mh.RNN(1, 1, output_hidden=(), activation="relu")
+    # Past the record's largest state, the neuron adds this much to the pole.
+    peak = 1.01 * np.abs(task.samples.y).max()
+    named = {"A": [[0.5]], "B": [[0.85]], "C": [[1]], "d": [0], "f_W1": [[1, 0]], "f_b1": [-peak], "f_b2": [0]}
+    tame, wild = (task.candidate(family, task.equations(family).pack(named | {"f_W2": [[w]]})) for w in (0, 50))
+    assert (tame.runs_away, wild.runs_away) == (False, True)
+    assert tame.merit < wild.merit
