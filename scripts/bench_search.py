@@ -24,7 +24,10 @@ CHOSEN = {  # what someone who knows the plant would try
     "dryer": (mh.PWA(), mh.Linear(4), mh.RNN(4, 6)),
     "emps": (mh.PWA(), mh.RNN(2, 4)),
     "steamgen": (mh.PWA(), mh.Linear(8), mh.RNN(6, 8)),
-    "silverbox": (mh.Polynomial(4), mh.RNN(4, 8)),
+    "silverbox": (
+        mh.Polynomial(2, feedthrough=True),
+        mh.RNN(3, output_hidden=(), activation="swish", feedthrough=True),
+    ),
 }
 
 

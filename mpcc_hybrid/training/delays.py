@@ -7,14 +7,13 @@ from mpcc_hybrid.training.subspace import bridged, whole_times
 
 _MOST_COLUMNS = 300
 _OUTPUT_COLUMNS = 24
-_SHARE = 0.05
 
 
-def first_lags(samples: Samples) -> list[int]:
+def first_lags(samples: Samples, share: float = 0.05) -> list[int]:
     """For each input that shows at all, the least l for which u[k - l] tells of y[k]. 0 is feedthrough.
 
     The outputs are regressed on their own past and on a long past of the inputs. The newest lags of one input are
-    then left out, one more at a time, until that costs more than chance would, and more than a small share of what
+    then left out, one more at a time, until that costs more than chance would, and more than this `share` of what
     leaving out all of them does. A response that begins gently is found late rather than early.
     """
     u, y, runs = samples.u, bridged(samples.seen), samples.runs
@@ -39,6 +38,6 @@ def first_lags(samples: Samples) -> list[int]:
         rises = np.square(np.linalg.solve(np.linalg.cholesky(inverse[block, block]), weights[block])).sum(axis=1)
         total = np.append(0, np.cumsum(rises - 3 * p))
         evidence = total - np.minimum.accumulate(total)
-        if (clear := np.flatnonzero(evidence > max(10 + p, _SHARE * evidence.max()))).size:
+        if (clear := np.flatnonzero(evidence > max(10 + p, share * evidence.max()))).size:
             lags.append(int(np.flatnonzero(evidence[: clear[0]] <= 0.1 * evidence[clear[0]])[-1]))
     return lags

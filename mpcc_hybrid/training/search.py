@@ -114,8 +114,11 @@ class Search:
         # A long record gives few local minima, and makes each candidate dear.
         plenty = math.sqrt(effort * min(1.0, _FEW_VALUES / self.task.samples.y.size))
         yield from self._race(families, range(math.ceil(2 * math.sqrt(effort))))
-        larger = [f for family in self._leading_families() for f in _larger(family) if f not in self._best]
-        yield from self._race(larger, range(math.ceil(3 * plenty)))
+        leading: list[Any] = self._leading_families()
+        kin = [larger for family in leading for larger in _larger(family)]
+        if 0 in first_lags(self.task.samples, share=0.0):  # a faint feedthrough, which only a close fit gains from
+            kin += [replace(family, feedthrough=True, delay=0) for family in leading]
+        yield from self._race([f for f in kin if f not in self._best], range(math.ceil(3 * plenty)))
         yield from self._race(self._leading_families(), range(100, 100 + (starts or math.ceil(_STARTS * plenty))))
         for progress, count in ((0.6, 8), (1.0, 4)):
             jobs = [(c, max(progress - c.progress, 0.0)) for c in self._running[: max(2, math.ceil(count * plenty))]]
