@@ -117,6 +117,7 @@ def silverbox():
     """All have feedthrough: without it the held-out error on the training data is more than twice as large."""
     families = [
         mh.RNN(3, 8, output_hidden=(), activation="swish", feedthrough=True),
+        mh.RNN(3, 16, output_hidden=(), activation="swish", feedthrough=True),
         mh.LPV(3, activation="swish", feedthrough=True),
         mh.Polynomial(2, 3, feedthrough=True),
         mh.Polynomial(3, 3, feedthrough=True),
