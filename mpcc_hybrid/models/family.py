@@ -49,7 +49,7 @@ class Hints(Protocol):
         """Which start this is, from 0."""
 
     def linear(self) -> dict[str, Array]:
-        """The parameters of a fitted `Linear` of the family's order and delay, whose states have unit variance."""
+        """The parameters of a `Linear` of the family's order and delay that fits, with states of about unit size."""
 
     def regression(self, lags: Lags) -> Array:
         """The best affine f of a lagged model, made stable, as (outputs, regressors + 1)."""
