@@ -151,13 +151,13 @@ def binary():
     show("Binary outputs, test accuracy in % (slides: 98.0, 95.3, 98.0, 94.6, 93.7)", rows)
 
 
-def by_weight(title, make_data, family, over, weights, size):
+def by_weight(title, make_data, family, over, weights, size, others=()):
     """The size of the model at each weight, and at the largest one whose held-out error is within 10 % of the best."""
     rows = []
     for seed in seeds(1, 5):
         data = make_data(np.random.default_rng(seed))
         for weight in weights:
-            fit = mh.fit(data, family, penalty=mh.GroupLasso(weight, over), seed=seed)
+            fit = mh.fit(data, family, penalty=[mh.GroupLasso(weight, over), *others], seed=seed)
             rows.append({"seed": seed, "weight": weight, over: size(fit.model), "held out": fit.held_out_error})
     rows = pd.DataFrame(rows)
     good = rows[rows["held out"] <= 1.1 * rows.groupby("seed")["held out"].transform("min")]
@@ -177,7 +177,9 @@ def idle_inputs():
         )
         return len(model.inputs)
 
-    by_weight("Ten inputs, five of them idle", make_data, mh.Linear(3), "inputs", (1e-5, 1e-3, 3e-3, 1e-2), numbers)
+    # The slides' L2 weight. Without a fixed one, B shrinks as C grows, and the group penalty loses its grip.
+    weights, ridge = (1e-5, 1e-3, 3e-3, 1e-2), [mh.L2(1e-3)]
+    by_weight("Ten inputs, five of them idle", make_data, mh.Linear(3), "inputs", weights, numbers, ridge)
 
 
 def cascade():
