@@ -17,6 +17,7 @@ from mpcc_hybrid.control.statement import Statement
 from mpcc_hybrid.models.block import Chain, Step
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.models.qp_layer import to_lc
+from mpcc_hybrid.models.system import System
 from mpcc_hybrid.signals.arrays import Array, as_count
 
 MAX_HORIZON = 10_000
@@ -88,7 +89,7 @@ class OCP:
         norm: float = 2,
         form: str = "chain",
     ) -> None:
-        if not hasattr(model, "state_names"):
+        if not isinstance(model, System):
             raise TypeError(f"OCP needs a model, such as fit.model, not {type(model).__name__}.")
         if as_count(horizon, "horizon") > MAX_HORIZON:
             raise ValueError(f"The horizon is {horizon:,}, and the limit is {MAX_HORIZON:,}.")

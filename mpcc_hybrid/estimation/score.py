@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mpcc_hybrid.models.model import Model
+from mpcc_hybrid.models.system import System
 from mpcc_hybrid.signals import metrics
 from mpcc_hybrid.signals.arrays import Array, as_count
 from mpcc_hybrid.signals.dataset import Dataset
@@ -91,7 +91,7 @@ class Score:
         return f"Score(bfr={self.bfr:.4g}, r2={self.r2:.4g}, rmse={self.rmse:.4g}, samples={len(self.data)})"
 
 
-def evaluate(model: Model, data: Dataset, warmup: int | None = None) -> Score:
+def evaluate(model: System, data: Dataset, warmup: int | None = None) -> Score:
     """Simulate each run freely, and compare with what was measured.
 
     Args:
@@ -114,6 +114,6 @@ def evaluate(model: Model, data: Dataset, warmup: int | None = None) -> Score:
     return Score(data.with_runs(scored), np.concatenate(predicted))
 
 
-def default_warmup(model: Model, samples: int) -> int:
+def default_warmup(model: System, samples: int) -> int:
     """The warm-up of a run of that many samples."""
     return max(model.history_needed, min(DEFAULT_WARMUP, samples // 5))

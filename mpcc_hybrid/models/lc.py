@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,15 +9,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mpcc_hybrid.models.lcp import solve_lcp
-from mpcc_hybrid.models.model import Simulation
-from mpcc_hybrid.signals.arrays import Array, as_finite, as_positive, as_samples, as_vector, check_samples, frozen
+from mpcc_hybrid.models.system import Simulation, System
+from mpcc_hybrid.signals.arrays import Array, as_finite, as_positive, as_samples, check_samples, frozen
 from mpcc_hybrid.signals.channels import Channels
 from mpcc_hybrid.signals.dataset import Dataset, channel_names, check_distinct
 
 MATRICES = ("A", "B_u", "B_w", "d", "E_w", "E_x", "E_u", "e", "C", "D_u", "D_w", "f")
 
 
-class LCModel:
+class LCModel(System):
     """x+ = A x + B_u u + B_w w + d,   0 <= E_w w + E_x x + E_u u + e _|_ w >= 0,   y = C x + D_u u + D_w w + f.
 
     It simulates, and goes into an OCP on IPOPT, HiGHS or SCIP. Left out, C is the identity and D_u, D_w and f are
@@ -61,7 +60,7 @@ class LCModel:
         }
         self.dt, self.units = as_positive(dt, "The sample time dt"), dict(units or {})
         self.inputs, self.outputs = _channels(input_names, "u", m), _channels(output_names, "y", p)
-        self.state_names = channel_names(state_names or (self.output_names if C is None else None), "x", n)
+        self._state_names = channel_names(state_names or (self.output_names if C is None else None), "x", n)
         check_distinct(self.input_names + self.output_names)
         # Over [x, u, w, 1].
         self._following = np.column_stack([self.A, self.B_u, self.B_w, self.d])
@@ -74,12 +73,12 @@ class LCModel:
         return self.matrices[name]
 
     @property
-    def input_names(self) -> tuple[str, ...]:
-        return self.inputs.names
+    def state_names(self) -> tuple[str, ...]:
+        return self._state_names
 
     @property
-    def output_names(self) -> tuple[str, ...]:
-        return self.outputs.names
+    def history_needed(self) -> int:
+        return 1
 
     @property
     def feedthrough(self) -> bool:
@@ -109,31 +108,14 @@ class LCModel:
             for k, now in enumerate(inputs):
                 z = np.concatenate([x[k], now, self.multipliers(x[k], now), [1.0]])
                 x[k + 1], y[k] = self._following @ z, self._output @ z
-        return Simulation(self, inputs, x[:-1], y, x[-1])  # type: ignore[arg-type]
+        return Simulation(self, inputs, x[:-1], y, x[-1])
 
-    def initial_state(self, x0: ArrayLike | None, history: Dataset | None) -> Array:
-        """The state that one of the two arguments gives. A history does so only where y is the state."""
-        if (x0 is None) == (history is None):
-            raise ValueError("Give one of x0 (the state) and history (a Dataset of the samples just before).")
-        if history is None:
-            return as_vector(x0, len(self.A), f"x0, the state {list(self.state_names)},")  # type: ignore[arg-type]
+    def state_from(self, history: Dataset) -> Array:
+        """The state at the sample that follows the history. Only where y is the state."""
         if not np.array_equal(self._output, np.eye(*self._following.shape)):
             raise ValueError("The outputs of this LC model are not its state, so it needs x0.")
-        last = history.runs[-1][-1:]
-        if (last.input_names, last.output_names) != (self.input_names, self.output_names):
-            raise ValueError(f"The history must have the channels {[*self.input_names, *self.output_names]}.")
+        last = self.matched(history).runs[-1][-1:]
         return self.simulate(last.u, x0=last.y[0]).final_state
-
-    def dataset(self, u: Any, y: Any) -> Dataset:
-        """A Dataset of these signals, with the model's names, units and sample time."""
-        names = {"input_names": self.input_names, "output_names": self.output_names}
-        return Dataset(u, y, self.dt, units=self.units, allow_missing=True, **names)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model as JSON, which `load` reads back exactly."""
-        from mpcc_hybrid.models.file import save
-
-        save(self, path)
 
     def __repr__(self) -> str:
         sizes = f"states={len(self.A)}, pairs={len(self.e)}"

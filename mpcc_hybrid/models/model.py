@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import math
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import casadi as ca
 import numpy as np
@@ -16,37 +14,10 @@ from numpy.typing import ArrayLike
 from mpcc_hybrid.models.family import Equations, Family, Sample, equations_of
 from mpcc_hybrid.models.simulation import run
 from mpcc_hybrid.models.state import history_needed, state_after
+from mpcc_hybrid.models.system import Simulation, System
 from mpcc_hybrid.signals.arrays import Array, as_positive, as_samples, as_vector, check_samples, frozen
 from mpcc_hybrid.signals.channels import Channels
 from mpcc_hybrid.signals.dataset import Dataset, channel_names, check_distinct
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-DT_TOLERANCE = 0.01
-"""Sample times within this share of each other are the same: those read from time stamps have jitter."""
-
-
-@dataclass(frozen=True, eq=False)
-class Simulation:
-    """A free run. Row k of `u`, `x` and `y` is at the same time; `final_state` follows the last row."""
-
-    model: Model = field(repr=False)
-    u: Array
-    x: Array
-    y: Array
-    final_state: Array
-
-    def to_frame(self) -> pd.DataFrame:
-        """Inputs and outputs by time."""
-        return self._dataset().to_frame()
-
-    def plot(self, ax: Any = None) -> Any:
-        """Plot outputs and inputs against time, and return the axes."""
-        return self._dataset().plot(ax)
-
-    def _dataset(self) -> Dataset:
-        return self.model.dataset(self.u, np.where(np.isfinite(self.y), self.y, np.nan))
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +40,7 @@ class Statistics:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Model:
+class Model(System):
     """A discrete-time model x+ = f(x, u), y = h(x, u). It cannot be changed, and speaks the user's units.
 
     Attributes:
@@ -126,14 +97,6 @@ class Model:
     def parameters(self) -> dict[str, Array]:
         """The parameters by name, as the equations use them: for a fitted black box, on standardised signals."""
         return self.equations.unpack(self.theta)
-
-    @property
-    def input_names(self) -> tuple[str, ...]:
-        return self.inputs.names
-
-    @property
-    def output_names(self) -> tuple[str, ...]:
-        return self.outputs.names
 
     @property
     def state_names(self) -> tuple[str, ...]:
@@ -198,44 +161,12 @@ class Model:
         x = self.to_outer("x", x)
         return Simulation(self, inputs, x[:-1], self.to_outer("y", y), x[-1])
 
-    def initial_state(self, x0: ArrayLike | None, history: Dataset | None) -> Array:
-        """The state that one of the two arguments gives."""
-        if history is not None and x0 is None:
-            return self.state_from(history)
-        if x0 is None or history is not None:
-            raise ValueError("Give one of x0 (the state) and history (a Dataset of the samples just before).")
-        return as_vector(x0, self.equations.states, f"x0, the state {list(self.state_names)},")
-
     def state_from(self, history: Dataset) -> Array:
         """The state at the sample that follows the history."""
         last = self.matched(history).runs[-1]
         if len(last) < self.history_needed:
             raise ValueError(f"This model needs a history of at least {self.history_needed} samples, not {len(last)}.")
         return self.to_outer("x", state_after(self, self.to_inner("u", last.u), self.to_inner("y", last.y)))
-
-    def matched(self, data: Dataset) -> Dataset:
-        """The data with its channels in the model's order. Refuses data that the model does not describe."""
-        if not isinstance(data, Dataset):
-            raise TypeError(f"Expected a Dataset, not {type(data).__name__}.")
-        if not math.isclose(data.dt, self.dt, rel_tol=DT_TOLERANCE):
-            raise ValueError(f"The data's sample time is {data.dt:g}, but the model's is {self.dt:g}.")
-        used = tuple(name for name in data.input_names if name not in self.ignored)
-        u_order = [data.input_names.index(used[j]) for j in _order(self.input_names, used, "input")]
-        y_order = _order(self.output_names, data.output_names, "output")
-        if (u_order, y_order) == (list(range(len(data.input_names))), sorted(y_order)):
-            return data
-        return self.dataset([r.u[:, u_order] for r in data.runs], [r.y[:, y_order] for r in data.runs])
-
-    def dataset(self, u: Any, y: Any) -> Dataset:
-        """A Dataset of these signals, with the model's names, units and sample time."""
-        names = {"input_names": self.input_names, "output_names": self.output_names}
-        return Dataset(u, y, self.dt, units=self.units, allow_missing=True, **names)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model as JSON, which `load` reads back exactly."""
-        from mpcc_hybrid.models.file import save
-
-        save(self, path)
 
     def __repr__(self) -> str:
         return (
@@ -244,12 +175,3 @@ class Model:
 
     def _channels(self, signal: str) -> Channels:
         return self.inputs if signal == "u" else self.outputs
-
-
-def _order(wanted: tuple[str, ...], found: tuple[str, ...], kind: str) -> list[int]:
-    """Where each wanted channel is: by name if the names are the same, by position if none is out of place."""
-    if set(wanted) == set(found):
-        return [found.index(name) for name in wanted]
-    if len(wanted) != len(found) or any(name in found and found[i] != name for i, name in enumerate(wanted)):
-        raise ValueError(f"The model's {kind}s are {list(wanted)}, but the data's are {list(found)}.")
-    return list(range(len(wanted)))

@@ -54,7 +54,9 @@ class QPLayer:
         if not isinstance(family, PWA) or not model.equations.lagged or family.binary:
             raise ValueError(f"The paper's forms are those of a PWA model on measured states or lags, not of {family}.")
         m, outputs, layout = len(model.inputs), len(model.outputs), model.equations.layout
-        place = {entry: k for k, entry in enumerate([*layout, *(Sample("u", j, 0) for j in range(m)), 1])}
+        place: dict[Any, int] = {
+            entry: k for k, entry in enumerate([*layout, *(Sample("u", j, 0) for j in range(m)), 1])
+        }
         unit = np.eye(len(place))
         spread = unit[[place[entry] for entry in (*family.lags.regressors(m, outputs), 1)]]
         counts = family.piece_counts(outputs)
@@ -112,7 +114,7 @@ class QPLayer:
         dynamics = following[:, :n], following[:, n:-1], self.W @ pull, following[:, -1] + self.c
         return LCModel(*dynamics, -self.F @ pull, slack[:, :n], slack[:, n:-1], slack[:, -1], dt, **settings)
 
-    def _responses(self) -> tuple[Array, Array]:
+    def _responses(self) -> tuple[Any, Any]:
         """z = first @ [y, 1] + second @ multipliers."""
         return -np.linalg.solve(self.Q, np.column_stack([self.R, self.p])), -np.linalg.solve(self.Q, self.F.T)
 

@@ -1,0 +1,122 @@
+"""What every kind of model has: named channels, a sample time, and a free run from a state or a history."""
+
+from __future__ import annotations
+
+import math
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mpcc_hybrid.signals.arrays import Array, as_vector
+from mpcc_hybrid.signals.channels import Channels
+from mpcc_hybrid.signals.dataset import Dataset
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+DT_TOLERANCE = 0.01
+"""Sample times within this share of each other are the same: those read from time stamps have jitter."""
+
+
+@dataclass(frozen=True, eq=False)
+class Simulation:
+    """A free run. Row k of `u`, `x` and `y` is at the same time; `final_state` follows the last row."""
+
+    model: System = field(repr=False)
+    u: Array
+    x: Array
+    y: Array
+    final_state: Array
+
+    def to_frame(self) -> pd.DataFrame:
+        """Inputs and outputs by time."""
+        return self._dataset().to_frame()
+
+    def plot(self, ax: Any = None) -> Any:
+        """Plot outputs and inputs against time, and return the axes."""
+        return self._dataset().plot(ax)
+
+    def _dataset(self) -> Dataset:
+        return self.model.dataset(self.u, np.where(np.isfinite(self.y), self.y, np.nan))
+
+
+class System(ABC):
+    """A `Model` of a family, or an `LCModel`."""
+
+    inputs: Channels
+    outputs: Channels
+    dt: float
+    units: Mapping[str, str]
+    ignored: tuple[str, ...] = ()
+
+    @property
+    @abstractmethod
+    def state_names(self) -> tuple[str, ...]:
+        """What each state is."""
+
+    @property
+    @abstractmethod
+    def history_needed(self) -> int:
+        """The fewest samples that `state_from` takes."""
+
+    @abstractmethod
+    def state_from(self, history: Dataset) -> Array:
+        """The state at the sample that follows the history."""
+
+    @abstractmethod
+    def simulate(self, u: ArrayLike, *, x0: ArrayLike | None = None, history: Dataset | None = None) -> Simulation:
+        """Run freely under the inputs u, (samples, inputs), from the state x0 or from the samples just before."""
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        return self.inputs.names
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return self.outputs.names
+
+    def initial_state(self, x0: ArrayLike | None, history: Dataset | None) -> Array:
+        """The state that one of the two arguments gives."""
+        if history is not None and x0 is None:
+            return self.state_from(history)
+        if x0 is None or history is not None:
+            raise ValueError("Give one of x0 (the state) and history (a Dataset of the samples just before).")
+        return as_vector(x0, len(self.state_names), f"x0, the state {list(self.state_names)},")
+
+    def matched(self, data: Dataset) -> Dataset:
+        """The data with its channels in the model's order. Refuses data that the model does not describe."""
+        if not isinstance(data, Dataset):
+            raise TypeError(f"Expected a Dataset, not {type(data).__name__}.")
+        if not math.isclose(data.dt, self.dt, rel_tol=DT_TOLERANCE):
+            raise ValueError(f"The data's sample time is {data.dt:g}, but the model's is {self.dt:g}.")
+        used = tuple(name for name in data.input_names if name not in self.ignored)
+        u_order = [data.input_names.index(used[j]) for j in _order(self.input_names, used, "input")]
+        y_order = _order(self.output_names, data.output_names, "output")
+        if (u_order, y_order) == (list(range(len(data.input_names))), sorted(y_order)):
+            return data
+        return self.dataset([r.u[:, u_order] for r in data.runs], [r.y[:, y_order] for r in data.runs])
+
+    def dataset(self, u: Any, y: Any) -> Dataset:
+        """A Dataset of these signals, with the model's names, units and sample time."""
+        names = {"input_names": self.input_names, "output_names": self.output_names}
+        return Dataset(u, y, self.dt, units=self.units, allow_missing=True, **names)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model as JSON, which `load` reads back exactly."""
+        from mpcc_hybrid.models.file import save
+
+        save(cast(Any, self), path)  # the file knows both kinds
+
+
+def _order(wanted: tuple[str, ...], found: tuple[str, ...], kind: str) -> list[int]:
+    """Where each wanted channel is: by name if the names are the same, by position if none is out of place."""
+    if set(wanted) == set(found):
+        return [found.index(name) for name in wanted]
+    if len(wanted) != len(found) or any(name in found and found[i] != name for i, name in enumerate(wanted)):
+        raise ValueError(f"The model's {kind}s are {list(wanted)}, but the data's are {list(found)}.")
+    return list(range(len(wanted)))
