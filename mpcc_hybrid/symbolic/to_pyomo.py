@@ -10,7 +10,7 @@ from pyomo.mpec import Complementarity, complements
 
 from mpcc_hybrid.symbolic.tape import KINKS, Tape, casadi_operation, column_of
 
-_SAME_NAME = "sqrt exp log sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh floor ceil".split()  # noqa: SIM905
+_SAME_NAME = "exp log sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh floor ceil".split()  # noqa: SIM905
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "sub": operator.sub,
@@ -21,6 +21,7 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "constpow": operator.pow,
     "sq": lambda a: a**2,
     "twice": lambda a: 2 * a,
+    "sqrt": lambda a: pyo.sqrt(a + 1e-16),  # a finite slope at an empty tank, for an error of at most 1e-8
     "inv": lambda a: 1 / a,
     "expm1": lambda a: pyo.exp(a) - 1,
     "log1p": lambda a: pyo.log(1 + a),

@@ -123,7 +123,8 @@ def fit(
             search.run(starts)
             return _fit_of_search(task, search)
         if given:
-            return fit_of(task, race(task, [Candidate(task.equations(family), given.theta.copy())], pool))
+            found = fit_of(task, race(task, [Candidate(task.equations(family), given.theta.copy())], pool))
+            return replace(found, model=replace(found.model, ignored=(*given.ignored, *found.model.ignored)))
         return fit_of(task, best_of(task, family, starts, pool))
 
 

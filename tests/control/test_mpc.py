@@ -176,3 +176,14 @@ def test_noise_on_several_fitted_lags_is_filtered():
     run = mh.closed_loop(mh.MPC(mh.OCP(model, 20), u_prev=0), plant, reference=0.5, steps=300, noise=0.01)
     assert run.u[100:].std() < 0.2
     assert run.y[100:].mean() == pytest.approx(0.5, abs=0.005)
+
+
+@both_solvers
+def test_a_tank_that_starts_empty(solver):
+    def tank(x, u, p):
+        return [x[0] + p.rate * (u[0] - np.sqrt(np.maximum(x[0], 0)))], x
+
+    ocp = mh.OCP(mh.GreyBox(tank, 1, 1, {"rate": 0.2}).model(1.0), 5, u_bounds=(0, 3))
+    run = mh.closed_loop(mh.MPC(ocp, solver, u_prev=0), reference=1, steps=10, x0=[0])
+    assert run.success.all()
+    assert run.y[-1] == pytest.approx([1], abs=1e-3)

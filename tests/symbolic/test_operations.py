@@ -45,7 +45,7 @@ def test_pyomo(op):
         if np.isfinite(expected := float(ca.Function("f", [X], [graph(op)])(point))):
             m.x.set_values(dict(enumerate(point.tolist())))
             lifting.start(m, point)
-            assert pyo.value(result) == pytest.approx(expected)
+            assert pyo.value(result) == pytest.approx(expected, abs=2e-8 if op == "sqrt" else None)
             for pair in m.kink.values():
                 assert min(pyo.value(side.args[1] - side.args[0]) for side in pair._args) == 0
 

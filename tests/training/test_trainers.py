@@ -111,6 +111,7 @@ def test_group_lasso_removes_idle_states_and_inputs(trainer, tmp_path):
     model = mh.load(tmp_path / "model.json")
     assert (model.family.states, model.input_names, model.ignored) == (2, ("u2",), ("u1", "u3"))
     assert mh.evaluate(model, data).bfr > 0.95
+    assert mh.evaluate(mh.fit(data, model, effort=0.1).model, data).bfr > 0.95
 
 
 def test_group_lasso_removes_pieces():
