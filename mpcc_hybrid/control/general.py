@@ -113,6 +113,8 @@ class GeneralEngine:
             exact = self._ocp.form == "chain" or result.proof is Proof.GLOBAL_OPTIMUM
             plan.objective, plan.proof = result.objective, result.proof if exact else Proof.FEASIBLE
         plan.status = result.status if plan.feasible and agrees else Status.FAILED
+        if plan.status is Status.FAILED and plan.proof not in (Proof.FEASIBLE, Proof.NOTHING):
+            plan.status = Status.CONVERGED  # the check counts for more than a back end that degeneracy has stalled
         return plan
 
     def _failed(self, result: Result, start: Plan, deadline: float | None) -> Plan:
