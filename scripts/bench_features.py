@@ -95,7 +95,7 @@ def controlling(name, scale):
 
 
 def solving_ocps(name, scale):
-    return loop(model_of("Linear"), 10 * scale, name, 10, norm=1 if name == "highs" else 2)
+    return loop(model_of("Linear"), (2 if name == "scip" else 10) * scale, name, 10, norm=1 if name == "highs" else 2)
 
 
 def stating(name, scale):
@@ -170,7 +170,11 @@ def uses():
 
 def control():
     table("100 closed-loop steps on sqp, at horizons 10 and 100", controlling, FAMILIES)
-    table("10 closed-loop steps of a linear model, at horizons 10 and 100", solving_ocps, ("ipopt", "highs", "scip"))
+    table(
+        "10 closed-loop steps of a linear model, at horizons 10 and 100 (SCIP: 2 and 20)",
+        solving_ocps,
+        ("ipopt", "highs", "scip"),
+    )
     table("Making the OCP and the MPC, at horizons 10 and 100", stating, ("Linear", "PWA", "RNN"))
 
 

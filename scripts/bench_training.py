@@ -156,7 +156,8 @@ def silverbox():
 def robot():
     """Of the industrial robot's size: 1,590 trained parameters around a frozen linear model."""
     data, frozen = simulated(ROBOT, 6, 40_000)
-    compare(Case("Simulated robot", data, ROBOT, 1e-5, 0, 30, mh.LBFGS, frozen), range(1))
+    for evaluations in (30, 150):
+        compare(Case("Simulated robot", data, ROBOT, 1e-5, 0, evaluations, mh.LBFGS, frozen), range(1))
 
 
 def scaling():
