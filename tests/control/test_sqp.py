@@ -8,6 +8,7 @@ import pyomo.environ as pyo
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.optimize import linprog
 
 import mpcc_hybrid as mh
 
@@ -167,3 +168,25 @@ def test_a_light_term_that_spans_the_horizon_of_an_unstable_model():
     for x0, reference, u_prev in np.random.default_rng(0).uniform(-1, 1, (6, 3, 1)):
         ours, theirs = (ocp.solve(x0, reference=4 * reference, u_prev=u_prev, solver=s) for s in ("sqp", "ipopt"))
         assert ours.objective == pytest.approx(theirs.objective, rel=1e-5)
+
+
+@pytest.mark.parametrize("solver", ["highs", "scip"])
+@pytest.mark.parametrize("seed", range(3))
+def test_global_solvers_match_mode_enumeration_in_the_1_norm(solver, seed):
+    rng = np.random.default_rng(seed)
+    (alpha, beta), (x0, reference) = rng.normal(0, 0.6, (2, 3, 3)), rng.normal(size=2)
+    unit, best = np.eye(5), np.inf  # rows over [u0, u1, |e1|, |e2|, 1]
+    for path in product(product(range(3), repeat=2), repeat=2):
+        x, rows = x0 * unit[4], []
+        for t, (a, b) in enumerate(path):
+            z = np.vstack([x, unit[t], unit[4]])
+            x = (alpha[a] - beta[b]) @ z
+            error = x - reference * unit[4]
+            rows += [*(alpha - alpha[a]) @ z, *(beta - beta[b]) @ z, error - unit[2 + t], -error - unit[2 + t]]
+        found = linprog(
+            [0, 0, 1, 1], np.array(rows)[:, :4], -np.array(rows)[:, 4], bounds=[(-1, 1)] * 2 + [(0, 99)] * 2
+        )
+        best = min(best, found.fun if found.success else np.inf)
+    ocp = mh.OCP(mh.PWAModel([alpha], [beta]), 2, norm=1, move_weight=0, u_bounds=(-1, 1))
+    plan = ocp.solve([x0], reference=reference, solver=solver)
+    assert (plan.objective, plan.proof) == (pytest.approx(best, abs=1e-5), mh.Proof.GLOBAL_OPTIMUM)

@@ -94,3 +94,9 @@ def test_any_one_wrong_entry_gives_an_error_or_a_model_that_runs(name, tmp_path,
         assert path.name in str(error)  # noqa: PT017 (either outcome is allowed)
     else:
         assert model.simulate(EXPECTED["u"], x0=np.ones(len(model.state_names))).y.shape == (6, 1)
+
+
+def test_an_lc_file_of_version_1_still_gives_its_outputs():
+    model = mh.load(SAMPLES / "lc.json")  # x+ = x / 2 + u - max(0, x - 1)
+    assert (model.dt, model.input_names) == (0.5, ("valve",))
+    assert model.simulate([3, 0, 0], x0=[0]).y[:, 0].tolist() == [0, 3, -0.5]
