@@ -124,6 +124,9 @@ def silverbox():
     ]
     title = "Silverbox arrow, RMSE in mV (slides: RNN 0.35, LPV 0.397; published polynomial: 0.26)"
     best_family(title, records.silverbox(), families, seeds(1, 3), scale=1e3)
+    best_family(
+        "The same on all ten multisines, as in the slides", records.silverbox(127_400), families, seeds(1, 3), 1e3
+    )
 
 
 def noisy_run(A, B, u, sigma, rng):
