@@ -94,7 +94,7 @@ class GeneralEngine:
     def _simulated(self, u: Array) -> Plan:
         """The plan of the nearest admissible inputs, with nothing proved."""
         given = self._given
-        u = self._ocp.admissible(u, given.u_prev if given.has_prev[0] else None)
+        u = self._ocp.admissible(u, given.last_input)
         x, y = self._ocp.dynamics.replay(given.x0, u, given.disturbance, given.offset)
         return Plan(u, y, x, np.nan, Status.FAILED, Proof.NOTHING, 0, self.setting)
 

@@ -34,6 +34,11 @@ class Given:
         self.has_prev, self.disturbance, self.offset, self.guess = views[4:]
         self.start = dict(zip((*self.PARTS, "guess"), map(int, [0, *ends]), strict=False))
 
+    @property
+    def last_input(self) -> Array | None:
+        """`u_prev`, or None if the first move is free."""
+        return self.u_prev if self.has_prev[0] else None
+
     def parameters(self, model: Any) -> list[Any]:
         """The Pyomo Params, one for each value before the guess."""
         return [entry for part in self.PARTS for entry in model.component(part).values()]

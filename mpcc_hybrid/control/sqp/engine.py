@@ -42,8 +42,8 @@ class SqpEngine:
         sizes = np.concatenate([*ocp.dynamics.sizes(self._u_size, ocp.horizon), self._u_size, self._u_size])
         w, self._code = assemble(stage, self.program, reading, given, sizes)
         self.arrays, self._address = w, w.seal()
-        self._convex = stage.affine and stage.continuous and not w.terms
         exact = stage.affine and stage.continuous
+        self._convex = exact and not w.terms
         self._certified = Proof.GLOBAL_OPTIMUM if self._convex else Proof.LOCAL_OPTIMUM if exact else Proof.STATIONARY
         self._shape, self._staged = (ocp.horizon + 1, stage.size), (ocp.horizon + 1) * stage.size
         self._parts = (np.s_[:-1, -stage.m :], np.s_[:, stage.n : stage.n + stage.p], np.s_[:, : stage.n])
@@ -136,7 +136,7 @@ class SqpEngine:
         )
         if stop == DIVERGED:
             plan.status, plan.proof, plan.objective = Status.INVALID_NUMBER, Proof.NOTHING, np.nan
-            plan.u = self._ocp.admissible(self._given.guess, self._given.u_prev if self._given.has_prev[0] else None)
+            plan.u = self._ocp.admissible(self._given.guess, self._given.last_input)
             return plan, (np.inf, np.inf)
         if violation <= allowed:
             if stop == FAILED:
