@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 import pwa_methods
 import records
-import unseen_plants
+import simulated
 from common import run_sections, show
 
 import mpcc_hybrid as mh
@@ -66,7 +66,7 @@ def other_records():
 
 def unseen():
     warm_up()
-    rows = [over_seeds(n, lambda seed, n=n: unseen_plants.record(n, seed), range(1)) for n in unseen_plants.PLANTS]
+    rows = [over_seeds(n, lambda seed, n=n: simulated.record(n, seed), range(1)) for n in simulated.PLANTS]
     show("Simulated plants, against their true outputs", rows)
 
 

@@ -9,7 +9,7 @@ import warnings
 
 import numpy as np
 import records
-import unseen_plants
+import simulated
 from common import run_sections, show
 
 import mpcc_hybrid as mh
@@ -70,12 +70,12 @@ def long_records():
 
 
 def unseen():
-    rows = [compared(name, unseen_plants.record(name), [mh.PWA()], SEEDS[:1]) for name in unseen_plants.PLANTS]
+    rows = [compared(name, simulated.record(name), [mh.PWA()], SEEDS[:1]) for name in simulated.PLANTS]
     show("Simulated plants, against their true outputs", rows)
 
 
 def large():
-    record = unseen_plants.record("pendulum", samples=100_000)
+    record = simulated.record("pendulum", samples=100_000)
     [(error, seconds, family)] = fits(record, None, [0])
     show("100,000 samples of a pendulum (target: 300 s)", [{"RMSE": error, "s": seconds, "picks": str(family)}])
 
