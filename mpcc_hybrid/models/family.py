@@ -202,7 +202,7 @@ class Equations:
 
     @cached_property
     def step(self) -> Compiled:
-        """The graph as machine code."""
+        """The graph as machine code, which takes theta[step.order]."""
         return _compiled_step(self)
 
     @property
@@ -272,7 +272,7 @@ def equations_of(family: Family, inputs: int, outputs: int) -> Equations:
 @compiled_once
 def _compiled_step(equations: Equations) -> Compiled:
     symbols = equations.graph.sx_in()
-    return Compiled(symbols, equations.graph(*symbols))
+    return Compiled(symbols, equations.graph(*symbols), steady=2)
 
 
 def hidden_states(count: int) -> tuple[str, ...]:

@@ -11,8 +11,8 @@ def run(equations: Equations, theta: Array, x0: Array, u: Array) -> tuple[Array,
     """The states (len(u) + 1, states) and the outputs (len(u), outputs) from x0 under the inputs u."""
     x, y = np.empty((len(u) + 1, equations.states)), np.empty((len(u), equations.outputs))
     x[0] = x0
-    # Copies where needed: Numba would compile the loop again for each mix of read-only and strided arrays.
-    simulate_into(equations.step.address, np.array(theta, float), np.require(u, float, ["C", "W"]), x, y)
+    # A copy where needed: Numba would compile the loop again for each mix of read-only and strided arrays.
+    simulate_into(equations.step.address, theta[equations.step.order], np.require(u, float, ["C", "W"]), x, y)
     return x, y
 
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from mpcc_hybrid.models.derivatives import Indices, jacobian_of
+from mpcc_hybrid.models.derivatives import Indices
 from mpcc_hybrid.models.family import Equations, Sample
 from mpcc_hybrid.models.simulation import run
 from mpcc_hybrid.models.sweeps import SQUARED, Record, costs, normal_equations
@@ -59,18 +59,8 @@ def fitted_states(model: Model, u: Array, y: Array, spans: Indices) -> Array:
     What training saw is a weak prior on where that run begins. Several guesses are tried, since the fit of a
     nonlinear model has local minima. A span on which all of them diverge gets NaN.
     """
-    equations, hidden, statistics = model.equations, model.equations.hidden, model.statistics
-    weight = model.scaling["y"][1] / model.outputs.scale
-    if statistics is None:
-        mean, precision = equations.typical_state, np.zeros((hidden, hidden))
-        root = np.diag(0.7 * equations.state_sizes)
-    else:
-        mean, covariance = statistics.state_mean[:hidden], statistics.state_covariance[:hidden, :hidden]
-        size = np.sqrt(np.maximum(np.diag(covariance), 0)) + 1e-6 * np.abs(mean) + 1e-9
-        variances, axes = np.linalg.eigh(covariance / np.outer(size, size))
-        root = size[:, None] * axes * np.sqrt(np.maximum(variances, 0) + 1e-4)
-        precision = np.linalg.inv(root).T @ np.linalg.inv(root)
-        weight = _TRUST / np.maximum(statistics.error, 1e-9 / weight)
+    equations, hidden = model.equations, model.equations.hidden
+    weight, mean, precision, root = prior_of(model)
     draws = np.random.default_rng(0).standard_normal((_GUESSES, hidden))
     draws[0] = 0
     record = Record(u, y, weight, np.repeat(_well_posed(model, u, y, spans, mean), _GUESSES, axis=0), SQUARED)
@@ -84,6 +74,36 @@ def fitted_states(model: Model, u: Array, y: Array, spans: Indices) -> Array:
     return np.where(np.isfinite(cost.min(axis=1))[:, None], ends[np.arange(len(spans)), best], np.nan)
 
 
+class Prior(NamedTuple):
+    """What is assumed when a hidden state is fitted to a warm-up.
+
+    Attributes:
+        weight: Of each output's errors.
+        mean: Of the state.
+        precision: The inverse of its covariance. Zero for a model given by hand.
+        root: R, such that R R' is the spread over which guesses are drawn.
+    """
+
+    weight: Array
+    mean: Array
+    precision: Array
+    root: Array
+
+
+def prior_of(model: Model) -> Prior:
+    """From what training saw."""
+    equations, hidden, statistics = model.equations, model.equations.hidden, model.statistics
+    weight = model.scaling["y"][1] / model.outputs.scale
+    if statistics is None:
+        return Prior(weight, equations.typical_state, np.zeros((hidden, hidden)), np.diag(0.7 * equations.state_sizes))
+    mean, covariance = statistics.state_mean[:hidden], statistics.state_covariance[:hidden, :hidden]
+    size = np.sqrt(np.maximum(np.diag(covariance), 0)) + 1e-6 * np.abs(mean) + 1e-9
+    variances, axes = np.linalg.eigh(covariance / np.outer(size, size))
+    root = size[:, None] * axes * np.sqrt(np.maximum(variances, 0) + 1e-4)
+    inverse = np.linalg.inv(root)
+    return Prior(_TRUST / np.maximum(statistics.error, 1e-9 / weight), mean, inverse.T @ inverse, root)
+
+
 def settle(
     equations: Equations, theta: Array, record: Record, x0: Array, prior: tuple[Array, Array], iterations: int
 ) -> tuple[Array, Array]:
@@ -91,12 +111,12 @@ def settle(
 
     The prior (mean, precision) adds (x0 - mean)' precision (x0 - mean). Returns each window's cost and last state.
     """
-    theta, hidden, (mean, precision) = theta.copy(), equations.hidden, prior
-    jacobian, mean = jacobian_of(equations, ()), np.broadcast_to(mean, (len(x0), hidden))
+    hidden, (mean, precision) = equations.hidden, prior
+    mean = np.broadcast_to(mean, (len(x0), hidden))
 
     def tried(windows: Indices, x: Array) -> tuple[Array, Array]:
-        ends, away = np.empty_like(x), x[:, :hidden] - mean[windows]
-        cost = costs(equations.step.address, record._replace(spans=record.spans[windows]), theta, x, np.inf, ends)
+        cost, ends = costs(equations, record._replace(spans=record.spans[windows]), theta, x)
+        away = x[:, :hidden] - mean[windows]
         return cost + ((away @ precision) * away).sum(axis=1), ends
 
     with np.errstate(all="ignore"):
@@ -106,7 +126,7 @@ def settle(
             if not len(live):
                 break
             spans, x = record.spans[live], x0[live]
-            _, _, H, _, g = normal_equations(jacobian.rows, record._replace(spans=spans), theta, x, 0, hidden)
+            _, _, H, _, g = normal_equations(equations, (), record._replace(spans=spans), theta, x)
             g = g + 2 * (x[:, :hidden] - mean[live]) @ precision
             move = _damped_steps(H + 2 * precision, g, damping[live])
             promised = -(move * g).sum(axis=1)
@@ -144,7 +164,7 @@ def _well_posed(model: Model, u: Array, y: Array, spans: Indices, guess: Array) 
         record = Record(u, y, np.zeros(equations.outputs), np.repeat(spans, 2, axis=0), SQUARED)
         x = known_states(equations, u, y, record.spans[:, 0])
         x[:, :hidden] = np.tile([guess, guess + nudge], (len(spans), 1))
-        costs(equations.step.address, record, model.theta.copy(), x.copy(), np.inf, x)
+        _, x = costs(equations, record, model.theta, x)
         with np.errstate(all="ignore"):
             growth = np.abs((x[::2] - x[1::2])[:, :hidden] / nudge).max(axis=1)
         halves = np.diff(spans)[:, 0] // 2

@@ -9,16 +9,16 @@ from typing import NamedTuple
 import numpy as np
 from numba.extending import get_cython_function_address
 
-from mpcc_hybrid.models.derivatives import Indices, Rows
+from mpcc_hybrid.models.derivatives import Backward, Indices, Rows, adjoint_of, jacobian_of
+from mpcc_hybrid.models.family import Equations
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.symbolic.machine import at, call, kernel
 from mpcc_hybrid.symbolic.shared import inner
-from mpcc_hybrid.symbolic.vectors import BLOCK, combine
+from mpcc_hybrid.symbolic.vectors import BLOCK, LENGTH, combine, dot
 
 SQUARED = 0
 """In place of a loss's address: the squared error, which needs no call."""
-SYRK = get_cython_function_address("scipy.linalg.cython_blas", "dsyrk")
-"""BLAS's update of a symmetric matrix, for `gauss_newton`."""
+_SYRK = get_cython_function_address("scipy.linalg.cython_blas", "dsyrk")  # BLAS's update of a symmetric matrix
 _CHUNK = 128  # rows of the Jacobian that are gathered for one such update
 
 
@@ -51,12 +51,27 @@ def loss_terms(loss: int, measured: float, predicted: float, weight: float, work
     return work[2], weight * work[3], weight * weight * work[4]
 
 
-@kernel
-def costs(step: int, record: Record, theta: Array, x0: Array, limit: float, ends: Array) -> Array:
-    """The loss of each window from its row of x0, and in `ends` the state after it.
+def costs(equations: Equations, record: Record, theta: Array, x0: Array, limit: float = np.inf) -> tuple[Array, Array]:
+    """The loss of each window from its row of x0, and the state after it.
 
     A window that diverges costs infinity, as do all that are left once the sum has passed the limit.
     """
+    ends = x0.copy()
+    return _costs(equations.step.address, record, theta[equations.step.order], x0, limit, ends), ends
+
+
+def gradient(
+    equations: Equations, by: tuple[int, ...], record: Record, theta: Array, x0: Array
+) -> tuple[float, Array, Array]:
+    """The loss of all windows, and its gradient by theta[by] and by the moving states of x0."""
+    step, adjoint = equations.step, adjoint_of(equations, by)
+    by_theta, by_x0 = np.zeros(len(by)), np.zeros((len(x0), equations.moving))
+    thetas = theta[step.order], theta[adjoint.backward.order]
+    return _gradient(step.address, adjoint.backward, record, thetas, x0, by_theta, by_x0), by_theta, by_x0
+
+
+@kernel
+def _costs(step: int, record: Record, theta: Array, x0: Array, limit: float, ends: Array) -> Array:
     u, y, weight, spans, loss = record
     n, m, p = x0.shape[1], u.shape[1], y.shape[1]
     x, predicted, work = np.empty((2, n)), np.empty(p), np.empty(5)
@@ -85,22 +100,23 @@ def costs(step: int, record: Record, theta: Array, x0: Array, limit: float, ends
 
 
 @kernel
-def gradient(step: int, back: int, record: Record, theta: Array, x0: Array, by_theta: Array, by_x0: Array) -> float:
-    """The loss of all windows. Fills its gradient by the parameters of `back`, and by the moving states of x0."""
+def _gradient(
+    step: int, back: Backward, record: Record, thetas: tuple[Array, Array], x0: Array, by_theta: Array, by_x0: Array
+) -> float:
     u, y, weight, spans, loss = record
-    n, m, p, count, moving = x0.shape[1], u.shape[1], y.shape[1], len(by_theta), by_x0.shape[1]
+    n, m, p, moving = x0.shape[1], u.shape[1], y.shape[1], by_x0.shape[1]
     longest = 0
     for w in range(len(spans)):
         longest = max(longest, spans[w, 1] - spans[w, 0])
     x, slopes, work = np.empty((longest + 1, n)), np.empty((longest, p)), np.empty(5)
-    sums, costate = np.zeros((2, count)), np.empty((2, moving))
-    total, now = 0.0, 0
+    costate, factors, batch = np.empty((2, moving)), np.empty(back.factors), np.zeros((back.factors, LENGTH))
+    total, now, filled = 0.0, 0, 0
     for w in range(len(spans)):
         first, length = spans[w, 0], spans[w, 1] - spans[w, 0]
         for i in range(n):
             x[0, i] = x0[w, i]
         for k in range(length):
-            call(step, (at(x, k * n), at(u, (first + k) * m), theta, at(x, (k + 1) * n), at(slopes, k * p)))
+            call(step, (at(x, k * n), at(u, (first + k) * m), thetas[0], at(x, (k + 1) * n), at(slopes, k * p)))
             for i in range(p):
                 value, slope = 0.0, 0.0
                 if not np.isnan(y[first + k, i]):
@@ -112,21 +128,35 @@ def gradient(step: int, back: int, record: Record, theta: Array, x0: Array, by_t
         for i in range(moving):
             costate[now, i] = 0.0
         for k in range(length - 1, -1, -1):
-            point = at(x, k * n), at(u, (first + k) * m), at(theta, 0)
-            later = at(costate, now * moving), at(slopes, k * p), at(sums, now * count)
+            point = at(x, k * n), at(u, (first + k) * m), at(thetas[1], 0)
+            later = at(costate, now * moving), at(slopes, k * p)
             now = 1 - now
-            call(back, (*point, *later, at(costate, now * moving), at(sums, now * count)))
+            call(back.address, (*point, *later, at(costate, now * moving), at(factors, 0)))
+            for j in range(back.factors):
+                batch[j, filled] = factors[j]
+            filled += 1
+            if filled == LENGTH or (k == 0 and w + 1 == len(spans)):
+                _add_products(batch, filled, back.pairs, by_theta)
+                filled = 0
         for i in range(moving):
             by_x0[w, i] = costate[now, i]
-    for j in range(count):
-        by_theta[j] = sums[now, j]
     return total
+
+
+@inner
+def _add_products(batch: Array, filled: int, pairs: Indices, sums: Array) -> None:
+    """To each sum, the products of its pair of rows over the columns that are filled."""
+    for j in range(len(batch)):
+        for k in range(filled, LENGTH):
+            batch[j, k] = 0.0
+    for j in range(len(pairs)):
+        sums[j] += dot(at(batch, pairs[j, 0] * LENGTH), at(batch, pairs[j, 1] * LENGTH))
 
 
 @inner
 def _chain(rows: Rows, values: Array, S: Array, now: int) -> None:
     """S[1 - now] = J_states @ S[now] + J_theta, for the sparse J with these nonzeros. The parameters come first."""
-    _, starts, splits, columns = rows
+    _, starts, splits, columns, _ = rows
     height, width = S.shape[1:]
     for r in range(height):
         first, row = starts[r], ((1 - now) * height + r) * width
@@ -140,7 +170,7 @@ def _chain(rows: Rows, values: Array, S: Array, now: int) -> None:
 
 
 @kernel
-def gauss_newton(rows: Rows, syrk: int, record: Record, theta: Array, x0: Array, shared: Array, own: Array) -> None:
+def _gauss_newton(rows: Rows, syrk: int, record: Record, theta: Array, x0: Array, shared: Array, own: Array) -> None:
     """Sum the Gauss-Newton matrix and the gradient by forward sensitivities.
 
     The variables are the parameters of `rows` and then the hidden states of x0. With g the gradient, `shared` gets
@@ -189,17 +219,18 @@ def gauss_newton(rows: Rows, syrk: int, record: Record, theta: Array, x0: Array,
 
 
 def normal_equations(
-    rows: Rows, record: Record, theta: Array, x0: Array, count: int, hidden: int
+    equations: Equations, by: tuple[int, ...], record: Record, theta: Array, x0: Array
 ) -> tuple[Array, Array, Array, Array, Array]:
-    """The blocks of the Gauss-Newton system over `count` parameters t and the `hidden` states s of each window.
+    """The blocks of the Gauss-Newton system over t = theta[by] and the hidden states s of each window.
 
     Returns:
         H_tt (count, count), H_st (windows, hidden, count), H_ss (windows, hidden, hidden), g_t (count,) and
         g_s (windows, hidden).
     """
+    jacobian, count, hidden = jacobian_of(equations, by), len(by), equations.hidden
     width = count + hidden
     shared, own = np.zeros((width + 1, width + 1)), np.empty((len(x0), hidden + 1, width + 1))
-    gauss_newton(rows, SYRK, record, theta, x0, shared, own)
+    _gauss_newton(jacobian.rows, _SYRK, record, theta[jacobian.rows.order], x0, shared, own)
     with np.errstate(invalid="ignore", over="ignore"):
         H_tt, H_ss = _symmetric(shared[:count, :count]), _symmetric(own[:, :hidden, count:width])
         return H_tt, own[:, :hidden, :count], H_ss, own[:, hidden, :count].sum(axis=0), own[:, hidden, count:width]

@@ -1,7 +1,7 @@
 """tanh and atan as straight LLVM code, good to a few units in the last place.
 
 A network spends most of its time in them. Calls of the C library run one after the other and spill every register;
-without calls or branches the processor works on several neurons at once. Both are templates as in `machine`.
+without calls or branches the processor works on several neurons at once. Both are templates as in `assembly`.
 """
 
 import math
@@ -10,11 +10,6 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
-
-DECLARATIONS = (
-    "declare double @llvm.fabs.f64(double) readnone",
-    "declare double @llvm.copysign.f64(double, double) readnone",
-)
 
 
 def literal(value: float) -> str:

@@ -19,6 +19,7 @@ BINARY = (
     *("add", "sub", "mul", "div", "pow", "constpow", "atan2", "hypot", "fmod", "copysign", "fmax", "fmin"),
     *("lt", "le", "eq", "ne", "and", "or", "if_else_zero"),
 )
+LEAVES = ("input", "const")
 KINKS = ("fmax", "fmin", "fabs")
 JUMPS = ("sign", "floor", "ceil", "not", "fmod", "copysign", "lt", "le", "eq", "ne", "and", "or", "if_else_zero")
 
@@ -69,7 +70,7 @@ class Tape:
 
     def uses(self) -> Counter[int]:
         """How often each node is read, by operations and results."""
-        count = Counter(i for op, *operands in self.nodes if op not in ("input", "const") for i in operands)
+        count = Counter(i for op, *operands in self.nodes if op not in LEAVES for i in operands)
         count.update(i for output in self.outputs for i in output)
         return count
 

@@ -8,7 +8,7 @@ import casadi as ca
 import pyomo.core as pyo
 from pyomo.mpec import Complementarity, complements
 
-from mpcc_hybrid.symbolic.tape import KINKS, Tape, casadi_operation, column_of
+from mpcc_hybrid.symbolic.tape import KINKS, LEAVES, Tape, casadi_operation, column_of
 
 _SAME_NAME = "exp log sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh floor ceil".split()  # noqa: SIM905
 _OPERATIONS: dict[str, Callable[..., Any]] = {
@@ -102,7 +102,7 @@ def _nodes_to_lift(tape: Tape) -> dict[int, int]:
     lifted: dict[int, int] = {}
     nonlinear = [False] * len(tape.nodes)
     for index, (op, *operands) in enumerate(tape.nodes):
-        if op in ("input", "const"):
+        if op in LEAVES:
             continue
         if op not in KINKS and op not in _OPERATIONS:
             raise ValueError(f"The model uses the function {op!r}, which Pyomo does not have.")

@@ -1,4 +1,4 @@
-"""A sum of scaled rows in vector registers, which Numba's own loops would store and load again for each row."""
+"""Sums that stay in vector registers, which those of Numba's own loops do not."""
 
 from typing import Any
 
@@ -8,6 +8,8 @@ from numba.extending import intrinsic
 
 BLOCK = 16
 """How many entries `combine` makes at once."""
+LENGTH = 64
+"""That of the vectors of `dot`."""
 
 
 @intrinsic
@@ -34,3 +36,20 @@ def combine(typing_context: Any, target: Any, source: Any, stride: Any, weights:
 
     floats = types.CPointer(types.float64)
     return types.void(floats, floats, types.intp, floats, types.CPointer(types.int64), types.intp), generate
+
+
+@intrinsic
+def dot(typing_context: Any, first: Any, second: Any) -> Any:
+    """In a Numba function: the inner product of two vectors of `LENGTH`, which are results of `at`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector = ir.VectorType(ir.DoubleType(), LENGTH)
+        a, b = (builder.load(builder.bitcast(value, vector.as_pointer()), align=8) for value in values)
+        terms, lane = builder.fmul(a, b, flags=["contract"]), ir.IntType(32)
+        while (half := terms.type.count // 2) > 0:
+            halves = (ir.VectorType(lane, half)(list(range(start, start + half))) for start in (0, half))
+            terms = builder.fadd(*(builder.shuffle_vector(terms, terms, h) for h in halves), flags=["contract"])
+        return builder.extract_element(terms, lane(0))
+
+    floats = types.CPointer(types.float64)
+    return types.float64(floats, floats), generate

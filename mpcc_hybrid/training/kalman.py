@@ -63,9 +63,16 @@ def filter_samples(
     following, predicted, values, work = np.empty(len(x)), np.empty(p), np.empty(len(rows.columns)), np.empty(5)
     J = np.zeros((moving + p, size))
     change, gain, spread = np.empty(size), np.empty(size), np.empty((moving, size))
-    for k in range(spans[0, 0], spans[0, 1]):
-        call(rows.address, (x, at(u, k * m), theta, following, predicted, values))
+    arranged = np.empty(len(rows.order))
+
+    def linearise(k: int) -> None:
+        for j in range(len(arranged)):
+            arranged[j] = theta[rows.order[j]]
+        call(rows.address, (x, at(u, k * m), arranged, following, predicted, values))
         _densify(rows, values, J, count)
+
+    for k in range(spans[0, 0], spans[0, 1]):
+        linearise(k)
         for j in range(size):
             gain[j] = 0.0
         for j in range(count):
@@ -82,8 +89,7 @@ def filter_samples(
             theta[pull.moved[j]] = min(max(theta[pull.moved[j]] + change[j], pull.lower[j]), pull.upper[j])
         for i in range(moving):
             x[i] += change[count + i]
-        call(rows.address, (x, at(u, k * m), theta, following, predicted, values))
-        _densify(rows, values, J, count)
+        linearise(k)
         for i in range(len(x)):
             x[i] = following[i]
         _propagate(J, P, spread)
