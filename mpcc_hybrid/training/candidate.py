@@ -23,6 +23,7 @@ class Candidate:
         best_at: The progress at which it had that model.
         progress: The share of a full training that it has had. At 1 it is done.
         history: The objective after each iteration.
+        window: Once it has drifted, the length that its windows need. Their initial states then come from warm-ups.
         spans: The windows that it was last trained on.
         x0: The initial state of each of them.
         ridge: The weight of the default L2 penalty so far.
@@ -37,6 +38,7 @@ class Candidate:
     best_at: float = 0.0
     progress: float = 0.0
     history: tuple[float, ...] = field(default=(), repr=False)
+    window: int = 0
     spans: Indices | None = field(default=None, repr=False)
     x0: Array | None = field(default=None, repr=False)
     ridge: float = np.inf

@@ -20,6 +20,7 @@ from mpcc_hybrid.signals.arrays import Array, as_count, as_positive
 from mpcc_hybrid.signals.channels import channels_of
 from mpcc_hybrid.signals.dataset import Dataset
 from mpcc_hybrid.training.candidate import Candidate
+from mpcc_hybrid.training.consensus import steadied
 from mpcc_hybrid.training.excitation import input_warnings
 from mpcc_hybrid.training.jobs import Pool, pool_of
 from mpcc_hybrid.training.losses import CrossEntropy, Loss, Squared
@@ -178,19 +179,19 @@ def best_of(task: Task, family: Family, starts: int | None, pool: Pool) -> Candi
     return race(task, starts_of(task, family, count, pool), pool)
 
 
-def fit_of(task: Task, winner: Candidate, ranking: pd.DataFrame | None = None) -> Fit:
-    """The result of a fit, once its winner has been trained on all samples."""
-    final = finish_pwa(task, winner) if is_lagged_pwa(winner.family) else task.finish(winner)
+def fit_of(task: Task, winner: Candidate, rivals: Sequence[Candidate] = (), ranking: pd.DataFrame | None = None) -> Fit:
+    """The result of a fit, once its winner has been trained on all samples. `rivals` are those of a search."""
+    final = finish_pwa(task, winner) if is_lagged_pwa(winner.family) else steadied(task, task.finish(winner), rivals)
     assert final.model is not None
     error = winner.error if len(task.samples.held_out) else math.nan
-    return Fit(final.model, task.data, error, np.array(final.history), ranking)
+    return Fit(task.reduced(final.model), task.data, error, np.array(final.history), ranking)
 
 
 def _fit_of_search(task: Task, search: Search) -> Fit:
     """Ctrl-C during the last training gives the model as it was chosen."""
     winner, ranking = search.choice(), search.ranking()
     try:
-        return fit_of(task, winner, ranking)
+        return fit_of(task, winner, search.candidates, ranking)
     except KeyboardInterrupt:
         warnings.warn("The last training was interrupted: the model has not seen the held-out samples.", stacklevel=3)
         assert winner.model is not None

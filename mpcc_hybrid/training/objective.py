@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy.linalg.lapack import dpotrf, dpotrs
 
 from mpcc_hybrid.models import sweeps
-from mpcc_hybrid.models.derivatives import adjoint_of, encoder_of, jacobian_of
+from mpcc_hybrid.models.derivatives import encoder_of
 from mpcc_hybrid.models.state import known_states, past_samples
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.symbolic.machine import at, call, kernel
@@ -111,7 +111,7 @@ class Objective:
         """The parameters, and each window's initial state, (windows, states)."""
         theta, x0, hidden = self.variables.to_theta(z[: self.count]), self._x0.copy(), self.equations.hidden
         if self.encoded:
-            x0[:, :hidden] = self.encode(theta)[0]
+            x0[:, :hidden] = self.encode(theta)
         else:
             x0[:, :hidden] = z[self.count :].reshape(len(x0), hidden) * self.state_size
         return theta, x0
@@ -125,7 +125,7 @@ class Objective:
     def loss(self, z: Array, limit: float = np.inf) -> float:
         """The mean loss. It is infinite if the model diverges, and may be so if it is above the limit."""
         theta, x0 = self.unpack(z)
-        costs = sweeps.costs(self.equations.step.address, self.record, theta, x0, limit * self.samples, x0.copy())
+        costs, _ = sweeps.costs(self.equations, self.record, theta, x0, limit * self.samples)
         return float(costs.sum()) / self.samples
 
     def value(self, z: Array, limit: float = np.inf) -> float:
@@ -136,9 +136,7 @@ class Objective:
     def gradient(self, z: Array) -> tuple[float, Array]:
         """V less its L1 and group terms, and the gradient of that, by one sweep backwards."""
         (theta, x0), equations = self.unpack(z), self.equations
-        by_theta, by_x0 = np.zeros(self.count), np.zeros((len(x0), equations.moving))
-        back = adjoint_of(equations, self.moved)
-        total = sweeps.gradient(equations.step.address, back.address, self.record, theta, x0, by_theta, by_x0)
+        total, by_theta, by_x0 = sweeps.gradient(equations, self.moved, self.record, theta, x0)
         gradient = self._gradient_in_z(z, theta, by_theta, by_x0[:, : equations.hidden])
         value = total / self.samples + self._smooth_penalty(z)
         return (value, gradient) if np.isfinite(value + gradient.sum()) else (np.inf, np.zeros(len(z)))
@@ -146,14 +144,12 @@ class Objective:
     def quadratic(self, z: Array) -> Quadratic:
         """The generalised Gauss-Newton model of V. L1 and group terms enter as the parabolas that touch them."""
         (theta, x0), t, size = self.unpack(z), z[: self.count], self.variables.size
-        jacobian, regulariser = jacobian_of(self.equations, self.moved), self.regulariser
-        H_tt, H_st, H_ss, by_theta, by_x0 = sweeps.normal_equations(
-            jacobian.rows, self.record, theta, x0, self.count, self.equations.hidden
-        )
+        regulariser = self.regulariser
+        H_tt, H_st, H_ss, by_theta, by_x0 = sweeps.normal_equations(self.equations, self.moved, self.record, theta, x0)
         gradient = self._gradient_in_z(z, theta, by_theta, by_x0)
         state_size = self.state_size
         if self.encoded:
-            E = self.encode(theta)[1]
+            E = self.encoder_slopes(theta)
             half = np.tensordot(E, H_st + 0.5 * H_ss @ E, axes=([0, 1], [0, 1]))
             H_tt, H_st, H_ss, state_size = H_tt + half + half.T, H_st[:, :0], H_ss[:, :0, :0], state_size[:0]
         weights = regulariser.sparse_weights(t)
@@ -181,8 +177,15 @@ class Objective:
             total += (probe.gradient(z)[1] - base) ** 2
         return total
 
-    def encode(self, theta: Array, windows: slice = slice(None)) -> tuple[Array, Array]:
-        """The encoder's state for each window, and its Jacobian by the moved parameters, (windows, hidden, count)."""
+    def encode(self, theta: Array, windows: slice = slice(None)) -> Array:
+        """The encoder's state for each window."""
+        return self._encoded(theta, windows)[0]
+
+    def encoder_slopes(self, theta: Array, windows: slice = slice(None)) -> Array:
+        """Its Jacobian by the moved parameters, (windows, hidden, count)."""
+        return self._encoded(theta, windows)[1]
+
+    def _encoded(self, theta: Array, windows: slice) -> tuple[Array, Array]:
         shape = len(past := self._past[windows]), self.equations.hidden
         states, slopes = np.empty(shape), np.empty((*shape, len(theta)))
         encoder = encoder_of(self.equations)
@@ -199,7 +202,7 @@ class Objective:
     def _gradient_in_z(self, z: Array, theta: Array, by_theta: Array, by_x0: Array) -> Array:
         """From the gradient of the summed loss to that of V's smooth part."""
         if self.encoded:
-            by_theta, by_s = by_theta + np.tensordot(by_x0, self.encode(theta)[1], 2), np.empty(0)
+            by_theta, by_s = by_theta + np.tensordot(by_x0, self.encoder_slopes(theta), 2), np.empty(0)
         else:
             by_s = (by_x0 / self.samples + 2 * self.regulariser.state_ridge * self._states(z)) * self.state_size
         by_t = by_theta * self.variables.size / self.samples + self.regulariser.smooth_gradient(z[: self.count])

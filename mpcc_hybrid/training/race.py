@@ -1,7 +1,7 @@
 """Many starts, of which the weak ones are dropped early."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from mpcc_hybrid.models.family import Family
 from mpcc_hybrid.training.candidate import Candidate
@@ -18,8 +18,8 @@ def starts_of(task: Task, family: Family, count: int, pool: Pool) -> list[Candid
     return pool.map(task.start, [(family, index) for index in range(count)], f"{family}: starting")
 
 
-def rounds(task: Task, candidates: Sequence[Candidate], pool: Pool) -> Iterator[list[Candidate]]:
-    """Train, and go on with the better half. After each round, gives the candidates, the best first.
+def race(task: Task, candidates: Sequence[Candidate], pool: Pool) -> Candidate:
+    """Train, and go on with the better half. Returns the best candidate after the last round.
 
     A field of three or fewer all goes to the end.
     """
@@ -32,10 +32,4 @@ def rounds(task: Task, candidates: Sequence[Candidate], pool: Pool) -> Iterator[
         waiting = [c for c in ranked[: None if task.stops_early else left] if c not in running]
         ranked = sorted([*advanced, *waiting], key=lambda candidate: candidate.merit)
         left = max(math.ceil(left / 2), _FINALISTS)
-        yield ranked
-
-
-def race(task: Task, candidates: Sequence[Candidate], pool: Pool) -> Candidate:
-    """The best candidate at the end of all rounds."""
-    *_, ranked = rounds(task, candidates, pool)
     return ranked[0]

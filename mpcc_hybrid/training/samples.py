@@ -21,6 +21,9 @@ from mpcc_hybrid.training import windows
 
 DIVERGED = 1e6
 """What is added to the error of a model whose free run over a whole record leaves the data far behind."""
+EXACT = 1e-14
+"""Held-out errors below this are rounding."""
+_DRIFT = 10.0  # the error of whole runs over that of windows
 _FAR = 100.0  # a mean loss: errors of ten standard deviations
 _UNSTABLE = 100.0  # how much better over the horizon a model must be that diverges beyond it
 _STATISTICS_FROM = 20_000  # samples
@@ -79,7 +82,7 @@ class Samples:
         if not hidden:
             return x0
         x0[:, :hidden] = typical
-        cost = costs(equations.step.address, record._replace(spans=lead_in, loss=SQUARED), theta, x0.copy(), np.inf, x0)
+        cost, x0 = costs(equations, record._replace(spans=lead_in, loss=SQUARED), theta, x0)
         x0[~(cost <= _FAR * np.diff(lead_in)[:, 0]) | ~np.isfinite(x0).all(axis=1), :hidden] = typical
         x0[:, hidden:] = known_states(equations, self.u, self.seen, first)[:, hidden:]
         precision = np.diag(0.01 / equations.state_sizes**2)
@@ -103,7 +106,7 @@ class Samples:
 
     def visited(self, model: Model, length: int) -> Iterator[tuple[Array, Array]]:
         """The states that the model passes through on these samples, with the inputs there, in rows of (x, u)."""
-        equations, theta = model.equations, model.theta.copy()
+        equations, theta = model.equations, model.theta
         if equations.lagged:
             times = np.flatnonzero(windows.startable(equations, self.y, self.runs))
             yield known_states(equations, self.u, self.y, times), self.u[times]
@@ -111,8 +114,8 @@ class Samples:
             for (first, end), x0 in zip(record.spans, self.initial_states(equations, theta, record), strict=True):
                 yield run(equations, theta, x0, self.u[first:end])[0][:-1], self.u[first:end]
 
-    def error(self, model: Model, loss: int) -> float:
-        """The mean loss of one output in free runs over the held-out blocks, or over all samples if there are none.
+    def errors(self, model: Model, loss: int) -> tuple[float, float]:
+        """The mean loss of one output in free runs: over the held-out blocks, if there are any, and over all samples.
 
         Each block is simulated twice, and neither run sees any of its samples: from the warm-up just before it,
         and from the warm-up at the start of its run. The first shows a model whose state cannot be told from a
@@ -124,14 +127,19 @@ class Samples:
             pieces = windows.cut(self.held_out if len(self.held_out) else whole, self.horizon)
             pieces = windows.thinned(pieces, self.horizon * windows.MAX_WINDOWS)
             error = _UNSTABLE * self.free_runs(model, pieces, loss, (self.y,))[0]
-            return error if np.isfinite(error) else np.inf
-        short = self.free_runs(model, self.held_out, loss, (self.y,))[0] if len(self.held_out) else far
-        if not len(self.held_out) or np.isnan(long):
-            long = far
-        if np.isnan(short):
-            short = long
-        error = (short + long) / 2 if far < _FAR else short + DIVERGED
-        return error if np.isfinite(error) else np.inf
+        else:
+            short = self.free_runs(model, self.held_out, loss, (self.y,))[0] if len(self.held_out) else far
+            if not len(self.held_out) or np.isnan(long):
+                long = far
+            if np.isnan(short):
+                short = long
+            error = (short + long) / 2 if far < _FAR else short + DIVERGED
+        error = error if np.isfinite(error) else np.inf
+        return error, far if far < _FAR else error
+
+    def drifts(self, error: float, objective: float) -> bool:
+        """Whether a model does far better on its windows than on whole runs. Their initial states then hide a fault."""
+        return not self.horizon and error * self.y.shape[1] > _DRIFT * abs(objective) + EXACT
 
     def whole(self) -> Samples:
         """With nothing held out."""
@@ -156,11 +164,11 @@ class Samples:
     def free_runs(self, model: Model, spans: Indices, loss: int, targets: tuple[Array, ...]) -> list[float]:
         """The mean loss against each target, from fresh states. NaN if a target has no sample in the spans."""
         spans, x0 = self._fresh_starts(model, spans)
-        means, theta = [], model.theta.copy()
+        means = []
         for y in targets:
             count = sum(np.count_nonzero(~np.isnan(y[first:end])) for first, end in spans)
             record = Record(self.u, y, self.weight, spans, loss)
-            total = costs(model.equations.step.address, record, theta, x0, np.inf, x0.copy()).sum() if count else 0
+            total = costs(model.equations, record, model.theta, x0)[0].sum() if count else 0
             means.append(float(total / count) if count else np.nan)
         return means
 

@@ -6,34 +6,37 @@ import math
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from mpcc_hybrid.models.family import Family
 from mpcc_hybrid.models.linear import Linear
-from mpcc_hybrid.models.lpv import LPV
-from mpcc_hybrid.models.narx import NARX
-from mpcc_hybrid.models.polynomial import Polynomial
 from mpcc_hybrid.models.pwa import PWA
-from mpcc_hybrid.models.rnn import RNN
 from mpcc_hybrid.training.candidate import Candidate
-from mpcc_hybrid.training.delays import first_lags
 from mpcc_hybrid.training.jobs import Pool
 from mpcc_hybrid.training.losses import Squared
 from mpcc_hybrid.training.pwa.fit import leaders
 from mpcc_hybrid.training.pwa.pieces import Pieces, model_of
-from mpcc_hybrid.training.samples import DIVERGED
-from mpcc_hybrid.training.selection import EXACT, Trial, choose, judged, usual_excursion
+from mpcc_hybrid.training.samples import DIVERGED, EXACT
+from mpcc_hybrid.training.selection import Trial, as_good_but_for_chance, choose, judged, usual_excursion
+from mpcc_hybrid.training.structures import Timing, larger_kin, nonlinear_families, timings_of
 from mpcc_hybrid.training.task import Task
 
 if TYPE_CHECKING:
     import pandas as pd
 
-ORDERS = (1, 2, 3, 4, 6, 8, 12)
+Job = TypeVar("Job")
+
+ORDERS = (1, 2, 3, 4, 6, 8, 12, 16)
 HOLD = "hold the last value"
 _VALUES_PER_PARAMETER = 5
-_WORK = 4e9  # samples * outputs * parameters^2 of one iteration, at most
+_WORK = 3e9  # of the nonlinear stages on a short record; see `Task.work`
+_SHORT, _MOST_WORK = 2_000, 10.0  # samples, and how many times that work a longer record may get
+_LARGEST = 0.3  # the share of it that one full training may take
+_LINEAR_PROGRESS = 0.3
+_GAIN = 0.05  # of a linear model's error, for which a higher order is taken
+_KIN_GAIN = 0.7  # the share of the error to which kin must bring it for their own kin to be tried
 _FINALISTS, _STARTS = 3, 6
 _FEW_VALUES = 3_000  # a longer record gets fewer starts
 _POOR = 0.5  # a held-out error
@@ -46,6 +49,7 @@ class Search:
         self.task, self.pool = task, pool
         self._best: dict[Family, tuple[Trial, Candidate]] = {}
         self._running: list[Candidate] = []
+        self._work = _WORK * math.sqrt(task.effort) * float(np.clip((len(task.data) / _SHORT) ** 2, 1, _MOST_WORK))
 
     def run(self, starts: int | None) -> None:
         """Go through the stages, until a model is exact or Ctrl-C is pressed."""
@@ -83,47 +87,83 @@ class Search:
         return table.sort_values("held_out_error", kind="stable", ignore_index=True)
 
     @property
+    def candidates(self) -> list[Candidate]:
+        """The best start of each family."""
+        return [candidate for _, candidate in self._best.values()]
+
+    @property
     def _trials(self) -> list[Trial]:
         return [trial for trial, _ in self._best.values()]
 
     def _stages(self, starts: int | None) -> Iterator[None]:
         """Linear models first, which set the order and the timing that the others start from."""
-        timings = _timings(self.task)
-        self._fit_linear([Linear(n, **timing) for n in (1, 2, 4) for timing in timings], range(1))
-        if not self._best:
-            raise ValueError("No model could be fitted: even the linear ones diverge on these data.")
-        best: Any = min(self._trials, key=lambda trial: trial.error).model.family
-        timing = {"delay": best.delay, "feedthrough": best.feedthrough}
-        self._fit_linear([twin := replace(best, stable=True)], range(1))
-        # A plant that integrates has a pole on the unit circle, and then stability costs accuracy.
-        stable = twin in self._best and self._best[twin][0].error <= 1.1 * self._best[best][0].error
-        self._fit_linear([Linear(n, stable=stable, **timing) for n in ORDERS], range(1, 3))
+        timings = timings_of(self.task.samples)
+        order = self._linear_stages(timings)
         yield
-        linear: Any = self.choice().family
-        if timings[0]["feedthrough"]:  # it may be of no use to a linear model, and still be there
-            timing = timings[0]
-        for leader in leaders(self.task, PWA(feedthrough=timing["feedthrough"]), starts, self.pool):
+        timing = self._soonest([family for family in self._best if getattr(family, "states", 0) == order])
+        for leader in leaders(self.task, PWA(feedthrough=timing.lag == 0), starts, self.pool):
             self._best = {family: found for family, found in self._best.items() if not isinstance(family, PWA)}
             self._enter([leader])
             yield
-        yield from self._nonlinear_stages(_nonlinear(linear.states, len(self.task.data.output_names), timing), starts)
+        families = nonlinear_families(order, len(self.task.data.output_names))
+        yield from self._nonlinear_stages([timing.given_to(family) for family in families], timings, starts)
 
-    def _nonlinear_stages(self, families: list[Family], starts: int | None) -> Iterator[None]:
-        """A brief race of all, one of the leaders' larger kin, and more starts of the leaders. The best then go on."""
+    def _linear_stages(self, timings: list[Timing]) -> int:
+        """Raise the order until that has twice gained nothing. Returns the lowest that is about as good as any."""
+        self._fit_linear([timing.given_to(Linear(n)) for n in (1, 2, 4) for timing in timings], range(1))
+        if not self._best:
+            raise ValueError("No model could be fitted: even the linear ones diverge on these data.")
+        best: Any = min(self._trials, key=lambda trial: trial.error).model.family
+        timing = self._soonest(list(self._best))
+        self._fit_linear([twin := replace(best, stable=True)], range(1))
+        # A plant that integrates has a pole on the unit circle, and then stability costs accuracy.
+        stable = twin in self._best and self._best[twin][0].error <= 1.1 * self._best[best][0].error
+        tried = [n for n in ORDERS if n <= max(4, 2 * len(self.task.data.output_names))]
+        self._fit_linear([timing.given_to(Linear(n, stable=stable)) for n in tried], range(1, 3))
+        while self._order() >= tried[-2] and len(tried) < len(ORDERS):
+            tried.append(ORDERS[len(tried)])
+            self._fit_linear([timing.given_to(Linear(tried[-1], stable=stable))], range(1, 3))
+        order = self._order()
+        others = [other.given_to(Linear(n, stable=stable)) for n in tried if n <= order for other in timings]
+        self._fit_linear([family for family in others if family not in self._best], range(1, 2))
+        leading = sorted(self.candidates, key=lambda c: c.merit)[:_FINALISTS]
+        self._enter(self.pool.map(self.task.advance, [(candidate, 1.0) for candidate in leading], "Linear models"))
+        return self._order()
+
+    def _order(self) -> int:
+        least = min(trial.error for trial in self._trials)
+        close = [trial for trial in self._trials if trial.error <= least + _GAIN * abs(least) + EXACT]
+        return min(trial.model.equations.hidden for trial in close)
+
+    def _soonest(self, families: list[Family]) -> Timing:
+        """The soonest timing at which one of these is as good as any, but for chance.
+
+        A linear model of a nonlinear plant often gains a little from a dead time that the plant does not have.
+        """
+        trials = [self._best[family][0] for family in families]
+        return min(Timing.of(trial.model.family) for trial in as_good_but_for_chance(self.task, trials))
+
+    def _nonlinear_stages(self, families: list[Family], timings: list[Timing], starts: int | None) -> Iterator[None]:
+        """A brief race of all, races of the leaders' kin while they gain, and more starts. The best then go on."""
         effort = self.task.effort
         # A long record gives few local minima, and makes each candidate dear.
         plenty = math.sqrt(effort * min(1.0, _FEW_VALUES / self.task.samples.y.size))
-        yield from self._race(families, range(math.ceil(2 * math.sqrt(effort))))
-        leading: list[Any] = self._leading_families()
-        kin = [larger for family in leading for larger in _larger(family)]
-        if 0 in first_lags(self.task.samples, share=0.0):  # a faint feedthrough, which only a close fit gains from
-            kin += [replace(family, feedthrough=True, delay=0) for family in leading]
-        yield from self._race([f for f in kin if f not in self._best], range(math.ceil(3 * plenty)))
-        yield from self._race(self._leading_families(), range(100, 100 + (starts or math.ceil(_STARTS * plenty))))
+        yield from self._race(families, range(math.ceil(2 * math.sqrt(effort))), 0.25)
+        leading, before = self._leading_families(), np.inf
+        while leading and self._running[0].error < _KIN_GAIN * before:
+            kin = [new for f in leading for new in (*larger_kin(f), *(timing.given_to(f) for timing in timings))]
+            before, share = self._running[0].error, 0.1 if before < np.inf else 0.2
+            yield from self._race([f for f in kin if f not in self._best], range(math.ceil(3 * plenty)), share)
+            leading = self._leading_families()[:1]
+        more = range(100, 100 + (starts or math.ceil(_STARTS * plenty)))
+        yield from self._race(self._leading_families(), more, math.inf if starts else 0.15)
         for progress, count in ((0.6, 8), (1.0, 4)):
-            jobs = [(c, max(progress - c.progress, 0.0)) for c in self._running[: max(2, math.ceil(count * plenty))]]
+            going = self._finalists(max(2, math.ceil(count * plenty)))
+            going = self._within(0.25, going, [self.task.work(c.family, c.progress, progress) for c in going], 2)
+            jobs = [(candidate, max(progress - candidate.progress, 0.0)) for candidate in going]
             advanced = self.pool.map(self.task.advance, jobs, f"The best {len(jobs)} to {progress:.0%}")
-            self._running = sorted(advanced, key=lambda candidate: candidate.error)
+            waiting = [candidate for candidate in self._running if candidate not in going]
+            self._running = sorted(advanced + waiting, key=lambda candidate: candidate.merit)
             self._enter(advanced)
             yield
 
@@ -131,18 +171,34 @@ class Search:
         jobs = [(self.task, f, index) for f in families if f.states == 1 or self._affords(f) for index in indices]
         self._enter(self.pool.map(_trained, jobs, "Linear models"))
 
-    def _race(self, families: Sequence[Family], indices: range) -> Iterator[None]:
-        """Train these starts of each family briefly, and the better half a little more."""
-        jobs = [(family, index) for family in dict.fromkeys(families) if self._affords(family) for index in indices]
+    def _race(self, families: Sequence[Family], indices: range, budget: float) -> Iterator[None]:
+        """Train these starts of each family briefly, and the better half a little more, within a share of the work."""
+        jobs = [(family, index) for index in indices for family in dict.fromkeys(families) if self._affords(family)]
+        jobs = self._within(budget, jobs, [self.task.work(family, 0.0, 0.2) for family, _ in jobs])
         ranked = self.pool.map(self.task.start, jobs, "Starting")
         for progress, share in ((0.1, 1.0), (0.3, 0.5)):
             left = math.ceil(share * len(ranked))
             going = [(candidate, max(progress - candidate.progress, 0.0)) for candidate in ranked[:left]]
             advanced = self.pool.map(self.task.advance, going, f"{left} candidates to {progress:.0%}")
-            ranked = sorted(advanced, key=lambda candidate: candidate.error)
+            ranked = sorted(advanced, key=lambda candidate: candidate.merit)
             self._enter(ranked)
             yield
-        self._running = sorted(self._running + ranked, key=lambda candidate: candidate.error)
+        self._running = sorted(self._running + ranked, key=lambda candidate: candidate.merit)
+
+    def _within(self, share: float, jobs: Sequence[Job], works: Sequence[float], least: int = 0) -> list[Job]:
+        """Those of the jobs, in their order, that still fit into this share of the work, and the first few anyway."""
+        kept, left = [], share * self._work
+        for job, work in zip(jobs, works, strict=True):
+            if work <= left or len(kept) < least:
+                kept.append(job)
+                left -= work
+        return kept
+
+    def _finalists(self, count: int) -> list[Candidate]:
+        """The best candidates of the races, after the one that would be chosen now."""
+        chosen = self.choice().family
+        first = [candidate for candidate in self._running if candidate.family == chosen][:1]
+        return [*first, *(candidate for candidate in self._running if candidate not in first)][:count]
 
     def _leading_families(self) -> list[Family]:
         return list(dict.fromkeys(candidate.family for candidate in self._running))[:_FINALISTS]
@@ -158,54 +214,11 @@ class Search:
     def _affords(self, family: Family) -> bool:
         """Whether the data can pin down that many parameters, and in reasonable time."""
         values, count = int(np.sum(~np.isnan(self.task.samples.y))), self.task.equations(family).parameters
-        return count * _VALUES_PER_PARAMETER <= values and values * count**2 <= _WORK * self.task.effort
+        return count * _VALUES_PER_PARAMETER <= values and self.task.work(family) <= _LARGEST * self._work
 
 
 def _trained(task: Task, family: Family, index: int) -> Candidate:
-    return task.advance(task.start(family, index), 1.0)
-
-
-def _timings(task: Task) -> list[dict[str, Any]]:
-    """The settings of delay and feedthrough that are worth a try, the likeliest first."""
-    first = min(first_lags(task.samples), default=1)
-    lags = dict.fromkeys([first, min(first, max(first - 2, first // 2, 1)), 1])
-    return [{"delay": max(lag - 1, 0), "feedthrough": lag == 0} for lag in lags]
-
-
-def _nonlinear(order: int, outputs: int, timing: dict[str, Any]) -> list[Family]:
-    """Around the order that suits a linear model. That one spends states on what is not linear, so fewer are tried."""
-    low = max(min(order, 2), outputs)
-    high = max(min(order, 2 * outputs + 2), low + 1)
-    return [
-        RNN(low, (4,), output_hidden=(), **timing),
-        RNN(low, (6,), **timing),
-        RNN(high, (6,), **timing),
-        RNN(high + 1, (12,), **timing),
-        LPV(low, **timing),
-        LPV(high, 2, **timing),
-        PWA(2, states=low, **timing),
-        PWA(3, states=high, **timing),
-        Polynomial(low, 2, **timing),
-        Polynomial(low, 3, **timing),
-        Polynomial(high, 3, **timing),
-        NARX(3, 3, (6,), **timing),
-    ]
-
-
-def _larger(family: Any) -> list[Family]:
-    """The family with one more state or lag, and with more of what makes it nonlinear."""
-    if isinstance(family, NARX):
-        return [replace(family, output_lags=6, input_lags=5), replace(family, hidden=(12,))]
-    richer: Family
-    if isinstance(family, RNN):
-        richer = replace(family, hidden=(2 * family.hidden[0],))
-    elif isinstance(family, LPV):
-        richer = replace(family, scheduling=family.scheduling + 1)
-    elif isinstance(family, PWA):
-        richer = replace(family, pieces=family.pieces + 1)
-    else:
-        richer = replace(family, output_degree=family.degree)
-    return [replace(family, states=family.states + 1), richer]
+    return task.advance(task.start(family, index), _LINEAR_PROGRESS)
 
 
 def _error_of_holding(task: Task) -> float:
@@ -220,6 +233,4 @@ def _remark(trial: Trial, candidate: Candidate, usual: float) -> str:
         return "diverges"
     if trial.merit(usual) > trial.error:
         return "runs away on new inputs"
-    if candidate.progress < 1:
-        return "dropped early"
-    return "baseline" if isinstance(candidate.family, Linear) else ""
+    return "baseline" if isinstance(candidate.family, Linear) else "dropped early" * (candidate.progress < 1)

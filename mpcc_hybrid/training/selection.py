@@ -3,42 +3,38 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from itertools import compress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from mpcc_hybrid.models.linear import Linear
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.models.pwa import PWA
-from mpcc_hybrid.models.simulation import run
 from mpcc_hybrid.models.sweeps import SQUARED
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.training import windows
-from mpcc_hybrid.training.samples import DIVERGED, Samples
+from mpcc_hybrid.training.candidate import Candidate
+from mpcc_hybrid.training.probes import excursion, response
+from mpcc_hybrid.training.samples import DIVERGED, EXACT, Samples
 
 if TYPE_CHECKING:
     from mpcc_hybrid.training.task import Task
 
-EXACT = 1e-14
-"""Held-out errors below this are rounding."""
-_PROBE_SAMPLES = (6_000, 30_000)  # the fewest and the most
-_WIDER = 1.25
 _ROOM = 3.0
 _WORST_HANDICAP = 100.0
-_MARGIN = (0.03, 0.5)  # the least and the most, as a share of the best error
-_MOST_LINEAR_MARGIN = 2.0
-_VOTING_MARGIN, _MOST_VOTERS, _VOTE_SAMPLES = 2.0, 12, 3_000
-_VOTE = 0.3  # the weight of dissent against the held-out error
-_FAR = 1e3
+_CHANCE = (0.03, 0.5)  # the least and the most, as a share of the best error
+_LEADERS = 5
+_VOTING_RANGE, _VOTERS = 4.0, (3, 12)  # times the best error; the fewest and the most
+# The weights of a score, whose unit is the logarithm of an error.
+_HELD_OUT, _PER_PARAMETER, _SIZE, _DISSENT, _TIE = 0.3, 3.0, 0.05, 0.3, 0.01
 
 
 class Trial(NamedTuple):
-    """A model, its free-run error on the held-out samples, and its `excursion`."""
+    """A model, its free-run errors on the held-out samples and on all of them, and its `excursion`."""
 
     model: Model
     error: float
+    overall: float
     excursion: float
 
     @property
@@ -46,12 +42,18 @@ class Trial(NamedTuple):
         family = self.model.family
         return isinstance(family, Linear) or (isinstance(family, PWA) and np.max(family.pieces) == 1)
 
-    def merit(self, usual: float) -> float:
-        """The error, times a handicap if the excursion is far beyond the usual one.
+    def handicap(self, usual: float) -> float:
+        """A factor on its error, for an excursion far beyond the usual one.
 
-        The handicap is bounded, since the plant itself may run away under those inputs.
+        It is bounded, since the plant itself may run away under those inputs.
         """
-        return self.error * min(max(self.excursion / (_ROOM * usual), 1.0), _WORST_HANDICAP**0.5) ** 2
+        return min(max(self.excursion / (_ROOM * usual), 1.0), _WORST_HANDICAP**0.5) ** 2
+
+    def merit(self, usual: float) -> float:
+        return self.error * self.handicap(usual)
+
+
+Rival = TypeVar("Rival", Trial, Candidate)
 
 
 def judged(task: Task, samples: Samples, model: Model) -> Trial:
@@ -60,20 +62,10 @@ def judged(task: Task, samples: Samples, model: Model) -> Trial:
     With a `window`, the plant may be unstable, which no long free run can follow. So only windows are simulated.
     """
     if task.window is None:
-        return Trial(model, samples.error(model, task.loss_address), excursion(model, samples))
+        return Trial(model, *samples.errors(model, task.loss_address), excursion(model, samples))
     spans = windows.cut(samples.held_out if len(samples.held_out) else samples.runs, task.window)
-    [error] = samples.free_runs(model, spans, task.loss_address, (samples.y,))
-    return Trial(model, np.inf if np.isnan(error) else error, 1.0)
-
-
-def excursion(model: Model, samples: Samples) -> float:
-    """How far the outputs go under new inputs, as a multiple of the record's own peak.
-
-    The inputs are a quarter wider than the record's, and last until a slow instability has had time to show.
-    """
-    y = _on_new_inputs(model, samples, int(np.clip(len(samples.u), *_PROBE_SAMPLES)), _WIDER)
-    reached = float(np.max(np.abs(y).max(axis=0) / np.nanmax(np.abs(samples.y), axis=0)))
-    return np.inf if np.isnan(reached) else reached
+    [error] = np.nan_to_num(samples.free_runs(model, spans, task.loss_address, (samples.y,)), nan=np.inf, posinf=np.inf)
+    return Trial(model, float(error), float(error), 1.0)
 
 
 def usual_excursion(trials: Iterable[Trial]) -> float:
@@ -84,67 +76,73 @@ def usual_excursion(trials: Iterable[Trial]) -> float:
 
 
 def choose(task: Task, trials: Sequence[Trial]) -> Trial:
-    """The simplest of those that the held-out samples cannot tell from the best.
+    """The one with the lowest score.
 
-    A linear model is taken unless the best is better by more than chance and its parameters explain, with successive
-    errors that are alike counted as one. Otherwise the held-out error alone would pick, of many flexible models, the
-    luckiest. So those that do nearly as well also vote, on new inputs.
+    The held-out error alone would pick, of many flexible models, the luckiest. So the error over all samples counts
+    too, with a charge for each parameter. And a model pays for its distance, under new inputs, from the median of those
+    that do nearly as well.
     """
-    samples, usual = task.samples, usual_excursion(trials)
-    # With nothing held out, the error is that of training, and each parameter is charged as by Schwarz's criterion.
-    charge = 0.0 if len(samples.held_out) else np.log(samples.y.size) / samples.y.size
-    merits = np.array([trial.merit(usual) * np.exp(charge * len(trial.model.theta)) for trial in trials])
-    order = np.argsort(merits, kind="stable")
-    ranked, merits, best = [trials[i] for i in order], merits[order], trials[order[0]]
+    ranked = sorted(trials, key=lambda trial: trial.error)
+    if not ranked[0].error < DIVERGED:
+        return ranked[0]
+    ranked = [trial for trial in ranked if trial.error < DIVERGED]
+    scores, least, voters = _scores(task, ranked), abs(ranked[0].error) + EXACT, voters_among(ranked)
+    if task.window or not voters:
+        return ranked[scores.argmin()]
+    median = np.median([response(trial.model, task.samples) for trial in voters], axis=0)
+    best, lowest = ranked[0], np.inf
+    for i in np.argsort(scores, kind="stable"):
+        if scores[i] < lowest:
+            dissent = np.square(response(ranked[i].model, task.samples) - median).mean()
+            if (score := scores[i] + _DISSENT * np.log1p(dissent / least)) < lowest:
+                best, lowest = ranked[i], score
+    return best
+
+
+def voters_among(rivals: Sequence[Rival]) -> list[Rival]:
+    """Those that do nearly as well as the best on the held-out samples, the best first. None if they are too few."""
+    ranked = sorted(rivals, key=lambda rival: rival.error)[: _VOTERS[1]]
+    voters = [r for r in ranked if r.error - ranked[0].error <= (_VOTING_RANGE - 1) * abs(ranked[0].error) + EXACT]
+    return voters if len(voters) >= _VOTERS[0] else []
+
+
+def as_good_but_for_chance(task: Task, trials: Sequence[Trial]) -> list[Trial]:
+    """Those whose held-out error is close to the least."""
+    samples, best = task.samples, min(trials, key=lambda trial: trial.error)
+    if not best.error < DIVERGED:
+        return [best]
     values = (np.diff(samples.held_out).sum() or len(samples.y)) * samples.y.shape[1]
-    margin, linear = float(np.clip(2 / np.sqrt(values), *_MARGIN)), np.array([trial.linear for trial in ranked])
-    if not best.linear and best.error < DIVERGED:
-        alike = _correlation_time(best.model, samples, task.window or max(len(samples.y) // 8, 1_000))
-        chance = 3 * np.sqrt(alike / values) + 2 * alike * len(best.model.theta) / samples.y.size
-        if (linear & _within(merits, np.clip(chance, margin, _MOST_LINEAR_MARGIN))).any():
-            merits[~linear] = np.inf
-        elif (voters := min(_within(merits, _VOTING_MARGIN).sum(), _MOST_VOTERS)) >= 3 and not task.window:
-            merits[:voters] += _VOTE * _dissent(ranked[:voters], samples)
-            merits[voters:] = np.inf
-    return min(compress(ranked, _within(merits, margin)), key=_complexity)
+    chance = np.clip(2 * np.sqrt(correlation_time(task, best.model) / values), *_CHANCE)
+    return [trial for trial in trials if trial.error <= best.error + chance * abs(best.error) + EXACT]
 
 
-def _within(merits: Array, margin: float) -> NDArray[np.bool_]:
-    return merits <= merits.min() + margin * abs(merits.min()) + EXACT
-
-
-def _complexity(trial: Trial) -> tuple[bool, bool, int, bool]:
-    """`Linear` goes before an affine model of past samples, whose state has their noise, and a stable one first."""
-    family = trial.model.family
-    return (
-        not trial.linear,
-        not isinstance(family, Linear),
-        len(trial.model.theta),
-        not getattr(family, "stable", False),
+def _scores(task: Task, ranked: Sequence[Trial]) -> Array:
+    """Without the dissent. Successive errors that are alike count as one."""
+    errors, usual = np.array([(trial.error, trial.overall) for trial in ranked]), usual_excursion(ranked)
+    errors += EXACT - 2 * min(errors.min(), 0.0)  # a loss of the user's may be negative
+    independent = np.count_nonzero(~np.isnan(task.samples.y)) / min(
+        correlation_time(task, trial.model) for trial in ranked[:_LEADERS]
     )
+    sizes = np.array([free_parameters(trial.model) for trial in ranked])
+    scores = np.log(errors) @ [_HELD_OUT, 1 - _HELD_OUT] + np.log([trial.handicap(usual) for trial in ranked])
+    scores += _PER_PARAMETER * sizes / independent + _SIZE * np.log(sizes)
+    return scores + _TIE * np.array([_drawbacks(trial) for trial in ranked])
 
 
-def _dissent(trials: Sequence[Trial], samples: Samples) -> Array:
-    """Each one's mean squared distance from the median of all, under new inputs."""
-    y = np.array([_on_new_inputs(trial.model, samples, min(len(samples.u), _VOTE_SAMPLES), 1.0) for trial in trials])
-    y = np.nan_to_num(y, nan=_FAR).clip(-_FAR, _FAR)
-    return np.square(y - np.median(y, axis=0)).mean(axis=(1, 2))
+def free_parameters(model: Model) -> int:
+    """Less those that only say in which coordinates a hidden state is."""
+    hidden = model.equations.hidden
+    return max(len(model.theta) - hidden * (hidden + 1), 1)
 
 
-def _on_new_inputs(model: Model, samples: Samples, count: int, wider: float) -> Array:
-    """The outputs under so many of the record's inputs, played backwards, mirrored, and at half speed.
-
-    The start of each of these runs is left out, since it shows only the state that the run began at.
-    """
-    u, equations = samples.u, model.equations
-    middle = (u.min(axis=0) + u.max(axis=0)) / 2
-    swing = wider * (u[np.arange(count) % len(u)] - middle)
-    x0 = np.zeros(equations.states) if model.statistics is None else model.statistics.state_mean
-    probes = swing[::-1], -swing, swing.repeat(2, axis=0)[:count]
-    return np.vstack([run(equations, model.theta, x0, middle + probe)[1][count // 10 :] for probe in probes])
+def _drawbacks(trial: Trial) -> int:
+    """Of models that are otherwise alike, a controller is better off with a stable one, and with no dead time."""
+    family = trial.model.family
+    return (not getattr(family, "stable", False)) + bool(getattr(family, "delay", 0))
 
 
-def _correlation_time(model: Model, samples: Samples, window: int) -> float:
-    equations, theta = model.equations, model.theta.copy()
-    record = samples.record(equations, window, np.inf, SQUARED)
+def correlation_time(task: Task, model: Model) -> float:
+    """How many of the model's errors on the training samples are worth one independent one."""
+    samples, equations, theta = task.samples, model.equations, model.theta
+    record = samples.record(equations, task.window or max(len(samples.y) // 8, 1_000), 10_000, SQUARED)
     return samples.correlation_time(equations, theta, record.spans, samples.initial_states(equations, theta, record))

@@ -87,7 +87,7 @@ class Start:
 
         def error(theta: Array) -> float:
             x0 = samples.initial_states(equations, theta, record)
-            return costs(equations.step.address, record, theta, x0, np.inf, x0.copy()).sum()
+            return costs(equations, record, theta, x0)[0].sum()
 
         thetas = (_completed(equations, named, rng) for named in estimates or [{"A": 0.5 * np.eye(linear.states)}])
         theta = min(thetas, key=error)

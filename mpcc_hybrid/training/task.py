@@ -16,6 +16,7 @@ from mpcc_hybrid.models.family import Equations, Family, equations_of
 from mpcc_hybrid.models.linear import Linear
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.models.pwa import PWA
+from mpcc_hybrid.models.state import prior_of
 from mpcc_hybrid.models.sweeps import SQUARED
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.signals.channels import Channels, channels_of
@@ -27,13 +28,14 @@ from mpcc_hybrid.training.groups import without_idle_pieces, without_zero_groups
 from mpcc_hybrid.training.losses import CrossEntropy, Loss, Squared, compiled_loss
 from mpcc_hybrid.training.objective import Objective
 from mpcc_hybrid.training.penalties import L2, Bounds, GroupLasso, Penalty, regulariser_of
+from mpcc_hybrid.training.probes import excursion
 from mpcc_hybrid.training.ridge import default_ridge
 from mpcc_hybrid.training.samples import DIVERGED, Samples
-from mpcc_hybrid.training.selection import excursion
 from mpcc_hybrid.training.starts import Start
-from mpcc_hybrid.training.trainers.choice import trainers_for
+from mpcc_hybrid.training.trainers.choice import LARGE, trainers_for
 from mpcc_hybrid.training.trainers.trainer import Outcome, Trainer
 from mpcc_hybrid.training.variables import Variables
+from mpcc_hybrid.training.warmed_up import WarmedUp
 
 MIN_SAMPLES = 10
 
@@ -51,6 +53,9 @@ STAGES = (Stage(0.1, 500, 6_000), Stage(0.5, 2_000, 16_000), Stage(1.0, 2_000, 1
 _LAST_STAGE = Stage(1.0, 2_000, np.inf)
 _STRETCHES = (0.05, 0.1)  # the least and the most progress between two judgements
 _LAST_SHARES = (0.02, 0.15)  # the same for the round on all samples
+_WIDENING, _WIDENS_FROM = 4, 0.3  # of the windows of a candidate that still drifts at that progress
+_FEWEST_WIDE_WINDOWS = 3  # on one alone, a model can learn the record by heart
+_OVERHEAD = 15_000  # what a sample costs in an iteration besides its share of the Gauss-Newton matrix
 _RUNAWAY = 1e3  # times the record's own peak
 _FAR_START = 0.5  # a start with a larger held-out error is first trained on these windows:
 _SHORT_WINDOWS = (3, 12, 50)
@@ -106,6 +111,12 @@ class Task:
         """Whether there are as many measured values as parameters."""
         return self.equations(family).parameters <= int(np.count_nonzero(~np.isnan(self.samples.y)))
 
+    def work(self, family: Family, begin: float = 0.0, end: float = 1.0) -> float:
+        """About how many operations an iteration has, averaged over a full training of which only this part is done."""
+        equations, shares = self.equations(family), np.diff(np.clip([0, *(s.progress for s in STAGES)], begin, end))
+        samples = shares @ np.minimum([stage.samples for stage in STAGES], len(self.data))
+        return float(samples * (min(equations.outputs * equations.parameters**2, LARGE) + _OVERHEAD))
+
     def start(self, family: Family, index: int = 0) -> Candidate:
         """The family's start number `index`. It has not been judged yet."""
         equations, rng = self.equations(family), np.random.default_rng([self.seed, index])
@@ -124,7 +135,7 @@ class Task:
         if share > 0 and not self.window and not candidate.history and candidate.error > _FAR_START:
             candidate = self._recovered(candidate, samples)
         while candidate.progress < goal - 1e-9:
-            stage = self._stage(candidate.progress)
+            stage = self._stage(candidate.progress, candidate.window)
             # The default ridge follows the loss, and the best model is looked for, between short stretches.
             stretch = float(np.clip(candidate.progress, *_STRETCHES)) if self.stops_early else 1.0
             until = min(goal, stage.progress, candidate.progress + stretch)
@@ -147,8 +158,16 @@ class Task:
         whole = self.samples_for(candidate.family).whole()
         if len(self.samples.held_out) or len(self.data) > self._stage(0.99).samples:
             candidate = self._refitted(candidate, whole)
+        return candidate
+
+    def tuned(self, candidate: Candidate, samples: Samples, share: float) -> Model | None:
+        """Its best model after that share of a training on other samples. None if it then diverges or runs away."""
         assert candidate.model is not None
-        return replace(candidate, model=self.reduced(candidate.model))
+        whole, stage = self.samples.whole(), self._stage(1.0)
+        start = replace(candidate, theta=candidate.model.theta.copy(), spans=None, memory=None, ridge=np.inf)
+        last, _ = self._trained(replace(self._trained(start, samples, stage, share)[0], spans=None), whole, stage, 0.0)
+        model = None if last.x0 is None else self._model(last, whole)
+        return model if model and self._runs_away(model) <= candidate.runs_away else None
 
     def reduced(self, model: Model) -> Model:
         """Without the pieces that the data never use, and the states and inputs that a group penalty has zeroed."""
@@ -165,20 +184,20 @@ class Task:
         for window in _SHORT_WINDOWS:
             stage = Stage(0.0, window, window * windows.MAX_WINDOWS)
             candidate = task._trained(candidate, samples, stage, _STRETCHES[0])[0]
-        return replace(self._judged(candidate, samples), history=(), memory=None)
+        return replace(self._judged(candidate, samples), history=(), memory=None, window=0)
 
     def _refitted(self, candidate: Candidate, whole: Samples) -> Candidate:
         """Trained on all samples, unless that makes the free run over them worse or makes the model run away."""
         assert candidate.model is not None
-        error = whole.error(candidate.model, self.loss_address)
+        error, _ = whole.errors(candidate.model, self.loss_address)
         last = replace(candidate, theta=candidate.model.theta.copy(), spans=None)
         # A model that was best early would overfit in a long last round. A linear one has too few parameters for that.
         share = 0.5 if isinstance(candidate.family, Linear) else float(np.clip(candidate.best_at / 3, *_LAST_SHARES))
-        last, _ = self._trained(last, whole, self._stage(1.0), share)
+        last, _ = self._trained(last, whole, self._stage(1.0, candidate.window), share)
         if last.x0 is None:
             return candidate
         model = self._model(last, whole)
-        better = whole.error(model, self.loss_address) <= error * (1.0 if self.stops_early else 2.0)
+        better = whole.errors(model, self.loss_address)[0] <= error * (1.0 if self.stops_early else 2.0)
         return replace(last, model=model) if better and self._runs_away(model) <= candidate.runs_away else candidate
 
     @cached_property
@@ -204,12 +223,15 @@ class Task:
         """Whether training is free to regularise as it sees fit. A user's penalty states what is to be minimised."""
         return all(isinstance(penalty, Bounds) for penalty in self.penalties)
 
-    def _stage(self, progress: float) -> Stage:
+    def _stage(self, progress: float, needed: int = 0) -> Stage:
+        """With windows as long as a candidate has `needed`, as far as the stage's samples go."""
         if self.window:
             return Stage(1.0, self.window, np.inf)
         stage = next((stage for stage in STAGES if progress < stage.progress), _LAST_STAGE)
         shortest = math.ceil(min(len(self.data), stage.samples) / windows.MAX_WINDOWS)
-        return stage._replace(window=max(shortest, stage.window))
+        return stage._replace(
+            window=max(shortest, stage.window, int(min(needed, stage.samples, len(self.data) / _FEWEST_WIDE_WINDOWS)))
+        )
 
     def _trained(self, candidate: Candidate, samples: Samples, stage: Stage, share: float) -> tuple[Candidate, bool]:
         """After that share of the iterations, and whether more would change nothing. x0 is None if it diverges."""
@@ -218,6 +240,8 @@ class Task:
         if x0 is None or candidate.spans is None or not np.array_equal(record.spans, candidate.spans):
             x0 = samples.initial_states(equations, candidate.theta, record)
         objective = Objective(variables, record, regulariser_of(self.penalties, variables))
+        if candidate.window and equations.hidden and not objective.encoded:
+            objective = self._warmed_up(objective, replace(candidate, spans=record.spans, x0=x0), samples)
         z = objective.feasible(objective.pack(candidate.theta, x0))
         # Any finite loss will do for a start, but later a model that has run away is better taken back.
         if not (loss := objective.loss(z)) < (1e30 if candidate.model is None or not candidate.history else DIVERGED):
@@ -234,6 +258,13 @@ class Task:
         trained = replace(candidate, theta=theta, x0=x0, spans=record.spans, history=history, memory=memory)
         # A loss that has fallen will get a smaller ridge, and with it another minimum.
         return trained, converged and not 1e-24 < objective.loss(z) < stale_below
+
+    def _warmed_up(self, objective: Objective, candidate: Candidate, samples: Samples) -> Objective:
+        """The objective of a candidate that has drifted. One that diverges has no statistics for a warm-up."""
+        assert candidate.x0 is not None
+        if not objective.loss(objective.pack(candidate.theta, candidate.x0)) < DIVERGED:
+            return objective
+        return WarmedUp(objective, prior_of(self._model(candidate, samples)), candidate.x0)
 
     def _iterated(self, objective: Objective, z: Array, share: float, candidate: Candidate) -> Outcome:
         """That share of the last trainer's iterations, after the warm starts if the candidate has not had them."""
@@ -252,7 +283,11 @@ class Task:
         if candidate.x0 is None:
             return candidate
         model = self._model(candidate, samples)
-        error = samples.error(model, self.loss_address)
+        error, _ = samples.errors(model, self.loss_address)
+        if candidate.history and samples.drifts(error, candidate.history[-1]):
+            assert candidate.spans is not None
+            wider = _WIDENING if candidate.window and candidate.progress >= _WIDENS_FROM else 1
+            candidate = replace(candidate, window=wider * int(np.diff(candidate.spans).max()))
         if not (error < candidate.merit or (error < DIVERGED and not self.stops_early)):
             return candidate
         judged = replace(
@@ -261,9 +296,8 @@ class Task:
         return judged if judged.merit < candidate.merit or not self.stops_early else candidate
 
     def _runs_away(self, model: Model) -> bool:
-        """Only asked of a nonlinear black box that is meant for long runs."""
-        asked = model.family.scaled and not isinstance(model.family, Linear) and not self.window
-        return asked and excursion(model, self.samples) > _RUNAWAY
+        """Only asked of a black box that is meant for long runs."""
+        return model.family.scaled and not self.window and excursion(model, self.samples) > _RUNAWAY
 
     def _model(self, candidate: Candidate, samples: Samples) -> Model:
         assert candidate.spans is not None

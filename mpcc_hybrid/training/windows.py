@@ -8,7 +8,8 @@ from mpcc_hybrid.models.derivatives import Indices
 from mpcc_hybrid.models.family import Equations, Sample
 from mpcc_hybrid.signals.arrays import Array
 
-HELD_OUT_BLOCKS = 4
+HELD_OUT_BLOCKS = 5
+_GOLDEN = (5**0.5 - 1) / 2
 MAX_WINDOWS = 256
 """A long record gets longer windows and no more of them, so that their share of the memory stays the same."""
 
@@ -16,11 +17,12 @@ MAX_WINDOWS = 256
 def held_out_blocks(runs: Indices, share: float) -> Indices:
     """Spans, (blocks, 2), that hold about this share of the samples.
 
-    They are spread over the record, so that both parts see every operating range. Each lies within one run and
+    They are spread over the record, so that both parts see every operating range, at uneven distances, so that they
+    do not keep step with a periodic experiment and hide the same phase of each period. Each lies within one run and
     leaves room for a warm-up before it.
     """
-    ends = np.linspace(0, runs[-1, 1], HELD_OUT_BLOCKS + 1)[1:]
-    blocks = np.rint([ends - share * ends[0], ends]).astype(np.int64)
+    ends = np.sort(1 - np.arange(HELD_OUT_BLOCKS) * _GOLDEN % 1)
+    blocks = np.rint(runs[-1, 1] * np.array([ends - share / HELD_OUT_BLOCKS, ends])).astype(np.int64)
     first = np.maximum(blocks[0], warmed_up(runs)[:, None])
     return _not_empty(first.ravel(), np.minimum(blocks[1], runs[:, 1:]).ravel())
 

@@ -15,6 +15,7 @@ import mpcc_hybrid as mh
 from mpcc_hybrid.models.derivatives import jacobian_of
 from mpcc_hybrid.models.family import equations_of
 from mpcc_hybrid.models.simulation import run
+from mpcc_hybrid.models.state import prior_of
 from mpcc_hybrid.models.sweeps import SQUARED, Record
 from mpcc_hybrid.training import windows
 from mpcc_hybrid.training.losses import compiled_loss
@@ -22,6 +23,7 @@ from mpcc_hybrid.training.objective import Objective
 from mpcc_hybrid.training.penalties import regulariser_of
 from mpcc_hybrid.training.regulariser import Regulariser
 from mpcc_hybrid.training.variables import Variables
+from mpcc_hybrid.training.warmed_up import WarmedUp
 
 SPANS = np.array([[4, 20], [25, 100]])
 WEIGHT = np.array([1.0, 2.0])
@@ -147,3 +149,31 @@ def test_threads_that_compile_at_once_share_one_piece_of_code():
 def test_a_jacobian_too_large_to_use_is_refused_with_the_limit():
     with pytest.raises(ValueError, match="5,000"):
         jacobian_of(equations_of(mh.RNN(1, (70, 70)), 1, 1), tuple(range(6000)))
+
+
+@pytest.mark.parametrize("periods", range(2, 13))
+def test_held_out_blocks_do_not_keep_step_with_a_periodic_experiment(periods):
+    seen = np.ones(27_720, dtype=bool)
+    for first, end in windows.held_out_blocks(np.array([[0, len(seen)]]), 0.2):
+        seen[first:end] = False
+    assert seen.mean() == pytest.approx(0.8, abs=1e-3)
+    assert seen.reshape(periods, -1).any(axis=0).mean() > (0.95 if periods == 2 else 0.999)
+
+
+def test_initial_states_from_warm_ups_are_those_that_a_user_gets():
+    plant = mh.LinearModel([[0.9, 0.3], [0, 0.7]], [[0], [1]], [[1, 0]])
+    u = np.random.default_rng(0).normal(size=(400, 1))
+    y = plant.simulate(u, x0=[3, -1]).y
+    y[50:250] += 1  # which a free initial state would try to take up
+    record, variables = (
+        Record(u, y, np.ones(1), np.array([[0, 250], [260, 400]]), SQUARED),
+        Variables.of(plant.equations, plant.theta),
+    )
+    plain = Objective(variables, record, Regulariser.none(len(variables)))
+    objective = WarmedUp(plain, prior_of(plant), np.zeros((2, 2)))
+    z = objective.pack(plant.theta, np.zeros((2, 2)))
+    assert objective.unpack(z)[1][0] == pytest.approx([3, -1])
+    assert objective.value(z) == pytest.approx(200 / 390)
+    slopes = [(objective.value(z + step) - objective.value(z - step)) / 2e-5 for step in 1e-5 * np.eye(len(z))]
+    for found in (objective.quadratic(z).gradient, objective.gradient(z)[1]):
+        np.testing.assert_allclose(found, slopes, rtol=1e-4, atol=1e-5)

@@ -7,9 +7,11 @@ from hypothesis import strategies as st
 from scipy.signal import lfilter
 
 import mpcc_hybrid as mh
+from mpcc_hybrid.training.consensus import steadied
 from mpcc_hybrid.training.delays import first_lags
 from mpcc_hybrid.training.excitation import input_warnings
-from mpcc_hybrid.training.selection import Trial, choose, excursion
+from mpcc_hybrid.training.probes import excursion
+from mpcc_hybrid.training.selection import Trial, choose
 from mpcc_hybrid.training.task import Task
 
 U, NOISE = np.random.default_rng(0).normal(size=(2, 300))
@@ -99,11 +101,55 @@ def test_good_inputs_get_no_warning():
 def test_a_slightly_better_model_that_runs_away_loses():
     task = Task(LINEAR)
     models = [mh.LinearModel([[pole]], [[0.01]], [[1]], [[0]]) for pole in (1.005, 0.99)]
-    trials = [Trial(m, error, excursion(m, task.samples)) for m, error in zip(models, (0.01, 0.05), strict=True)]
+    trials = [Trial(m, error, error, excursion(m, task.samples)) for m, error in zip(models, (0.01, 0.05), strict=True)]
     assert choose(task, trials).model is models[1]
 
 
-@pytest.mark.parametrize("stage", ["search._nonlinear", "search.leaders", "task.Task.finish"])
+def test_a_gentle_response_gets_no_dead_time():
+    u = np.repeat(U[20:60], 25)
+    y = lfilter([0, 0.002, 0.002], np.poly([0.95, 0.92]), u)
+    data = mh.Dataset(u, y + 0.3 * y**2 + 0.02 * np.random.default_rng(1).normal(size=1000))
+    assert min(first_lags(Task(data).samples)) > 2
+    assert mh.fit(data, effort=0.1).model.family.delay < 2
+
+
+def test_a_slow_disturbance_is_not_taken_for_a_nonlinearity():
+    rng = np.random.default_rng(3)
+    u, drift = rng.normal(size=60).repeat(20), lfilter([0.015], [1, -0.995], rng.normal(size=1200))
+    model = mh.fit(mh.Dataset(u, lfilter([0, 0.2], [1, -0.8], u) + drift), effort=0.1).model
+    assert impulse_response(model) - impulse_response(model)[0] == pytest.approx(
+        [0, *0.2 * 0.8 ** np.arange(7)], abs=0.03
+    )
+    assert isinstance(model.family, mh.Linear)
+
+
+def test_the_order_rises_for_as_long_as_that_gains():
+    u = np.random.default_rng(2).normal(size=800)
+    modes = sum(lfilter([0, 1], [1, -1.9 * np.cos(angle), 0.92], u) for angle in (0.3, 0.9, 1.5, 2.2))
+    assert mh.fit(mh.Dataset(u, modes), effort=0.1).model.family.states == 8
+
+
+def test_rivals_steady_a_model_where_the_data_leave_it_free():
+    """Beyond the range of the inputs, one of four exact models has a kink that the others lack."""
+    family, noise = mh.RNN(1, 2, output_hidden=(), activation="relu"), 0.05 * NOISE
+    task = Task(
+        mh.Dataset(np.sign(U) * np.abs(U) ** 0.3, lfilter([0, 0.5], [1, -0.8], np.sign(U) * np.abs(U) ** 0.3) + noise)
+    )
+    line = mh.fit(task.data, mh.Linear(1)).model
+    named = {name: line.parameters[name] for name in "ABCd"} | {"f_b2": line.parameters["b"]}
+    named |= {"f_W1": [[0, 1], [0, 0]], "f_b1": [-task.samples.u.max(), 0]}
+    plain, kinked = (
+        task.candidate(family, task.equations(family).pack(named | {"f_W2": [[slope, 0]]})) for slope in (0.0, 3.0)
+    )
+    beyond = np.full(30, 1.2 * task.data.u.max())
+    wanted, before, after = (
+        candidate.model.simulate(beyond, history=task.data).y[-1, 0]
+        for candidate in (plain, kinked, steadied(task, kinked, [kinked, plain, plain, plain]))
+    )
+    assert abs(after - wanted) < 0.1 * abs(before - wanted)
+
+
+@pytest.mark.parametrize("stage", ["search.nonlinear_families", "search.leaders", "task.Task.finish"])
 def test_ctrl_c_keeps_the_best_so_far(monkeypatch, stage):
     def interrupt(*_):
         raise KeyboardInterrupt

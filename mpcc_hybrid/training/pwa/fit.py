@@ -13,8 +13,8 @@ from mpcc_hybrid.training.delays import first_lags
 from mpcc_hybrid.training.jobs import Pool
 from mpcc_hybrid.training.pwa.lineage import Lineage, iterations_for, refiner_for
 from mpcc_hybrid.training.race import race
-from mpcc_hybrid.training.samples import DIVERGED
-from mpcc_hybrid.training.selection import EXACT, choose, judged, usual_excursion
+from mpcc_hybrid.training.samples import DIVERGED, EXACT
+from mpcc_hybrid.training.selection import choose, judged, usual_excursion
 from mpcc_hybrid.training.task import Task
 
 MOST_PIECES = 16
@@ -90,12 +90,12 @@ def finish_pwa(task: Task, winner: Candidate) -> Candidate:
             best, history = trial, history + tuple(values)
     model, spans = best.model, refiner.record.spans
     x0 = known_states(model.equations, whole.u, whole.y, spans[:, 0])
-    model = task.reduced(replace(model, statistics=whole.statistics(model.equations, model.theta, spans, x0)))
+    model = replace(model, statistics=whole.statistics(model.equations, model.theta, spans, x0))
     return Candidate(model.equations, model.theta, model, winner.error, progress=1.0, history=history)
 
 
 def _leader(task: Task, lineages: list[Lineage]) -> Candidate:
-    model, error, _ = choose(task, [trial for lineage in lineages for trial in lineage.trials])
+    model, error, *_ = choose(task, [trial for lineage in lineages for trial in lineage.trials])
     return Candidate(model.equations, model.theta.copy(), model, error, progress=1.0)
 
 

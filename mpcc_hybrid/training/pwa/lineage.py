@@ -15,15 +15,14 @@ from mpcc_hybrid.training.penalties import L2
 from mpcc_hybrid.training.pwa.growth import affine, grown, grown_white
 from mpcc_hybrid.training.pwa.pieces import Pieces, model_of, regression_table
 from mpcc_hybrid.training.pwa.refinement import Refiner
-from mpcc_hybrid.training.samples import Samples
-from mpcc_hybrid.training.selection import EXACT, Trial, judged, usual_excursion
+from mpcc_hybrid.training.samples import EXACT, Samples
+from mpcc_hybrid.training.selection import Trial, judged, usual_excursion
 from mpcc_hybrid.training.subspace import bridged
 from mpcc_hybrid.training.task import Task
 from mpcc_hybrid.training.windows import startable
 
 _TABLE_SAMPLES = 10_000
 _SHORT_WINDOW, _WINDOW = 50, 400
-_DRIFT = 10.0  # the error of whole runs over that of windows
 _ITERATIONS = 12
 _TRIES = 12  # for one split
 _WORK = 1e8  # samples * outputs * parameters^2 of one iteration
@@ -109,7 +108,7 @@ class Lineage:
         if not (new := [judged(task, task.samples, model) for model in distinct.values()]):
             return lineage
         lineage = replace(lineage, trials=(*self.trials, *new))
-        model, error, _ = min(new, key=lambda trial: trial.error)
+        model, error, *_ = min(new, key=lambda trial: trial.error)
         # A large model is slow to refine, which is worth it only if that decides whether it wins.
         if len(model.theta) <= _MOST_TO_SPLIT or 1.2 < error / (self.best.error + EXACT) < 10:
             return lineage._with_refined(task, model)
@@ -129,8 +128,7 @@ class Lineage:
         model, values = refiner_for(task, task.samples, model).trained(model, iterations_for(model))
         lineage, count = self._with(task, model), len(task.samples.y)
         for window in (count // 6, count):
-            drifts = values and lineage.trials[-1].error * task.samples.y.shape[1] > _DRIFT * values[-1] + EXACT
-            if drifts and not task.window and window > _WINDOW:
+            if values and window > _WINDOW and task.samples.drifts(lineage.trials[-1].error, values[-1]):
                 model = refiner_for(task, task.samples, model, window, more=2).trained(model, iterations_for(model))[0]
                 lineage = min(lineage, self._with(task, model), key=lambda found: found.trials[-1].error)
         return lineage

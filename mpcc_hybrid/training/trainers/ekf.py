@@ -74,7 +74,8 @@ class EKF(Trainer):
         for w, x in enumerate(x0.copy()):
             P[count:], P[:, count:] = 0.0, 0.0
             if objective.encoded:
-                x[: equations.hidden], E = (part[0] for part in objective.encode(theta, slice(w, w + 1)))
+                (x[: equations.hidden],) = objective.encode(theta, slice(w, w + 1))
+                (E,) = objective.encoder_slopes(theta, slice(w, w + 1))
                 P[hidden, :count] = E @ P[:count, :count]
                 P[:count, hidden], P[hidden, hidden] = P[hidden, :count].T, P[hidden, :count] @ E.T
             else:

@@ -1,0 +1,64 @@
+"""The last training of a nonlinear model, which takes it towards its rivals where the data leave it free.
+
+Flexible models that fit a record alike still differ under new inputs, each by its own accidents. Their median has few
+of those. So it is added to the record as further runs, which count less where the rivals disagree.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from mpcc_hybrid.models.linear import Linear
+from mpcc_hybrid.signals.arrays import Array
+from mpcc_hybrid.training.candidate import Candidate
+from mpcc_hybrid.training.probes import response, response_inputs
+from mpcc_hybrid.training.samples import EXACT, Samples
+from mpcc_hybrid.training.selection import correlation_time, free_parameters, voters_among
+from mpcc_hybrid.training.task import Task
+
+_WEIGHTS = (0.4, 0.1)  # of an added sample against a measured one, in the order in which they are tried
+_SHARE = 0.1  # of a full training
+_MOST_RISE = 0.5  # of the error on the record, as a share of what the parameters gain there by fitting noise
+_SMOOTHING = 20  # samples
+_MEDIAN_TO_MEAN = 2.2  # of a squared normal variable
+
+
+def steadied(task: Task, final: Candidate, rivals: Sequence[Candidate]) -> Candidate:
+    """The candidate after that training, or as it is if that would cost more fit to the record than is owed to chance.
+
+    That leaves out what is minimised as the user states, and a model that drifts: new inputs take it far from the data.
+    """
+    model, family = final.model, final.family
+    voters = voters_among([rival for rival in rivals if rival.model is not None])
+    own_objective = task.penalties or task.trainers or task.window or not len(task.samples.held_out)
+    if model is None or not voters or voters[0].error < EXACT or own_objective or final.window:
+        return final
+    if isinstance(family, Linear) or family.binary or not family.scaled:
+        return final
+    whole = task.samples.whole()
+    responses = np.array([response(voter.model, whole) for voter in voters if voter.model])
+    median = np.median(responses, axis=0)
+    trust = 1 / (1 + _smoothed(_MEDIAN_TO_MEAN * np.median(np.square(responses - median), axis=0)) / voters[0].error)
+    by_chance = correlation_time(task, model) * free_parameters(model) / np.count_nonzero(~np.isnan(whole.y))
+    most = whole.errors(model, task.loss_address)[0] * np.exp(_MOST_RISE * by_chance)
+    draws = np.random.default_rng(0).random(median.shape)
+    for weight in _WEIGHTS:
+        # A loss has no weight for each sample. Neighbours are alike, so leaving some out does the same.
+        added = _with_runs(whole, response_inputs(whole), np.where(draws < weight * trust, median, np.nan))
+        tuned = task.tuned(final, added, _SHARE)
+        if tuned is not None and whole.errors(tuned, task.loss_address)[0] <= most:
+            return replace(final, model=tuned)
+    return final
+
+
+def _smoothed(runs: Array) -> Array:
+    from scipy.ndimage import uniform_filter1d
+
+    return np.abs(uniform_filter1d(runs, _SMOOTHING, axis=1))
+
+
+def _with_runs(samples: Samples, u: Array, y: Array) -> Samples:
+    ends = len(samples.u) + u.shape[1] * np.arange(len(u) + 1)
+    runs = np.vstack([samples.runs, np.column_stack([ends[:-1], ends[1:]])])
+    return replace(samples, u=np.vstack([samples.u, *u]), y=np.vstack([samples.y, *y]), runs=runs)
