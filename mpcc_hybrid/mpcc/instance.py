@@ -18,6 +18,7 @@ from mpcc_hybrid.signals.arrays import Array
 FEASIBILITY = 1e-6
 """The largest violation, and the largest min(G, H), of a point that counts as feasible."""
 _LONG_ROW = 24
+_NO_PIVOT = 1e-300  # that of a variable that the objective is linear in
 
 
 class Evaluator:
@@ -197,16 +198,24 @@ class Instance:
 
     def has_convex_objective(self) -> bool:
         """Whether the objective is linear or a convex quadratic."""
+        return self.functions.degree < 2 or self.hessian_root is not None
+
+    @cached_property
+    def hessian_root(self) -> sparse.csr_array | None:
+        """A sparse R for which R' R is the Hessian, to 1e-9 of its diagonal. None but for a convex quadratic."""
         if self.functions.degree != 2:
-            return self.functions.degree < 2
+            return None
         hessian = self.hessian()
         # Definite if and only if elimination down the diagonal meets only positive pivots.
-        shifted = hessian + sparse.diags_array(1e-9 * abs(hessian.diagonal()) + 1e-300)
+        shifted = hessian + sparse.diags_array(1e-9 * abs(hessian.diagonal()) + _NO_PIVOT)
         try:
             factors = splu(shifted.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0.0, options={"SymmetricMode": True})
         except RuntimeError:
-            return False
-        return bool((factors.perm_r == factors.perm_c).all() and (factors.U.diagonal() > 0).all())
+            return None
+        if (factors.perm_r != factors.perm_c).any() or not ((pivots := factors.U.diagonal()) > 0).all():
+            return None
+        root = sparse.diags_array(pivots**-0.5) @ sparse.csr_array(factors.U)
+        return root[np.flatnonzero(pivots > _NO_PIVOT)][:, factors.perm_c]
 
     def gradient_size(self, x: Array, step: float) -> float:
         """The objective's largest slope at x or a relative `step` away: a scale that does not vanish at a minimum."""

@@ -73,9 +73,10 @@ class Scip(GlobalSolver):
         programs = Programs(instance.functions, Ipopt().backend)
         local = Search(programs, instance.with_integers_at(x0), Budget(budget.remaining() / 4), certify=False)
         start = local.run(x0, [Scholtes(factor=100.0)])
-        model = _Model(instance, part, big_m, weight, sos1=self.sos1)
-        if start.point and start.point.feasible:
-            model.suggest(start.point.x)
+        known = start.point.x if start.point and start.point.feasible else None
+        model = _Model(instance, part, big_m, weight, x0 if known is None else known, sos1=self.sos1)
+        if known is not None:
+            model.suggest(known)
         status = model.solve(self, budget)
         scip = model.scip
         if scip.getNSols() and status is not Status.UNBOUNDED:
@@ -106,9 +107,11 @@ def _polish(programs: Programs, instance: Instance, x: Array, weight: float, bud
 
 
 class _Model:
-    """An instance as a SCIP model."""
+    """An instance as a SCIP model. `near` is a point that may be close to the optimum."""
 
-    def __init__(self, instance: Instance, part: LinearPart, big_m: BigM, weight: float, *, sos1: bool) -> None:
+    def __init__(
+        self, instance: Instance, part: LinearPart, big_m: BigM, weight: float, near: Array, *, sos1: bool
+    ) -> None:
         import pyscipopt
 
         self._sum = pyscipopt.quicksum
@@ -131,9 +134,15 @@ class _Model:
             self._constrain(rows[index], lower[index], upper[index])
         for G, H, most in zip(functions.G, functions.H, big_m.sides.T, strict=False):
             self._add_pair(rows[G] - lower[G], rows[H] - lower[H], most, sos1 or most.max() > _BINARY_UP_TO)
-        objective = weight * (cost if functions.degree > 2 else self._polynomial(instance))
-        if functions.degree > 1:  # SCIP's objective is linear.
-            self._constrain(objective - (objective := self._variable()), -np.inf, 0.0)
+        if (root := instance.hessian_root) is not None:
+            objective = weight * self._tangent(instance, near) + self._squares((weight / 2) ** 0.5 * root, near)
+        elif functions.degree > 1:  # SCIP's objective is linear.
+            objective = self._variable()
+            self._constrain(
+                weight * (cost if functions.degree > 2 else self._quadratic(instance)) - objective, -np.inf, 0.0
+            )
+        else:
+            objective = weight * self._tangent(instance, 0 * near)
         scip.setObjective(objective)
 
     def suggest(self, x: Array) -> None:
@@ -193,14 +202,27 @@ class _Model:
         terms = [value * self.x[column] for value, column in zip(A.data.tolist(), A.indices, strict=True)]
         return [self._sum(terms[start:end]) for start, end in zip(A.indptr, A.indptr[1:], strict=False)]
 
-    def _polynomial(self, instance: Instance) -> Any:
-        """An objective of at most second degree."""
-        origin = np.zeros(len(self.x))
-        (linear,) = self._linear(sparse.csr_array(instance.gradient(origin)[None]))
+    def _tangent(self, instance: Instance, x: Array) -> Any:
+        """The objective to first order at x."""
+        slope = instance.gradient(x)
+        (linear,) = self._linear(sparse.csr_array(slope[None]))
+        return linear + float(instance.functions.values(x, instance.p)[0][0] - slope @ x)
+
+    def _squares(self, root: sparse.csr_array, x: Array) -> Any:
+        """|root (variables - x)|^2, with a bound of its own on each square.
+
+        SCIP approximates by tangents, and one bound on the whole sum would take exponentially many.
+        """
+        bounds = [self._variable(0.0) for _ in range(root.shape[0])]
+        for bound, row, there in zip(bounds, self._linear(root), (root @ x).tolist(), strict=True):
+            self._constrain(self._named(row - there) ** 2 - bound, -np.inf, 0.0)
+        return self._sum(bounds)
+
+    def _quadratic(self, instance: Instance) -> Any:
         hessian = instance.hessian().tocoo()
         entries = zip(hessian.data.tolist(), *hessian.coords, strict=True)
-        constant = float(instance.functions.values(origin, instance.p)[0][0])
-        return constant + linear + self._sum(value / 2 * self.x[i] * self.x[j] for value, i, j in entries)
+        curved = self._sum(value / 2 * self.x[i] * self.x[j] for value, i, j in entries)
+        return self._tangent(instance, np.zeros(len(self.x))) + curved
 
     def _translate(self, x: ca.SX, graph: ca.SX) -> list[Any]:
         """A value that is read twice, or is nested deeply, gets a variable, so that no expression grows unchecked."""

@@ -118,3 +118,31 @@ def test_scip_takes_smooth_functions(name):
     assert (result.objective, result.bound) == pytest.approx(
         [(getattr(np, name)(grid) - 0.7 * grid).min()] * 2, abs=1e-4
     )
+
+
+@given(seed=st.integers(0, 1000), rank=st.integers(1, 6))
+@settings(max_examples=20)
+def test_the_root_of_a_convex_hessian(seed, rank):
+    rng, m = np.random.default_rng(seed), pyo.ConcreteModel()
+    factor = rng.normal(size=(rank, 5)) * (rng.random((rank, 5)) < 0.6)
+    factor[0, 0] = 1.0
+    m.x = pyo.Var(range(6))
+    m.cost = pyo.Objective(
+        expr=m.x[5] + sum(sum(a * m.x[j] for j, a in enumerate(row)) ** 2 for row in factor.tolist())
+    )
+    root = Instance(Functions(read_problem(m, variables=m.x.values()))).hessian_root.toarray()
+    np.testing.assert_allclose(root.T @ root, np.pad(2 * factor.T @ factor, (0, 1)), atol=1e-6)
+    m.cost.expr -= 1e3 * m.x[0] * m.x[5]
+    assert Instance(Functions(read_problem(m))).hessian_root is None
+
+
+@needs_scip
+def test_a_long_sum_of_squares_is_proved_optimal_in_a_few_nodes():
+    m, wanted = pyo.ConcreteModel(), np.random.default_rng(0).normal(size=150)
+    m.x = pyo.Var(range(150), bounds=(0, None))
+    m.cost = pyo.Objective(expr=sum((m.x[k] - 1e3 * w) ** 2 for k, w in enumerate(wanted.tolist())))
+    result = mh.solve(m, mh.Scip(options={"limits/nodes": 5}))
+    assert (result.objective, result.proof) == (
+        pytest.approx(1e6 * np.sum(wanted[wanted < 0] ** 2)),
+        Proof.GLOBAL_OPTIMUM,
+    )
