@@ -56,7 +56,7 @@ class GeneralEngine:
             rising = Ipopt(method=Penalty(0.1, 1e4), certify=self._checker is None, nodes=0)
             self._prepared = prepare(ocp.pyomo, rising if solver in (None, "ipopt") else solver)
             if solver in (None, "ipopt") and self._checker and self._prepared.problem.pairs:
-                self._on_branch = prepare(ocp.pyomo, Ipopt(method=_OwnBranch(), certify=False, nodes=0))
+                self._on_branch = self._prepared.for_solver(Ipopt(method=_OwnBranch(), certify=False, nodes=0))
         self._y_size = ocp.dynamics.sizes(ocp.input_sizes(), ocp.horizon)[1]
         self.setting = Setting.of(ocp, self._prepared.solver.name)
 

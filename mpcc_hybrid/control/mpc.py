@@ -228,6 +228,7 @@ class MPC:
             guess=now[self._moved] if self._guess is None else self._guess,
             explore=explore,
             time_limit=self.deadline,
+            refresh=False,
         )
         missed = np.abs(plan.y[-1] - target[-1]) > self._near
         missed[plan.setting.untracked] = False

@@ -72,6 +72,7 @@ class Prepared:
         explore: bool | None = None,
         offset: Any = None,
         time_limit: float | None = None,
+        refresh: bool = True,
     ) -> Plan:
         """Solve from the state x0, or from the samples just before.
 
@@ -85,9 +86,10 @@ class Prepared:
             explore: Whether "sqp" tries other starts too. By default it does if there is no guess.
             offset: [dx, dy], added to x+ and to y at every step.
             time_limit: Seconds after which the best plan so far is returned.
+            refresh: Whether to look for changes of the Pyomo model first. That takes a few microseconds a stage.
         """
         deadline = None if time_limit is None else time.perf_counter() + as_positive(time_limit, "time_limit")
-        engine, given = self.refresh(), self._given
+        engine, given = self._engine if self._engine and not refresh else self.refresh(), self._given
         if history is not None or x0 is None:
             x0 = self.ocp.model.initial_state(x0, history)
         put(given.x0, x0, "x0")

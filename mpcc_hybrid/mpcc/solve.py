@@ -1,5 +1,6 @@
 """Solve a Pyomo model with complementarity pairs, once or many times."""
 
+from copy import copy
 from importlib import import_module
 from time import perf_counter
 from typing import Any
@@ -46,6 +47,13 @@ class Prepared:
         functions = Functions(problem)
         self._run = self.solver.bind(functions)
         self.problem, self._functions, self._setup_time = problem, functions, perf_counter() - began
+
+    def for_solver(self, solver: Solver | str) -> "Prepared":
+        """The same reading of the model, for another solver."""
+        other = copy(self)
+        other.solver = as_solver(solver)
+        other._run = other.solver.bind(self._functions)
+        return other
 
     def solve(self, *, load: bool = True, time_limit: float | None = None) -> Result:
         """Solve from the Vars' present values.
