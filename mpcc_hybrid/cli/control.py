@@ -132,7 +132,7 @@ def _training_range(model: Any, measured: dict[str, float]) -> dict[str, tuple[f
 def _resting_inputs(ocp: Any, given: str | None) -> Any:
     """The inputs before the first step: as given, or else those that hold the outputs near their means."""
     from mpcc_hybrid.control import options
-    from mpcc_hybrid.control.observer import RestFinder
+    from mpcc_hybrid.estimation.operating_point import RestFinder
 
     _, holding = RestFinder(ocp.model).find(ocp.model.outputs.mean, ocp.model.inputs.mean, ocp.dynamics.moved)
     usual = ocp.admissible(holding[None], None)[0]
@@ -169,8 +169,10 @@ def _set_points(model: Any, given: list[str], steps: int | None, settling: float
 
 def _table_of_set_points(model: Any, path: Path) -> Any:
     """The columns that are named as the outputs, read as inputs are: a set-point holds until the next."""
+    from mpcc_hybrid.signals.dataset import same_rate
+
     data = Reader(max_gap=MAX_STEPS).read([path], {name: name for name in model.output_names}, None, model.dt)
-    if len(data.runs) > 1 or not math.isclose(data.dt, model.dt, rel_tol=0.01):
+    if len(data.runs) > 1 or not same_rate(data.dt, model.dt):
         raise ValueError(f"{path} must hold one run with the model's sample time, {model.dt:g}, not {data!r}.")
     return data.u
 

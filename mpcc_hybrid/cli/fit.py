@@ -110,11 +110,11 @@ def _leaders(ranking: Any) -> Any:
 def _check_test(train: Any, test: Any, warmup: int | None) -> bool:
     """Refuse, before a long fit, a test set that could not be scored after it. Returns whether it is unseen."""
     from mpcc_hybrid.report.origin import MOSTLY_UNSEEN, shared_share
-    from mpcc_hybrid.signals.logs.log import SAME_RATE
+    from mpcc_hybrid.signals.dataset import same_rate
 
     if (len(test.input_names), len(test.output_names)) != (len(train.input_names), len(train.output_names)):
         raise ValueError(f"The test set's channels differ from those for training: {test!r} and {train!r}.")
-    if abs(test.dt / train.dt - 1) > SAME_RATE:
+    if not same_rate(test.dt, train.dt):
         raise ValueError(f"The test set's sample time is {test.dt:g}, but that for training is {train.dt:g}.")
     if warmup is not None and warmup < 1:
         raise ValueError(f"--warmup must be at least 1, not {warmup}.")

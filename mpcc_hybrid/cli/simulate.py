@@ -71,7 +71,7 @@ def _unmeasured(model: Any, data: Any) -> Any:
 
 
 def _rest(model: Any, u: Any) -> Any:
-    from mpcc_hybrid.control.observer import RestFinder
+    from mpcc_hybrid.estimation.operating_point import RestFinder
 
     return RestFinder(model).find(None, u, [])[0]
 

@@ -7,7 +7,7 @@ from typing import Any
 import casadi as ca
 import numpy as np
 
-from mpcc_hybrid.estimation.filter import slopes_at_typical_state
+from mpcc_hybrid.estimation.operating_point import slopes_at_typical_state
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.signals.arrays import Array
 

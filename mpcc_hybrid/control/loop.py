@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mpcc_hybrid.control.mpc import MPC
-from mpcc_hybrid.control.observer import RestFinder
 from mpcc_hybrid.control.ocp import OCP
 from mpcc_hybrid.control.options import weights
+from mpcc_hybrid.estimation.operating_point import RestFinder
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.mpcc.result import Status
 from mpcc_hybrid.signals.arrays import Array, as_count, as_finite, as_floats

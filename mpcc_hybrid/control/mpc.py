@@ -16,7 +16,6 @@ from mpcc_hybrid.mpcc.result import Status
 from mpcc_hybrid.signals.arrays import Array, as_positive, as_vector
 from mpcc_hybrid.signals.dataset import Dataset
 
-_RANGE_MARGIN = 0.02  # of the training range: noise at its edge is no extrapolation
 _LONGEST_WAIT = 32
 
 
@@ -92,9 +91,7 @@ class MPC:
         self.deadline = None if deadline is None else as_positive(deadline, "deadline")
         self._solver = ocp.prepare(solver)
         self._observer = Observer(model, kalman, adaptation)
-        margin = [_RANGE_MARGIN * (channels.high - channels.low) for channels in (model.outputs, model.inputs)]
-        self._low = np.concatenate([model.outputs.low - margin[0], model.inputs.low - margin[1]]).tolist()
-        self._high = np.concatenate([model.outputs.high + margin[0], model.inputs.high + margin[1]]).tolist()
+        self._low, self._high = np.hstack([model.outputs.known_range(), model.inputs.known_range()]).tolist()
         self._near = 0.01 * dynamics.sizes(ocp.input_sizes(), ocp.horizon)[1]
         self._moved, self._measured = np.array(dynamics.moved), np.array(dynamics.measured, dtype=int)
         self.reset(u_prev=u_prev, history=history, x0=x0)

@@ -6,12 +6,10 @@ equations hold exactly, which gives offset-free tracking. The offset is no state
 plant stays detectable, and it integrates nothing, so it cannot wind up.
 """
 
-from typing import Any
-
-import casadi as ca
 import numpy as np
 
-from mpcc_hybrid.estimation.filter import Filter, FilterArrays, Kalman, advance, correct, typical_state
+from mpcc_hybrid.estimation.filter import Filter, FilterArrays, Kalman, advance, correct
+from mpcc_hybrid.estimation.operating_point import RestFinder
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.signals.dataset import Dataset
@@ -91,44 +89,6 @@ class Observer:
 
     def _check(self) -> None:
         self.started = bool(abs(self.x.sum() + self.offset.sum()) < 1e150)
-
-
-class RestFinder:
-    """Least squares on x = f(x, u) and y = h(x, u), from the typical state and by the shortest steps."""
-
-    def __init__(self, model: Model) -> None:
-        self._model = model
-        x, u = model.graph.sx_in()
-        following, y = model.graph(x, u)
-        residual = ca.vertcat((following - x) / model.scaling["x"][1], y / model.outputs.scale)
-        self._residual = ca.Function("rest", [ca.vertcat(x, u)], [residual, ca.jacobian(residual, ca.vertcat(x, u))])
-
-    @np.errstate(over="ignore", invalid="ignore")
-    def find(self, y: Array | None, u: Array, unknown: list[int]) -> tuple[Array, Array]:
-        """(x, the inputs `unknown`). Without y, any state at rest under u."""
-        model, n = self._model, self._model.equations.states
-        point = np.concatenate([typical_state(model), u])
-        free = [*range(n), *(n + j for j in unknown)]
-        scale = np.concatenate([model.scaling["x"][1], model.inputs.scale])[free]
-        target = np.concatenate([np.zeros(n), [] if y is None else y / model.outputs.scale])
-
-        def linearised(at: Array) -> Any:
-            residual, slopes = (matrix.full()[: len(target)] for matrix in self._residual(at))
-            return residual[:, 0] - target, np.nan_to_num(slopes[:, free] * scale, posinf=0.0, neginf=0.0)
-
-        residual, slopes = linearised(point)
-        length = 1.0
-        for _ in range(40):
-            if not np.linalg.norm(residual) > 1e-12 or length < 1e-3:
-                break
-            trial = point.copy()
-            trial[free] -= length * scale * np.linalg.lstsq(slopes, residual, rcond=1e-9)[0]
-            there = linearised(trial)
-            if np.linalg.norm(there[0]) < (1 - 1e-4) * np.linalg.norm(residual):
-                point, (residual, slopes), length = trial, there, 1.0
-            else:
-                length /= 4
-        return point[:n], point[n:][unknown]
 
 
 @kernel

@@ -7,11 +7,11 @@ import casadi as ca
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mpcc_hybrid.estimation.operating_point import differentiable, slopes_at_typical_state
 from mpcc_hybrid.models.family import Sample
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.signals.arrays import Array, as_finite
 from mpcc_hybrid.symbolic.machine import Compiled, call, kernel
-from mpcc_hybrid.symbolic.tape import Tape, with_flat_roots
 
 # The default process noise, as seen at the outputs: half the measurement noise, but at least this share of the
 # state's variance, so that a precise model still follows a disturbance at once.
@@ -53,7 +53,7 @@ class Filter:
     """The estimate of a model's state, in the user's units. A lagged model takes its lags as they were measured."""
 
     def __init__(self, model: Model, noise: Kalman | None = None) -> None:
-        symbols, (following, y) = _differentiable(model)
+        symbols, (following, y) = differentiable(model)
         x = symbols[0]
         n, p = x.numel(), y.numel()
         direct = noise is None and model.equations.lagged and not (model.feedthrough or model.family.binary)
@@ -122,28 +122,6 @@ def advance(f: FilterArrays, u: Array) -> None:
             for c in range(n):
                 total += AP[a, c] * A[b, c]
             P[a, b] = P[b, a] = total
-
-
-def typical_state(model: Model) -> Array:
-    """The mean state in training, or else the family's own guess."""
-    mean = np.zeros(model.equations.states)
-    if model.statistics is None:
-        mean[: model.equations.hidden] = model.family.typical_state()
-    else:
-        mean[:] = model.statistics.state_mean
-    return model.to_outer("x", mean)
-
-
-def slopes_at_typical_state(model: Model) -> list[Array]:
-    """[A, B, C, D] at the typical state and the mean input, with zero for a slope that is not finite."""
-    symbols, results = _differentiable(model)
-    slopes = ca.Function("slopes", symbols, [ca.jacobian(f, v) for f in results for v in symbols])
-    return [np.nan_to_num(s.full(), posinf=0.0, neginf=0.0) for s in slopes(typical_state(model), model.inputs.mean)]
-
-
-def _differentiable(model: Model) -> tuple[list[ca.SX], list[ca.SX]]:
-    symbols = model.graph.sx_in()
-    return symbols, Tape.of(model.graph).graph(symbols, with_flat_roots)
 
 
 def _covariances(model: Model, noise: Kalman) -> tuple[Array, Array]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -14,13 +13,10 @@ from numpy.typing import ArrayLike
 
 from mpcc_hybrid.signals.arrays import Array, as_vector
 from mpcc_hybrid.signals.channels import Channels
-from mpcc_hybrid.signals.dataset import Dataset
+from mpcc_hybrid.signals.dataset import Dataset, same_rate
 
 if TYPE_CHECKING:
     import pandas as pd
-
-DT_TOLERANCE = 0.01
-"""Sample times within this share of each other are the same: those read from time stamps have jitter."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +88,7 @@ class System(ABC):
         """The data with its channels in the model's order. Refuses data that the model does not describe."""
         if not isinstance(data, Dataset):
             raise TypeError(f"Expected a Dataset, not {type(data).__name__}.")
-        if not math.isclose(data.dt, self.dt, rel_tol=DT_TOLERANCE):
+        if not same_rate(data.dt, self.dt):
             raise ValueError(f"The data's sample time is {data.dt:g}, but the model's is {self.dt:g}.")
         used = tuple(name for name in data.input_names if name not in self.ignored)
         u_order = [data.input_names.index(used[j]) for j in _order(self.input_names, used, "input")]

@@ -28,7 +28,6 @@ PREDICTED_SAMPLES = 50_000
 """Predictions and residuals are taken from this many samples at most. The free run takes all."""
 
 _FEWEST_SCORED = 8
-_RANGE_MARGIN = 0.02  # of the training range: noise at its edge is no extrapolation
 _SHOWN_OUTPUTS, _SHOWN_INPUTS = 6, 4
 
 
@@ -129,10 +128,10 @@ class Assessment:
         """For each channel: its range in training and in `data`, and the share of `data` outside the first."""
         inputs, outputs = self.channels
         low, high = np.concatenate([inputs.low, outputs.low]), np.concatenate([inputs.high, outputs.high])
-        values, margin = np.hstack(self.data.stacked()), _RANGE_MARGIN * (high - low)
+        values, known = np.hstack(self.data.stacked()), np.hstack([inputs.known_range(), outputs.known_range()])
         columns = {"trained from": low, "trained to": high}
         columns |= {"seen from": np.fmin.reduce(values), "seen to": np.fmax.reduce(values)}
-        columns["outside"] = ((values < low - margin) | (values > high + margin)).mean(axis=0)
+        columns["outside"] = ((values < known[0]) | (values > known[1])).mean(axis=0)
         return pd.DataFrame(columns, pd.Index(inputs.names + outputs.names, name="channel"))
 
     @cached_property

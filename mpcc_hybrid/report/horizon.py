@@ -39,7 +39,7 @@ def linear_baseline(model: Model, data: Dataset) -> Model | None:
     outputs, fits = len(model.outputs), []
     delay = getattr(model.family, "delay", 0) or 0
     for states in sorted({min(2 * outputs, 12), min(2 * outputs + 2, 16)}):
-        with suppress(ValueError):  # too few samples, or an output that does not move
+        with suppress(ValueError, RuntimeError):  # too few samples, an output that does not move, or divergence
             family = Linear(states, feedthrough=model.feedthrough, delay=delay)
             fits.append(fit(data[:_BASELINE_SAMPLES], family, effort=0.5))
     return min(fits, key=lambda found: found.held_out_error).model if fits else None

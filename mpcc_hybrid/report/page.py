@@ -170,7 +170,6 @@ def _tables(case: Assessment) -> dict[str, _Table]:
 
 def _table(frame: pd.DataFrame, digits: int = 3) -> _Table:
     """A frame as text. Names and remarks are set to the left."""
-
     rows = [[cell(value, digits) for value in row] for row in frame.head(_MOST_ROWS).itertuples(index=False)]
     heads = [name[0].upper() + name[1:] for name in frame.columns]
     return _Table(heads, rows, [name not in _WORDS for name in frame.columns], len(frame) - len(rows))

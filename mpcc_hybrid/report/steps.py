@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from mpcc_hybrid.estimation.filter import typical_state
+from mpcc_hybrid.estimation.operating_point import typical_state
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.signals.channels import Channels

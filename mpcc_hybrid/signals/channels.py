@@ -52,6 +52,11 @@ class Channels:
         scale = np.where(high > low, np.nanstd(samples, axis=0), 1.0)
         return cls(tuple(names), np.nanmean(samples, axis=0), scale, low, high)
 
+    def known_range(self) -> Array:
+        """(low, high), a little wider: noise at the edge of the training range is no extrapolation."""
+        margin = 0.02 * (self.high - self.low)
+        return np.array([self.low - margin, self.high + margin])
+
     def __len__(self) -> int:
         return len(self.names)
 

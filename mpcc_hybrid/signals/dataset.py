@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -151,6 +152,11 @@ class Dataset:
         other = copy.copy(self)
         other._runs = tuple(runs)
         return other
+
+
+def same_rate(first: float, second: float) -> bool:
+    """Whether two sample times are within 1 % of each other. Those read from time stamps have jitter."""
+    return math.isclose(first, second, rel_tol=0.01)
 
 
 def channel_names(given: Sequence[str] | None, prefix: str, count: int) -> tuple[str, ...]:

@@ -24,7 +24,7 @@ def label(name: str, units: Mapping[str, str]) -> str:
     return f"{name} [{units[name]}]" if units.get(name) else name
 
 
-def panel_axes(count: int, ax: Any = None) -> Any:
+def _panel_axes(count: int, ax: Any = None) -> Any:
     """The given axes as an array of `count`, or a new figure with that many above each other."""
     if ax is None:
         import matplotlib.pyplot as plt
@@ -40,7 +40,7 @@ def plot_panels(
     panels: Sequence[tuple[str, Sequence[Trace]]], dt: float, ax: Any = None, joins: Iterable[int] = ()
 ) -> Any:
     """Draw each (label, traces) on its own axes, mark the samples where a new run starts, return the axes."""
-    axes = panel_axes(len(panels), ax)
+    axes = _panel_axes(len(panels), ax)
     marks = [dt * (join - 0.5) for join in joins]
     for axis, (text, traces) in zip(axes, panels, strict=True):
         for trace in traces:

@@ -10,9 +10,9 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
-from mpcc_hybrid.signals.dataset import Dataset
+from mpcc_hybrid.signals.dataset import Dataset, same_rate
 from mpcc_hybrid.signals.logs.formats import frame_table, open_table
-from mpcc_hybrid.signals.logs.log import SAME_RATE, Choice, Log, extract
+from mpcc_hybrid.signals.logs.log import Choice, Log, extract
 from mpcc_hybrid.signals.logs.options import Options
 from mpcc_hybrid.signals.logs.table import Key
 
@@ -152,7 +152,7 @@ def _joined(logs: Sequence[tuple[str, Log]], several: bool) -> Log:
     for origin, log in logs:
         if (len(log.input_names), len(log.output_names)) != (len(first.input_names), len(first.output_names)):
             raise ValueError(f"{origin} and {name} differ in their number of channels.")
-        if log.dt != first.dt and not (log.dt and first.dt and abs(log.dt / first.dt - 1) <= SAME_RATE):
+        if log.dt != first.dt and not (log.dt and first.dt and same_rate(log.dt, first.dt)):
             rates = [f"{dt:g}" if dt else "not stated" for dt in (first.dt, log.dt)]
             raise ValueError(
                 f"The sample time is {rates[0]} in {name} and {rates[1]} in {origin}. Give time= and dt= to resample."

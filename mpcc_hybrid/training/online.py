@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mpcc_hybrid.estimation.filter import typical_state
+from mpcc_hybrid.estimation.operating_point import typical_state
 from mpcc_hybrid.models.derivatives import jacobian_of
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.models.sweeps import Record

@@ -187,7 +187,8 @@ class Search:
 
     def _within(self, share: float, jobs: Sequence[Job], works: Sequence[float], least: int = 0) -> list[Job]:
         """Those of the jobs, in their order, that still fit into this share of the work, and the first few anyway."""
-        kept, left = [], share * self._work
+        kept: list[Job] = []
+        left = share * self._work
         for job, work in zip(jobs, works, strict=True):
             if work <= left or len(kept) < least:
                 kept.append(job)

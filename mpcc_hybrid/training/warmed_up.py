@@ -3,6 +3,8 @@
 A free initial state can take up a fault of the model, such as a wrong slow mode, for the whole of its window.
 """
 
+from typing import Any
+
 import numpy as np
 
 from mpcc_hybrid.estimation.score import DEFAULT_WARMUP
@@ -38,4 +40,5 @@ class WarmedUp(Objective):
         self.encode(theta)
         self._guess = self._last[1]
         _, H_st, H_ss, _, _ = normal_equations(self.equations, self.moved, self._warmups, theta, self._guess)
-        return -np.linalg.solve(H_ss + 2 * self._prior[1], H_st)[windows]
+        slopes: Any = -np.linalg.solve(H_ss + 2 * self._prior[1], H_st)
+        return slopes[windows]

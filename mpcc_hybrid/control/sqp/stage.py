@@ -11,7 +11,7 @@ import casadi as ca
 import numpy as np
 
 from mpcc_hybrid.control.dynamics import Dynamics
-from mpcc_hybrid.estimation.filter import typical_state
+from mpcc_hybrid.estimation.operating_point import typical_state
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.symbolic.machine import Compiled
 from mpcc_hybrid.symbolic.modes import Modes, has_jumps

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from mpcc_hybrid.signals.arrays import Array
+from mpcc_hybrid.signals.dataset import same_rate
 from mpcc_hybrid.signals.logs import grid, stamps
 from mpcc_hybrid.signals.logs.numbers import as_numbers
 from mpcc_hybrid.signals.logs.options import Options
 from mpcc_hybrid.signals.logs.table import Column, Key, Table, split_unit
 
 MAX_CHANNELS = 1000
-SAME_RATE = 0.01  # sample times this close are taken as one
 
 Choice = Sequence[tuple[str | None, Key]]  # (the name to give, if any; the column to take)
 
@@ -52,7 +52,7 @@ def extract(table: Table, inputs: Choice, outputs: Choice, options: Options) -> 
     span = _filled_rows(values, names, columns, m, notes)
     runs, step, dt = _timed(_Rows(table, columns, span, (values[span, :m], values[span, m:])), options, notes)
     runs = _usable(runs, names[:m], options.max_gap, notes)
-    if step is not None and dt is not None and abs(dt / step - 1) > SAME_RATE:
+    if step is not None and dt is not None and not same_rate(dt, step):
         runs = [grid.resampled(run, step, dt) for run in runs]
         outcome = "filtered" if dt > step else "masked between measurements"
         notes.append(f"Resampled from {step:.6g} s to {dt:.6g} s: inputs are held and outputs {outcome}.")
@@ -157,7 +157,7 @@ def _spaced_by(dt: float, rows: _Rows, clock: Sequence[Column], options: Options
     except ValueError:
         notes.append(f"Column {clock[-1].title!r} was not used as time; rows are taken as {dt:g} apart.")
         return [rows.run]
-    if abs(dt / step - 1) > SAME_RATE:
+    if not same_rate(dt, step):
         notes.append(
             f"Rows are taken as {dt:g} apart, though {clock[-1].title!r} advances by {step:g}; "
             "give time= as well to resample."
