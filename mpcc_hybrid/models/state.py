@@ -8,8 +8,9 @@ import numpy as np
 
 from mpcc_hybrid.models.derivatives import Indices
 from mpcc_hybrid.models.family import Equations, Sample
+from mpcc_hybrid.models.settling import settle
 from mpcc_hybrid.models.simulation import run
-from mpcc_hybrid.models.sweeps import SQUARED, Record, costs, normal_equations
+from mpcc_hybrid.models.sweeps import SQUARED, Record, costs
 from mpcc_hybrid.signals.arrays import Array
 
 if TYPE_CHECKING:
@@ -104,43 +105,6 @@ def prior_of(model: Model) -> Prior:
     return Prior(_TRUST / np.maximum(statistics.error, 1e-9 / weight), mean, inverse.T @ inverse, root)
 
 
-def settle(
-    equations: Equations, theta: Array, record: Record, x0: Array, prior: tuple[Array, Array], iterations: int
-) -> tuple[Array, Array]:
-    """Move the hidden part of each window's x0 to where it fits best, by Levenberg-Marquardt steps.
-
-    The prior (mean, precision) adds (x0 - mean)' precision (x0 - mean). Returns each window's cost and last state.
-    """
-    hidden, (mean, precision) = equations.hidden, prior
-    mean = np.broadcast_to(mean, (len(x0), hidden))
-
-    def tried(windows: Indices, x: Array) -> tuple[Array, Array]:
-        cost, ends = costs(equations, record._replace(spans=record.spans[windows]), theta, x)
-        away = x[:, :hidden] - mean[windows]
-        return cost + ((away @ precision) * away).sum(axis=1), ends
-
-    with np.errstate(all="ignore"):
-        cost, ends = tried(np.arange(len(x0)), x0)
-        damping, live = np.full(len(x0), 1e-9), np.flatnonzero(np.isfinite(cost))
-        for _ in range(iterations):
-            if not len(live):
-                break
-            spans, x = record.spans[live], x0[live]
-            _, _, H, _, g = normal_equations(equations, (), record._replace(spans=spans), theta, x)
-            g = g + 2 * (x[:, :hidden] - mean[live]) @ precision
-            move = _damped_steps(H + 2 * precision, g, damping[live])
-            promised = -(move * g).sum(axis=1)
-            x[:, :hidden] += move
-            new_cost, new_ends = tried(live, x)
-            better, going = new_cost < cost[live], promised > 1e-3 * cost[live]
-            x0[live[better]], cost[live[better]], ends[live[better]] = x[better], new_cost[better], new_ends[better]
-            damping[live] = np.where(
-                better, np.maximum(damping[live] / 30, 1e-14), np.maximum(damping[live] * 10, 1e-3)
-            )
-            live = live[going & (damping[live] < 1e4)]
-    return cost, ends
-
-
 def known_states(equations: Equations, u: Array, y: Array, times: Indices) -> Array:
     """The states at these times, (times, states), as far as they are samples. Hidden states are zero."""
     x = np.zeros((len(times), equations.states))
@@ -172,16 +136,6 @@ def _well_posed(model: Model, u: Array, y: Array, spans: Indices, guess: Array) 
         if not shorten.any():
             return spans
         spans[shorten, 0] += halves[shorten]
-
-
-def _damped_steps(H: Array, g: Array, damping: Array) -> Array:
-    """Solve (H + damping diag(H)) step = -g for each window. One whose numbers overflowed gets no step."""
-    diagonal = np.einsum("wii->wi", H)
-    size = np.sqrt(diagonal + 1e-24 * diagonal.max(axis=1, keepdims=True) + 1e-300)
-    scaled, right = H / size[:, :, None] / size[:, None, :], g / size
-    bad = ~np.isfinite(scaled.sum(axis=(1, 2)) + right.sum(axis=1))
-    scaled[bad], right[bad], size[bad] = 0.0, 0.0, 1.0
-    return -np.linalg.solve(scaled + damping[:, None, None] * np.eye(H.shape[1]), right[..., None])[..., 0] / size
 
 
 def _lagged_state(model: Model, u: Array, y: Array) -> Array:

@@ -7,18 +7,16 @@ trajectory. Sums are over the outputs that were measured.
 from typing import NamedTuple
 
 import numpy as np
-from numba.extending import get_cython_function_address
 
 from mpcc_hybrid.models.derivatives import Backward, Indices, Rows, adjoint_of, jacobian_of
 from mpcc_hybrid.models.family import Equations
 from mpcc_hybrid.signals.arrays import Array
+from mpcc_hybrid.symbolic.algebra import BLOCK, LENGTH, SYRK, combine, dot
 from mpcc_hybrid.symbolic.machine import at, call, kernel
 from mpcc_hybrid.symbolic.shared import inner
-from mpcc_hybrid.symbolic.vectors import BLOCK, LENGTH, combine, dot
 
 SQUARED = 0
 """In place of a loss's address: the squared error, which needs no call."""
-_SYRK = get_cython_function_address("scipy.linalg.cython_blas", "dsyrk")  # BLAS's update of a symmetric matrix
 _CHUNK = 128  # rows of the Jacobian that are gathered for one such update
 
 
@@ -57,7 +55,7 @@ def costs(equations: Equations, record: Record, theta: Array, x0: Array, limit: 
     A window that diverges costs infinity, as do all that are left once the sum has passed the limit.
     """
     ends = x0.copy()
-    return _costs(equations.step.address, record, theta[equations.step.order], x0, limit, ends), ends
+    return sweep_costs(equations.step.address, record, theta[equations.step.order], x0, limit, ends), ends
 
 
 def gradient(
@@ -67,11 +65,11 @@ def gradient(
     step, adjoint = equations.step, adjoint_of(equations, by)
     by_theta, by_x0 = np.zeros(len(by)), np.zeros((len(x0), equations.moving))
     thetas = theta[step.order], theta[adjoint.backward.order]
-    return _gradient(step.address, adjoint.backward, record, thetas, x0, by_theta, by_x0), by_theta, by_x0
+    return sweep_gradient(step.address, adjoint.backward, record, thetas, x0, by_theta, by_x0), by_theta, by_x0
 
 
 @kernel
-def _costs(step: int, record: Record, theta: Array, x0: Array, limit: float, ends: Array) -> Array:
+def sweep_costs(step: int, record: Record, theta: Array, x0: Array, limit: float, ends: Array) -> Array:
     u, y, weight, spans, loss = record
     n, m, p = x0.shape[1], u.shape[1], y.shape[1]
     x, predicted, work = np.empty((2, n)), np.empty(p), np.empty(5)
@@ -100,7 +98,7 @@ def _costs(step: int, record: Record, theta: Array, x0: Array, limit: float, end
 
 
 @kernel
-def _gradient(
+def sweep_gradient(
     step: int, back: Backward, record: Record, thetas: tuple[Array, Array], x0: Array, by_theta: Array, by_x0: Array
 ) -> float:
     u, y, weight, spans, loss = record
@@ -170,12 +168,14 @@ def _chain(rows: Rows, values: Array, S: Array, now: int) -> None:
 
 
 @kernel
-def _gauss_newton(rows: Rows, syrk: int, record: Record, theta: Array, x0: Array, shared: Array, own: Array) -> None:
+def sweep_gauss_newton(
+    rows: Rows, syrk: int, record: Record, theta: Array, x0: Array, shared: Array, own: Array
+) -> None:
     """Sum the Gauss-Newton matrix and the gradient by forward sensitivities.
 
-    The variables are the parameters of `rows` and then the hidden states of x0. With g the gradient, `shared` gets
-    the lower triangle of [[H, g], [g', .]] over them, of which the parameters' part is the sum over all windows.
-    own[w], (hidden + 1, variables + 1), gets the last rows of that matrix for window w alone.
+    The variables are the parameters of `rows` and then the hidden states of x0. With g the gradient, [[H, g], [g', .]]
+    over them is summed in `shared`, which keeps the parameters' part of all windows. own[w] gets the last hidden + 1
+    rows of that matrix for window w alone.
     """
     u, y, weight, spans, loss = record
     n, m, p = x0.shape[1], u.shape[1], y.shape[1]
@@ -216,6 +216,11 @@ def _gauss_newton(rows: Rows, syrk: int, record: Record, theta: Array, x0: Array
         for i in range(hidden + 1):
             for j in range(width + 1):
                 own[w, i, j], shared[count + i, j] = shared[count + i, j], 0.0
+            for j in range(i):
+                own[w, j, count + i] = own[w, i, count + j]
+    for i in range(count):
+        for j in range(i):
+            shared[j, i] = shared[i, j]
 
 
 def normal_equations(
@@ -230,13 +235,7 @@ def normal_equations(
     jacobian, count, hidden = jacobian_of(equations, by), len(by), equations.hidden
     width = count + hidden
     shared, own = np.zeros((width + 1, width + 1)), np.empty((len(x0), hidden + 1, width + 1))
-    _gauss_newton(jacobian.rows, _SYRK, record, theta[jacobian.rows.order], x0, shared, own)
+    sweep_gauss_newton(jacobian.rows, SYRK, record, theta[jacobian.rows.order], x0, shared, own)
     with np.errstate(invalid="ignore", over="ignore"):
-        H_tt, H_ss = _symmetric(shared[:count, :count]), _symmetric(own[:, :hidden, count:width])
-        return H_tt, own[:, :hidden, :count], H_ss, own[:, hidden, :count].sum(axis=0), own[:, hidden, count:width]
-
-
-def _symmetric(lower: Array) -> Array:
-    full = lower + lower.swapaxes(-1, -2)
-    np.einsum("...ii->...i", full)[...] /= 2
-    return full
+        g_t, g_s = own[:, hidden, :count].sum(axis=0), own[:, hidden, count:width]
+    return shared[:count, :count], own[:, :hidden, :count], own[:, :hidden, count:width], g_t, g_s

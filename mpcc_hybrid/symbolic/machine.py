@@ -62,7 +62,8 @@ class Compiled:
 def compiled_once(make: Callable[..., Made]) -> Callable[..., Made]:
     """A cache for whatever owns machine code. Hold on to the result for as long as its address is in use.
 
-    A plain `lru_cache` lets two threads each make one, and frees the code of the one that it does not keep.
+    A plain `lru_cache` lets two threads each make one, and frees the code of the one that it does not keep. So one is
+    behind a lock, and another in front of it spares a thread the wait for code that it does not need.
     """
     cached = lru_cache(maxsize=512)(make)
 
@@ -71,7 +72,7 @@ def compiled_once(make: Callable[..., Made]) -> Callable[..., Made]:
         with _COMPILING:
             return cached(*arguments)
 
-    return locked
+    return lru_cache(maxsize=512)(locked)
 
 
 def _release(engine: Any, context: Any) -> None:

@@ -3,74 +3,20 @@
 from __future__ import annotations
 
 import copy
-from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.linalg.lapack import dpotrf, dpotrs
 
 from mpcc_hybrid.models import sweeps
 from mpcc_hybrid.models.derivatives import encoder_of
 from mpcc_hybrid.models.state import known_states, past_samples
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.symbolic.machine import at, call, kernel
+from mpcc_hybrid.training.quadratic import Quadratic
 from mpcc_hybrid.training.regulariser import Regulariser
 from mpcc_hybrid.training.variables import Variables
 
 _STATE_MEMORY = 10  # about how many samples an initial state shows in
-
-
-@dataclass(frozen=True, eq=False)
-class Quadratic:
-    """The model g' d + d' H d / 2 of the objective's change, with d = [t, the state s of each window].
-
-    No window's state meets another's, so H is an arrow: H_tt (t, t), H_st (windows, s, t) and H_ss (windows, s, s).
-    """
-
-    gradient: Array
-    H_tt: Array
-    H_st: Array
-    H_ss: Array
-
-    def solver(self, damping: float, free: NDArray[np.bool_]) -> Solver | None:
-        """For steps with H + damping I that move only the `free` ones of t. None if that is not positive definite."""
-        H_tt, H_st = (self.H_tt, self.H_st) if free.all() else (self.H_tt[np.ix_(free, free)], self.H_st[..., free])
-        try:
-            roots = np.linalg.inv(np.linalg.cholesky(self.H_ss + damping * np.eye(self.H_ss.shape[1])))
-        except np.linalg.LinAlgError:
-            return None
-        coupling = (roots @ H_st).reshape(roots.shape[0] * roots.shape[1], len(H_tt))
-        schur = H_tt - coupling.T @ coupling
-        np.einsum("ii->i", schur)[:] += damping
-        factor, failed = dpotrf(schur.T, overwrite_a=True, clean=False)
-        return None if failed else Solver(free, roots, coupling, factor)
-
-    def change(self, d: Array) -> float:
-        """The model's value."""
-        t, s = d[: len(self.H_tt)], d[len(self.H_tt) :].reshape(self.H_ss.shape[:2])
-        pulled = self.H_st @ t + 0.5 * (self.H_ss @ s[..., None])[..., 0]
-        return float(self.gradient @ d + 0.5 * t @ self.H_tt @ t + np.vdot(s, pulled))
-
-
-@dataclass(frozen=True, eq=False)
-class Solver:
-    """A `Quadratic` with the states eliminated and the Schur complement factored."""
-
-    free: NDArray[np.bool_]
-    roots: Array
-    coupling: Array
-    factor: Array
-
-    def step(self, gradient: Array) -> Array:
-        """The minimiser for this gradient."""
-        count, shape = len(self.free), (*self.roots.shape[:2], 1)
-        s = (self.roots @ gradient[count:].reshape(shape)).ravel()
-        t = self.coupling.T @ s - gradient[:count][self.free]
-        t = dpotrs(self.factor, t)[0] if len(t) else t
-        step = np.zeros(len(gradient))
-        step[:count][self.free] = t
-        step[count:] = -(self.roots.swapaxes(1, 2) @ (s + self.coupling @ t).reshape(shape)).ravel()
-        return step
 
 
 class Objective:
@@ -154,7 +100,7 @@ class Objective:
             H_tt, H_st, H_ss, state_size = H_tt + half + half.T, H_st[:, :0], H_ss[:, :0, :0], state_size[:0]
         weights = regulariser.sparse_weights(t)
         gradient[: self.count] += weights * t
-        H_tt *= np.outer(size, size / self.samples)
+        H_tt = H_tt * self._units
         np.einsum("ii->i", H_tt)[:] += 2 * regulariser.ridge + weights
         for term in regulariser.custom:
             H_tt += term.curvature(t)
@@ -191,6 +137,11 @@ class Objective:
         encoder = encoder_of(self.equations)
         _encode(encoder.address, past, theta, states, slopes)
         return states, slopes[..., self.variables.moved]
+
+    @cached_property
+    def _units(self) -> Array:
+        """What takes a sum over the samples, by theta twice, to a mean by t."""
+        return np.outer(self.variables.size, self.variables.size / self.samples)
 
     def _states(self, z: Array) -> Array:
         return z[self.count :].reshape(len(self._x0), -1) * self.state_size[: 0 if self.encoded else None]

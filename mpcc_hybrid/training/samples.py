@@ -13,8 +13,9 @@ from mpcc_hybrid.estimation.score import DEFAULT_WARMUP
 from mpcc_hybrid.models.derivatives import Indices
 from mpcc_hybrid.models.family import Equations
 from mpcc_hybrid.models.model import Model, Statistics
+from mpcc_hybrid.models.settling import settle
 from mpcc_hybrid.models.simulation import run
-from mpcc_hybrid.models.state import fitted_states, known_states, past_samples, settle
+from mpcc_hybrid.models.state import fitted_states, known_states, past_samples
 from mpcc_hybrid.models.sweeps import SQUARED, Record, costs
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.training import windows

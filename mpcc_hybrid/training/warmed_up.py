@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from mpcc_hybrid.estimation.score import DEFAULT_WARMUP
-from mpcc_hybrid.models.state import Prior, settle
+from mpcc_hybrid.models.settling import settle
+from mpcc_hybrid.models.state import Prior
 from mpcc_hybrid.models.sweeps import SQUARED, normal_equations
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.training.objective import Objective

@@ -79,7 +79,7 @@ def test_value_gradient_and_gauss_newton_step(name):
     for found in (gradient, model.gradient):
         np.testing.assert_allclose(found, 2 * J.T @ r, rtol=1e-5, atol=1e-6)
     free = np.arange(len(z)) != 1
-    step = model.solver(0.5, free[: objective.count]).step(gradient)
+    step = model.step(0.5, free[: objective.count])
     expected = -np.linalg.solve((H + 0.5 * np.eye(len(z)))[np.ix_(free, free)], gradient[free])
     np.testing.assert_allclose(step, np.insert(expected, 1, 0), rtol=1e-4, atol=1e-5)
     assert model.change(step) == pytest.approx(gradient @ step + step @ H @ step / 2, rel=1e-5)

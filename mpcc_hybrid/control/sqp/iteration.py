@@ -35,7 +35,7 @@ def begin(w: Workspace, tolerance: float, check_only: bool) -> int:
     if not evaluate(w):
         return DIVERGED
     _set_scales(w)
-    state.iterations = state.newton_steps = state.visits = 0
+    state.iterations = state.visits = 0
     state.undamped = False
     state.best_objective, state.walls, state.damping = np.inf, state.check_only, state.least_damping
     accept(w, state.cost)

@@ -7,8 +7,9 @@ variables or for a model with many states, is the system condensed and dense.
 import numpy as np
 
 from mpcc_hybrid.control.sqp.workspace import Workspace
+from mpcc_hybrid.symbolic.algebra import solve_positive
 from mpcc_hybrid.symbolic.machine import at, call
-from mpcc_hybrid.symbolic.shared import Floats, Matrix, inner
+from mpcc_hybrid.symbolic.shared import inner
 
 
 @inner
@@ -120,27 +121,9 @@ def _condensed_step(w: Workspace) -> None:
             if entry != 0.0:
                 for k in range(w.free):
                     w.dense[i, k] += entry * w.image[a, k]
-    _solve_positive(w.dense, w.reduced)
+    solve_positive(w.dense, w.reduced)
     for k in range(inputs):
         w.move[k] = w.reduced[k]
     for k in range(free - inputs):
         w.direction[staged + k] = w.reduced[inputs + k]
     _propagate(w)
-
-
-@inner
-def _solve_positive(matrix: Matrix, vector: Floats) -> None:
-    """Solve in place. A pivot that rounding has cancelled is raised, where LAPACK's Cholesky would give up."""
-    n = len(vector)
-    for i in range(n):
-        before = matrix[i, i]
-        for j in range(i):
-            factor = matrix[j, i] / matrix[j, j]
-            vector[i] -= factor * vector[j]
-            for k in range(n - i):
-                matrix[i, i + k] -= factor * matrix[j, i + k]
-        matrix[i, i] = max(matrix[i, i], 1e-15 * before)
-    for i in range(n - 1, -1, -1):
-        for k in range(i + 1, n):
-            vector[i] -= matrix[i, k] * vector[k]
-        vector[i] /= matrix[i, i]

@@ -37,7 +37,6 @@ def solve_qp(w: Workspace) -> None:
     for _ in range(100 + 4 * w.free + w.static_groups):
         gather(w)
         state.feedback = newton_step(w)
-        state.newton_steps += 1
         bend, waiting = _bend(w), find_events(w)
         if waiting and whole_steps == 0:
             rigidity, whole_steps = _SOFT, -1

@@ -36,7 +36,6 @@ STATE = np.dtype(
         ("least_damping", "f8"),
         ("predicted", "f8"),  # the fall in merit along the QP's step
         ("gap", "f8"),  # the QP's duality gap: how much more an exact solution might gain
-        ("newton_steps", "i8"),
         ("visits", "i8"),  # how many of `visited` are in use
         ("check_only", "?"),  # take no step
         ("walls", "?"),  # the QP may not cross a tie

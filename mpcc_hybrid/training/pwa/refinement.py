@@ -25,8 +25,9 @@ from mpcc_hybrid.models.state import known_states
 from mpcc_hybrid.models.sweeps import Record
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.training import windows
-from mpcc_hybrid.training.objective import Objective, Quadratic, Solver
+from mpcc_hybrid.training.objective import Objective
 from mpcc_hybrid.training.pwa.pieces import Pieces, functions_of, model_of, regression_table
+from mpcc_hybrid.training.quadratic import Quadratic
 from mpcc_hybrid.training.regulariser import Regulariser
 from mpcc_hybrid.training.samples import Samples
 from mpcc_hybrid.training.task import Task
@@ -197,8 +198,8 @@ class _Damped(Quadratic):
 
     metric: Array
 
-    def solver(self, damping: float, free: NDArray[np.bool_]) -> Solver | None:
-        return Quadratic(self.gradient, self.H_tt + damping * self.metric, self.H_st, self.H_ss).solver(0.0, free)
+    def step(self, damping: float, free: NDArray[np.bool_]) -> Array | None:
+        return Quadratic(self.gradient, self.H_tt + damping * self.metric, self.H_st, self.H_ss).step(0.0, free)
 
 
 class _Shrunk(Objective):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mpcc_hybrid.models.derivatives import jacobian_of
-from mpcc_hybrid.models.state import settle
+from mpcc_hybrid.models.settling import settle
 from mpcc_hybrid.signals.arrays import Array, as_positive
 from mpcc_hybrid.training.kalman import Estimate, Pull, filter_samples, first_covariance
 from mpcc_hybrid.training.objective import Objective

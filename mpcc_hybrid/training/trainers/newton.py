@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpcc_hybrid.signals.arrays import Array, as_positive
-from mpcc_hybrid.training.objective import Objective, Quadratic
+from mpcc_hybrid.training.objective import Objective
+from mpcc_hybrid.training.quadratic import Quadratic
 from mpcc_hybrid.training.trainers.trainer import Outcome, Trainer
 
 Step = tuple[Array, float, float]
@@ -63,8 +64,8 @@ class LevenbergMarquardt(Newton):
     def step(self, objective: Objective, model: Quadratic, free: NDArray[np.bool_], last: Step) -> Step | None:
         z, value, damping = last
         for attempt in range(_TRIES):
-            if solver := model.solver(damping, free):
-                trial = objective.feasible(z + solver.step(model.gradient))
+            if (direction := model.step(damping, free)) is not None:
+                trial = objective.feasible(z + direction)
                 reached = objective.value(trial, value)
                 if reached < value:
                     gain = (value - reached) / max(-model.change(trial - z), value - reached)
@@ -84,8 +85,7 @@ class GaussNewton(Newton):
     def step(self, objective: Objective, model: Quadratic, free: NDArray[np.bool_], last: Step) -> Step | None:
         z, value, damping = last
         for _ in range(_TRIES // 2):
-            if solver := model.solver(damping, free):
-                direction = solver.step(model.gradient)
+            if (direction := model.step(damping, free)) is not None:
                 for halvings in range(_TRIES):
                     trial = objective.feasible(z + direction / 2**halvings)
                     reached = objective.value(trial, value)

@@ -1,11 +1,17 @@
-"""Sums that stay in vector registers, which those of Numba's own loops do not."""
+"""Dense linear algebra for Numba loops, which needs neither the GIL nor a long compilation."""
 
 from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils, types
-from numba.extending import intrinsic
+from numba.extending import get_cython_function_address, intrinsic
 
+from mpcc_hybrid.symbolic.shared import Floats, Matrix, inner
+
+SYRK = get_cython_function_address("scipy.linalg.cython_blas", "dsyrk")
+"""For `call`: BLAS's update of a symmetric matrix."""
+POSV = get_cython_function_address("scipy.linalg.cython_lapack", "dposv")
+"""For `call`: LAPACK's solution by Cholesky."""
 BLOCK = 16
 """How many entries `combine` makes at once."""
 LENGTH = 64
@@ -16,7 +22,7 @@ LENGTH = 64
 def combine(typing_context: Any, target: Any, source: Any, stride: Any, weights: Any, rows: Any, count: Any) -> Any:
     """In a Numba function: target[j] = sum over e < count of weights[e] * source[rows[e] * stride + j], for j < BLOCK.
 
-    `target`, `source`, `weights` and `rows` are results of `at`.
+    `target`, `source`, `weights` and `rows` are results of `at`. The sum stays in vector registers.
     """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -53,3 +59,21 @@ def dot(typing_context: Any, first: Any, second: Any) -> Any:
 
     floats = types.CPointer(types.float64)
     return types.float64(floats, floats), generate
+
+
+@inner
+def solve_positive(matrix: Matrix, vector: Floats) -> None:
+    """Solve in place, from the upper triangle. A pivot that rounding has cancelled is raised, where LAPACK gives up."""
+    n = len(vector)
+    for i in range(n):
+        before = matrix[i, i]
+        for j in range(i):
+            factor = matrix[j, i] / matrix[j, j]
+            vector[i] -= factor * vector[j]
+            for k in range(n - i):
+                matrix[i, i + k] -= factor * matrix[j, i + k]
+        matrix[i, i] = max(matrix[i, i], 1e-15 * before)
+    for i in range(n - 1, -1, -1):
+        for k in range(i + 1, n):
+            vector[i] -= matrix[i, k] * vector[k]
+        vector[i] /= matrix[i, i]
