@@ -12,19 +12,20 @@ import numpy as np
 from mpcc_hybrid.models.linear import Linear
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.training.candidate import Candidate
+from mpcc_hybrid.training.jobs import Pool
 from mpcc_hybrid.training.probes import response, response_inputs
 from mpcc_hybrid.training.samples import EXACT, Samples
 from mpcc_hybrid.training.selection import correlation_time, free_parameters, voters_among
 from mpcc_hybrid.training.task import Task
 
-_WEIGHTS = (0.4, 0.1)  # of an added sample against a measured one, in the order in which they are tried
+_WEIGHTS = (0.4, 0.1)  # of an added sample against a measured one, of which the first that holds is taken
 _SHARE = 0.1  # of a full training
 _MOST_RISE = 0.5  # of the error on the record, as a share of what the parameters gain there by fitting noise
 _SMOOTHING = 20  # samples
 _MEDIAN_TO_MEAN = 2.2  # of a squared normal variable
 
 
-def steadied(task: Task, final: Candidate, rivals: Sequence[Candidate]) -> Candidate:
+def steadied(task: Task, final: Candidate, rivals: Sequence[Candidate], pool: Pool) -> Candidate:
     """The candidate after that training, or as it is if that would cost more fit to the record than is owed to chance.
 
     That leaves out what is minimised as the user states, and a model that drifts: new inputs take it far from the data.
@@ -42,14 +43,12 @@ def steadied(task: Task, final: Candidate, rivals: Sequence[Candidate]) -> Candi
     trust = 1 / (1 + _smoothed(_MEDIAN_TO_MEAN * np.median(np.square(responses - median), axis=0)) / voters[0].error)
     by_chance = correlation_time(task, model) * free_parameters(model) / np.count_nonzero(~np.isnan(whole.y))
     most = whole.errors(model, task.loss_address)[0] * np.exp(_MOST_RISE * by_chance)
-    draws = np.random.default_rng(0).random(median.shape)
-    for weight in _WEIGHTS:
-        # A loss has no weight for each sample. Neighbours are alike, so leaving some out does the same.
-        added = _with_runs(whole, response_inputs(whole), np.where(draws < weight * trust, median, np.nan))
-        tuned = task.tuned(final, added, _SHARE)
-        if tuned is not None and whole.errors(tuned, task.loss_address)[0] <= most:
-            return replace(final, model=tuned)
-    return final
+    draws, inputs = np.random.default_rng(0).random(median.shape), response_inputs(whole)
+    # A loss has no weight for each sample. Neighbours are alike, so leaving some out does the same.
+    added = [_with_runs(whole, inputs, np.where(draws < weight * trust, median, np.nan)) for weight in _WEIGHTS]
+    tuned = pool.map(task.tuned, [(final, samples, _SHARE) for samples in added], "Towards its rivals")
+    close = (found for found in tuned if found and whole.errors(found, task.loss_address)[0] <= most)
+    return replace(final, model=next(close, model))
 
 
 def _smoothed(runs: Array) -> Array:

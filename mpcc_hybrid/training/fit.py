@@ -22,12 +22,13 @@ from mpcc_hybrid.signals.dataset import Dataset
 from mpcc_hybrid.training.candidate import Candidate
 from mpcc_hybrid.training.consensus import steadied
 from mpcc_hybrid.training.excitation import input_warnings
+from mpcc_hybrid.training.field import Field
 from mpcc_hybrid.training.jobs import Pool, pool_of
 from mpcc_hybrid.training.losses import CrossEntropy, Loss, Squared
 from mpcc_hybrid.training.penalties import Penalty
 from mpcc_hybrid.training.pwa.fit import best_pwa, finish_pwa, is_lagged_pwa
 from mpcc_hybrid.training.race import race, starts_of
-from mpcc_hybrid.training.search import Search
+from mpcc_hybrid.training.search import search
 from mpcc_hybrid.training.task import MIN_SAMPLES, Task
 from mpcc_hybrid.training.trainers.trainer import Trainer
 
@@ -120,9 +121,7 @@ def fit(
         warnings.warn(message, stacklevel=2)
     with pool_of(workers) as pool:
         if family is None:
-            search = Search(task, pool)
-            search.run(starts)
-            return _fit_of_search(task, search)
+            return _fit_of_search(task, search(task, starts, pool))
         if given:
             found = fit_of(task, race(task, [Candidate(task.equations(family), given.theta.copy())], pool))
             return replace(found, model=replace(found.model, ignored=(*given.ignored, *found.model.ignored)))
@@ -179,19 +178,22 @@ def best_of(task: Task, family: Family, starts: int | None, pool: Pool) -> Candi
     return race(task, starts_of(task, family, count, pool), pool)
 
 
-def fit_of(task: Task, winner: Candidate, rivals: Sequence[Candidate] = (), ranking: pd.DataFrame | None = None) -> Fit:
-    """The result of a fit, once its winner has been trained on all samples. `rivals` are those of a search."""
-    final = finish_pwa(task, winner) if is_lagged_pwa(winner.family) else steadied(task, task.finish(winner), rivals)
+def fit_of(task: Task, winner: Candidate, rivals: Field | None = None) -> Fit:
+    """The result of a fit, once its winner has been trained on all samples. A search has `rivals`."""
+    if is_lagged_pwa(winner.family):
+        final = finish_pwa(task, winner)
+    else:
+        final = steadied(task, task.finish(winner), rivals.candidates, rivals.pool) if rivals else task.finish(winner)
     assert final.model is not None
     error = winner.error if len(task.samples.held_out) else math.nan
-    return Fit(task.reduced(final.model), task.data, error, np.array(final.history), ranking)
+    return Fit(task.reduced(final.model), task.data, error, np.array(final.history))
 
 
-def _fit_of_search(task: Task, search: Search) -> Fit:
+def _fit_of_search(task: Task, rivals: Field) -> Fit:
     """Ctrl-C during the last training gives the model as it was chosen."""
-    winner, ranking = search.choice(), search.ranking()
+    winner, ranking = rivals.choice(), rivals.ranking()
     try:
-        return fit_of(task, winner, search.candidates, ranking)
+        return replace(fit_of(task, winner, rivals), ranking=ranking)
     except KeyboardInterrupt:
         warnings.warn("The last training was interrupted: the model has not seen the held-out samples.", stacklevel=3)
         assert winner.model is not None

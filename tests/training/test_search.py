@@ -10,6 +10,7 @@ import mpcc_hybrid as mh
 from mpcc_hybrid.training.consensus import steadied
 from mpcc_hybrid.training.delays import first_lags
 from mpcc_hybrid.training.excitation import input_warnings
+from mpcc_hybrid.training.jobs import Pool
 from mpcc_hybrid.training.probes import excursion
 from mpcc_hybrid.training.selection import Trial, choose
 from mpcc_hybrid.training.task import Task
@@ -144,7 +145,7 @@ def test_rivals_steady_a_model_where_the_data_leave_it_free():
     beyond = np.full(30, 1.2 * task.data.u.max())
     wanted, before, after = (
         candidate.model.simulate(beyond, history=task.data).y[-1, 0]
-        for candidate in (plain, kinked, steadied(task, kinked, [kinked, plain, plain, plain]))
+        for candidate in (plain, kinked, steadied(task, kinked, [kinked, plain, plain, plain], Pool(1)))
     )
     assert abs(after - wanted) < 0.1 * abs(before - wanted)
 
@@ -169,3 +170,9 @@ def test_a_dask_cluster_gives_the_serial_model(bent_fit):
         assert cluster.scheduler.n_tasks > 20
     assert np.array_equal(fit.model.theta, bent_fit.model.theta)
     assert fit.ranking.equals(bent_fit.ranking)
+
+
+def test_a_family_that_is_too_large_to_compile_is_passed_over():
+    u = np.random.default_rng(0).normal(size=(200, 14))
+    y = lfilter([0, 0.5], [1, -0.5], u.sum(axis=1))[:, None] + 0.1 * np.random.default_rng(1).normal(size=(200, 12))
+    assert mh.fit(mh.Dataset(u, y), effort=0.05).score.bfr > 0.9
