@@ -4,6 +4,7 @@ SEEDS in the environment sets how many seeds each record gets; 5 by default.
 """
 
 import os
+import sys
 import time
 import warnings
 
@@ -44,6 +45,7 @@ def compared(name, record, families, seeds):
     """One row. The best of the chosen families is picked on the test data, which the search never sees."""
     errors, seconds, found = zip(*fits(record, None, seeds), strict=True)
     linear, *chosen = (np.median([fit[0] for fit in fits(record, f, seeds[:3])]) for f in (mh.Linear(), *families))
+    print(f"{name}: {np.round(errors, 6)} against {np.round([linear, *chosen], 6)}", file=sys.stderr, flush=True)
     return {
         "record": name,
         "seeds": len(seeds),
@@ -69,8 +71,9 @@ def long_records():
     on_records("Records of 6,720 to 65,062 samples", list(CHOSEN)[6:])
 
 
-def unseen():
-    rows = [compared(name, simulated.record(name), [mh.PWA()], SEEDS[:1]) for name in simulated.PLANTS]
+def simulated_plants():
+    """The defaults were set on these plants, but on other draws of their inputs and noise."""
+    rows = [compared(name, simulated.record(name, seed=7), [mh.PWA()], SEEDS[:1]) for name in simulated.PLANTS]
     show("Simulated plants, against their true outputs", rows)
 
 
@@ -82,4 +85,4 @@ def large():
 
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", "Too little excitation")
-    run_sections(__doc__, short_records, long_records, unseen, large)
+    run_sections(__doc__, short_records, long_records, simulated_plants, large)

@@ -26,8 +26,8 @@ Job = TypeVar("Job")
 
 HOLD = "hold the last value"
 _VALUES_PER_PARAMETER = 5
-_WORK = 2.5e9  # on a short record; see `Task.work`
-_SHORT, _MOST_WORK = 2_000, 12.0  # samples, and how many times that work a longer record may get
+_WORK = 2.2e9  # on a short record; see `Task.work`
+_SHORT, _MOST_WORK = 2_000, 14.0  # samples, and how many times that work a longer record may get
 _LARGEST = 0.3  # the share of it that one full training may take
 
 

@@ -17,7 +17,7 @@ from mpcc_hybrid.training.samples import DIVERGED, EXACT
 from mpcc_hybrid.training.selection import choose, judged, usual_excursion
 from mpcc_hybrid.training.task import Task
 
-MOST_PIECES = 16
+MOST_PIECES = 32
 """Of each side, where the family does not say."""
 LAGS = ((1, 1), (2, 2), (3, 1), (3, 3), (5, 2), (5, 5), (8, 4))
 """The (output_lags, input_lags) that are tried."""

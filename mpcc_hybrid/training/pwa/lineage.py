@@ -29,6 +29,7 @@ _WORK = 1e8  # samples * outputs * parameters^2 of one iteration
 _MOST_TO_SPLIT = 160  # parameters
 _PATIENCE = 3
 _GAIN = 0.98  # an error that falls to less than this share has really fallen
+_STEP_GAIN = 0.995  # the same for a one-step error, which is mostly noise
 
 Fits = list[tuple[Pieces, float]]
 """Functions, each with its one-step error on the held-out samples."""
@@ -101,9 +102,11 @@ class Lineage:
     def _with_fits(self, task: Task, fits: list[Fits]) -> Lineage:
         """If they beat the earlier ones: with the model of the best, a leaner one, and one of the two refined."""
         lineage = replace(self, fits=tuple(fits))
-        if self.fits and all(_least(new) > _GAIN * _least(old) for new, old in zip(fits, self.fits, strict=True)):
+        if self.fits and all(_least(new) > _STEP_GAIN * _least(old) for new, old in zip(fits, self.fits, strict=True)):
             return lineage
-        models = (model_of(task, self.family, [_leanest(found, slack) for found in fits]) for slack in (1.5, 1 / _GAIN))
+        models = (
+            model_of(task, self.family, [_leanest(found, slack) for found in fits]) for slack in (1.5, 1 / _STEP_GAIN)
+        )
         distinct = {model.family: model for model in models if model.family != self.trials[0].model.family}
         if not (new := [judged(task, task.samples, model) for model in distinct.values()]):
             return lineage
@@ -155,7 +158,7 @@ def _until_stalled(functions: Iterable[Pieces], held_out: Array) -> Fits:
     path: Fits = []
     for f in functions:
         path.append((f, f.error(held_out)))
-        if len(path) > _PATIENCE and _least(path[-_PATIENCE:]) > _GAIN * _least(path[:-_PATIENCE]):
+        if len(path) > _PATIENCE and _least(path[-_PATIENCE:]) > _STEP_GAIN * _least(path[:-_PATIENCE]):
             break
     return path
 
