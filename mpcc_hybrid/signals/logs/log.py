@@ -97,9 +97,9 @@ def _check_length(name: str, column: Column, first: Column) -> None:
 
 def _filled_rows(values: Array, names: Sequence[str], columns: Sequence[Column], m: int, notes: list[str]) -> slice:
     """The rows from the first with a number to the last. Notes each channel's missing samples between them."""
-    missing = np.isnan(values)
-    if len(values) > 1 and not missing.any():
+    if len(values) > 1 and not np.isnan(values.min()):
         return slice(None)
+    missing = np.isnan(values)
     for name, column, count in zip(names, columns, (~missing).sum(axis=0), strict=True):
         if count < 2:
             example = "".join(f" Its first cell is {str(cell)[:40]!r}." for cell in column.cells.dropna()[:1])

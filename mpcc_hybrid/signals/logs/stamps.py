@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from statistics import mode
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -130,9 +131,13 @@ def _may_be_time(column: Column, decimal: str | None) -> bool:
 
 
 def _examples(column: Column) -> list[str]:
-    """A few filled cells, from all along the column."""
-    rows = np.arange(0, len(column.cells), len(column.cells) // 9 + 1)
-    return [str(cell).strip() for cell in column.cells.take(rows).dropna()]
+    return [str(cell).strip() for cell in _some(column.cells, 9)]
+
+
+def _some(cells: pd.Series, count: int) -> list[Any]:
+    """The filled ones of so many cells from all along a column. `take` would first join the chunks of a long one."""
+    found = (cells.array[row] for row in range(0, len(cells), len(cells) // count + 1))
+    return [cell for cell in found if not pd.isna(cell)]
 
 
 def _shape(column: Column) -> str:
@@ -169,7 +174,7 @@ def _unit_by_size(column: Column, values: Array) -> str:
 
 def _as_text(cells: pd.Series) -> pd.Series:
     texts = (cells.map("{:.15g}".format) if cells.dtype.kind == "f" else cells).astype(str)
-    return texts.str.strip() if texts[:: len(texts) // 99 + 1].str.contains(r"^\s|\s$").any() else texts
+    return texts.str.strip() if any(cell != cell.strip() for cell in _some(texts, 99)) else texts
 
 
 def _parsed(texts: pd.Series, pattern: str) -> pd.Series:
@@ -255,14 +260,20 @@ def _by_pattern(texts: pd.Series, pattern: str) -> Array:
 
 
 def _elapsed(stamps: pd.Series) -> Array:
-    if not stamps.count():
-        return np.full(len(stamps), np.nan)
-    return ((stamps - stamps.min()) / pd.Timedelta(seconds=1)).to_numpy(dtype=np.float64, na_value=np.nan)
+    """Seconds since the first stamp."""
+    times = (pd.DatetimeIndex if stamps.dtype.kind == "M" else pd.TimedeltaIndex)(stamps)
+    missing, ticks = times.isna(), times.asi8
+    seconds = np.subtract(
+        ticks, ticks[missing.argmin()] if len(ticks) else 0, out=np.empty(len(ticks)), casting="unsafe"
+    )
+    seconds /= np.timedelta64(1, "s") / np.timedelta64(1, times.unit)
+    seconds[missing] = np.nan
+    return seconds
 
 
 def _unwrapped(seconds: Array, period: float) -> Array:
     """Times of day that go on past midnight."""
     seconds, known = seconds.copy(), ~np.isnan(seconds)
-    if (seconds[known] < period).all():
+    if np.ptp(np.append(seconds[known], 0)) < period:
         seconds[known] = np.unwrap(seconds[known], period=period)
     return seconds
