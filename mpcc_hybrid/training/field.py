@@ -58,6 +58,14 @@ class Field:
         """The simplest model that is about as good as the best."""
         return self.best[choose(self.task, self.trials).model.family][1]
 
+    def finalists(self) -> list[Candidate]:
+        """Those that are running. The one that would be chosen of them is first, even if others have less error."""
+        families = {candidate.family for candidate in self.running}
+        trials = [trial for trial in self.trials if trial.model.family in families]
+        chosen = choose(self.task, trials).model.family if trials else None
+        first = [candidate for candidate in self.running if candidate.family == chosen][:1]
+        return [*first, *(candidate for candidate in self.running if candidate not in first)]
+
     def ranking(self) -> pd.DataFrame:
         """One row for each family, the best first, and one for holding the last value."""
         import pandas as pd

@@ -120,10 +120,7 @@ def _nonlinear_stages(
     more = range(100, 100 + (starts or math.ceil(_STARTS * plenty)))
     yield from field.race(_leading_families(field), more, math.inf if starts else 0.1)
     for progress, count in ((0.6, 8), (1.0, 4)):
-        chosen = field.choice().family  # so far: it goes on even if others have less error
-        first = [candidate for candidate in field.running if candidate.family == chosen][:1]
-        finalists = [*first, *(candidate for candidate in field.running if candidate not in first)]
-        field.go_on(finalists[: max(2, math.ceil(count * plenty))], progress, 0.2, 2)
+        field.go_on(field.finalists()[: max(2, math.ceil(count * plenty))], progress, 0.2, 2)
         yield
 
 

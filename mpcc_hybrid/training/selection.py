@@ -26,7 +26,7 @@ _CHANCE = (0.03, 0.5)  # the least and the most, as a share of the best error
 _LEADERS = 5
 _VOTING_RANGE, _VOTERS = 4.0, (3, 12)  # times the best error; the fewest and the most
 # The weights of a score, whose unit is the logarithm of an error.
-_HELD_OUT, _PER_PARAMETER, _SIZE, _DISSENT, _TIE = 0.3, 3.0, 0.05, 0.3, 0.01
+_HELD_OUT, _PER_PARAMETER, _SIZE, _DISSENT, _TIE = 0.5, 3.0, 0.05, 0.6, 0.01
 
 
 class Trial(NamedTuple):
@@ -89,12 +89,14 @@ def choose(task: Task, trials: Sequence[Trial]) -> Trial:
     scores, least, voters = _scores(task, ranked), abs(ranked[0].error) + EXACT, voters_among(ranked)
     if task.window or not voters:
         return ranked[scores.argmin()]
-    median = np.median([response(trial.model, task.samples) for trial in voters], axis=0)
+    responses = np.array([response(trial.model, task.samples) for trial in voters])
+    median = np.median(responses, axis=0)
+    usual = least + np.median(np.square(responses - median).reshape(len(voters), -1).mean(axis=1))
     best, lowest = ranked[0], np.inf
     for i in np.argsort(scores, kind="stable"):
         if scores[i] < lowest:
             dissent = np.square(response(ranked[i].model, task.samples) - median).mean()
-            if (score := scores[i] + _DISSENT * np.log1p(dissent / least)) < lowest:
+            if (score := scores[i] + _DISSENT * np.log1p(dissent / usual)) < lowest:
                 best, lowest = ranked[i], score
     return best
 

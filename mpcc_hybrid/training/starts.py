@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from mpcc_hybrid.training.penalties import L2, regulariser_of
 from mpcc_hybrid.training.samples import Samples
 from mpcc_hybrid.training.trainers.newton import LevenbergMarquardt
 from mpcc_hybrid.training.variables import Variables
+from mpcc_hybrid.training.windows import runs_of
 
 _HORIZONS = (20, 8, 40)  # of the subspace estimate, by turns
 _ITERATIONS = 15  # of a linear fit, before and after its ridge is renewed
@@ -25,6 +27,11 @@ _UNSTABLE_WINDOW = 100
 _GROWTH = 100.0  # of an unstable start over one window, at most
 _LINEAR_SAMPLES = 8_000
 _LEAST_VARIANCE = 1e-2  # as a share of the largest: a weaker direction of the state is not scaled up any further
+
+
+class _Fitted(NamedTuple):
+    parameters: dict[str, Array]
+    drifts: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +56,8 @@ class Start:
         """By turns, one of four kinds of linear model.
 
         The best linear model of a nonlinear plant often has slow modes that stand in for the nonlinearity, and that
-        training then cannot get rid of. Three of the kinds avoid them.
+        training then cannot get rid of. Three of the kinds avoid them. If that model drifts, as on a plant that
+        integrates, only the kind that is hardly trained is of use.
         """
         family = self.equations.family
         if not isinstance(family, StateSpace):
@@ -62,14 +70,17 @@ class Start:
             return self._equations(linear).unpack(self._estimated(linear, horizon, self.rng))
         turn, kind = divmod(self.index, 4)
         horizon = _HORIZONS[turn % len(_HORIZONS)]
-        if kind == 1 or family.held():
-            return self._fitted(linear, horizon, _ITERATIONS)
-        if kind == 0:
-            return self._fitted(linear, horizon, 1)
-        if kind == 2:
-            return self._padded(self._fitted(replace(linear, states=-(-linear.states // 2)), horizon, _ITERATIONS))
+        if kind == 0 and not family.held():
+            return self._fitted(linear, horizon, 1).parameters
         best = self._fitted(linear, horizon, _ITERATIONS)
-        return best | {"A": 0.9 * best["A"]}
+        if best.drifts and not family.held():
+            return self._fitted(linear, horizon, 1).parameters
+        if kind == 1 or family.held():
+            return best.parameters
+        if kind == 2:
+            half = replace(linear, states=-(-linear.states // 2))
+            return self._padded(self._fitted(half, horizon, _ITERATIONS).parameters)
+        return best.parameters | {"A": 0.9 * best.parameters["A"]}
 
     def regression(self, lags: Lags) -> Array:
         return subspace.regression(lags, self.samples.u, self.samples.seen, self.samples.runs)
@@ -93,7 +104,7 @@ class Start:
         theta = min(thetas, key=error)
         return theta + rng.normal(0, 1e-6, len(theta))  # a state that is left unconnected would have no gradient
 
-    def _fitted(self, linear: Linear, horizon: int, iterations: int) -> dict[str, Array]:
+    def _fitted(self, linear: Linear, horizon: int, iterations: int) -> _Fitted:
         """That estimate trained on its simulation error, in coordinates where its state is white."""
         samples, equations, key = self.samples, self._equations(linear), (linear, horizon, iterations, self.window)
         if key in samples.derived:  # it is the same for every start and seed, so any worker may be the one to make it
@@ -114,7 +125,10 @@ class Start:
         variances, axes = np.linalg.eigh(statistics.state_covariance[:n, :n])
         spread = np.sqrt(np.maximum(variances, _LEAST_VARIANCE * variances[-1]) + 1e-12)
         white = subspace.transformed(equations.unpack(theta), (axes * spread)[:, ::-1], statistics.state_mean[:n])
-        return samples.derived.setdefault(key, white)
+        first = record.spans[:1, 0]
+        longer = record._replace(spans=np.column_stack([first, runs_of(samples.runs, first)[:, 1]]))
+        error = costs(equations, longer, theta, x0[:1])[0][0] / (np.diff(longer.spans).sum() * equations.outputs)
+        return samples.derived.setdefault(key, _Fitted(white, samples.drifts(error, objective.loss(z))))
 
     def _padded(self, p: dict[str, Array]) -> dict[str, Array]:
         """With more states, up to the family's order, that are fast, driven at random and hardly seen."""
