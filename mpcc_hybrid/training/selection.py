@@ -24,6 +24,7 @@ _ROOM = 3.0
 _WORST_HANDICAP = 100.0
 _CHANCE = (0.03, 0.5)  # the least and the most, as a share of the best error
 _LEADERS = 5
+_LUCK = 0.5  # the most by which a held-out error counts as less than that over all samples, as a share
 _VOTING_RANGE, _VOTERS = 4.0, (3, 12)  # times the best error; the fewest and the most
 # The weights of a score, whose unit is the logarithm of an error.
 _HELD_OUT, _PER_PARAMETER, _SIZE, _DISSENT, _TIE = 0.5, 3.0, 0.05, 0.6, 0.01
@@ -82,10 +83,25 @@ def choose(task: Task, trials: Sequence[Trial]) -> Trial:
     too, with a charge for each parameter. And a model pays for its distance, under new inputs, from the median of those
     that do nearly as well.
     """
-    ranked = sorted(trials, key=lambda trial: trial.error)
-    if not ranked[0].error < DIVERGED:
-        return ranked[0]
-    ranked = [trial for trial in ranked if trial.error < DIVERGED]
+    if not (ranked := _sobered(trials)):
+        return min(trials, key=lambda trial: trial.error)
+    chosen = _lowest(task, ranked).model
+    return next(trial for trial in trials if trial.model is chosen)
+
+
+def by_score(task: Task, trials: Sequence[Trial]) -> list[Model]:
+    """The models that do not diverge, by their scores without the vote. That is of no use among many of one kind."""
+    ranked = _sobered(trials)
+    return [ranked[i].model for i in np.argsort(_scores(task, ranked), kind="stable")] if ranked else []
+
+
+def _sobered(trials: Sequence[Trial]) -> list[Trial]:
+    """Those that do not diverge, the best first. Doing far better on held-out samples than on all is taken for luck."""
+    sober = (trial._replace(error=max(trial.error, trial.overall - _LUCK * abs(trial.overall))) for trial in trials)
+    return sorted((trial for trial in sober if trial.error < DIVERGED), key=lambda trial: trial.error)
+
+
+def _lowest(task: Task, ranked: Sequence[Trial]) -> Trial:
     scores, least, voters = _scores(task, ranked), abs(ranked[0].error) + EXACT, voters_among(ranked)
     if task.window or not voters:
         return ranked[scores.argmin()]

@@ -176,3 +176,8 @@ def test_a_family_that_is_too_large_to_compile_is_passed_over():
     u = np.random.default_rng(0).normal(size=(200, 14))
     y = lfilter([0, 0.5], [1, -0.5], u.sum(axis=1))[:, None] + 0.1 * np.random.default_rng(1).normal(size=(200, 12))
     assert mh.fit(mh.Dataset(u, y), effort=0.05).score.bfr > 0.9
+
+
+def test_a_held_out_error_far_below_that_of_all_samples_is_luck():
+    lucky, steady = (mh.LinearModel([[pole]], [[0.5]], [[1]]) for pole in (0.8, 0.81))
+    assert choose(Task(LINEAR), [Trial(lucky, 1e-4, 0.02, 1.0), Trial(steady, 0.01, 0.01, 1.0)]).model is steady
