@@ -16,8 +16,6 @@ from scipy.optimize import minimize
 import mpcc_hybrid as mh
 from mpcc_hybrid.estimation.score import Score
 
-PAPER_WEIGHT = 0.01
-
 
 def standardised(train, test, warmup=10):
     """A Record in which each training channel has mean 0 and standard deviation 1."""
@@ -47,7 +45,7 @@ def pyparc(record, lags, seed):
             return _figures(Score(test[warmup:], found["predicted"]), found["seconds"], found["cpu_seconds"])
 
 
-def paper(record, lags, seed, pieces=7):
+def paper(record, lags, seed, pieces=7, weight=0.01):
     """SLSQP from one random start on the paper's problem (15). Its psi and phi are one more piece each."""
     regressors, targets = _regression(record.train, lags)
     z = np.column_stack([regressors, np.ones(len(regressors))])
@@ -59,8 +57,8 @@ def paper(record, lags, seed, pieces=7):
         highest = values.max(axis=2, keepdims=True)
         error = highest[0] - highest[1] - targets.T[:, None]
         gradient = ((values == highest) * np.array([error, -error])).reshape(-1, len(z)) @ z
-        loss = np.square(error).sum() / len(z) + PAPER_WEIGHT * theta @ theta
-        return loss, 2 * gradient.ravel() / len(z) + 2 * PAPER_WEIGHT * theta
+        loss = np.square(error).sum() / len(z) + weight * theta @ theta
+        return loss, 2 * gradient.ravel() / len(z) + 2 * weight * theta
 
     def train():
         start = np.random.default_rng(seed).normal(0, 0.1, shape).ravel()
@@ -69,6 +67,11 @@ def paper(record, lags, seed, pieces=7):
         return mh.Model.by_hand(mh.PWA(pieces + 1, output_lags=lags, input_lags=1), named, inputs, outputs)
 
     return _timed(record, train)
+
+
+def paper_light(record, lags, seed):
+    """The same with a hundredth of the paper's weight, which shows what that weight costs."""
+    return paper(record, lags, seed, weight=1e-4)
 
 
 def _regression(data, lags):

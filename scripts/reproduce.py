@@ -27,7 +27,7 @@ from mpcc_hybrid import plants
 from mpcc_hybrid.signals.writing import write_atomically
 
 RESULTS = ROOT / "results"
-METHODS = {method.__name__: method for method in (pwa_methods.ours, pwa_methods.pyparc, pwa_methods.paper)}
+METHODS = {name: getattr(pwa_methods, name) for name in ("ours", "pyparc", "paper", "paper_light")}
 PLANTS = {"B-PWA": plants.b_pwa, "QN": plants.queueing_network, "B-LPV": plants.b_lpv, "Sigma_2": plants.sigma2}
 PUBLISHED = {  # the paper's median BFR, of its own method and of PARC
     "clip": (0.952, 0.936),
