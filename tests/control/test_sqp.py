@@ -141,6 +141,20 @@ def test_an_unstable_model_over_a_long_horizon():
     assert (plan.y[-1], plan.u[-1]) == (pytest.approx([2]), pytest.approx([-0.4]))
 
 
+@pytest.mark.parametrize("dense", [False, True])
+def test_a_set_point_beyond_the_peak_of_a_smooth_plant_takes_few_iterations(dense):
+    """The yield is greatest at u = (0.5, 1), where its slope is zero and only its curvature holds the inputs."""
+    plant = mh.GreyBox(
+        lambda x, u, p: ([p.a * x[0] + u[0] * (1 - u[0]) + 0.01 * u[1] * (2 - u[1])], x), 1, 2, {"a": 0.9}
+    )
+    ocp = mh.OCP(plant.model(1.0), 20, u_bounds=(0, 2), move_weight=0)
+    if dense:
+        ocp.pyomo.total = pyo.Constraint(expr=sum(ocp.pyomo.u[t, 0] for t in range(20)) == 10)
+    plan = ocp.solve([0], reference=10, u_prev=[0, 0], guess=[0.1, 0.1], solver=mh.SQP(15, starts=1))
+    assert plan.success
+    np.testing.assert_allclose(plan.u, np.tile([0.5, 1], (20, 1)), atol=0.01)
+
+
 def test_a_model_with_many_states():
     rng = np.random.default_rng(0)
     A, B = rng.normal(0, 0.1, (60, 60)), rng.normal(size=(60, 2))

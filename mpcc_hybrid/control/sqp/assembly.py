@@ -42,6 +42,9 @@ def assemble(
     numbers = [column_of(program.hessian.nonzeros()), program.coefficient, ca.densify(program.constant), caps]
     code = {name: getattr(stage, name) for name in ("step", "linearise", "forward", "adjoint")}
     w.backward = 0 if w.coupled else stage.backward.address
+    w.second_order, w.second_row, w.second_column = 0, *np.zeros((2, 0), dtype=np.int64)
+    if stage.hessian:
+        code["second_order"], (w.second_row, w.second_column) = stage.hessian
     code["data"] = Compiled(known, numbers)
     code["cost"] = Compiled([program.z, *known], [ca.densify(ca.vertcat(program.gradient, program.cost))])
     vars(w).update({name: function.address for name, function in code.items()})
@@ -94,6 +97,7 @@ def _add_buffers(w: Workspace, stage: Stage, free: int, dense: bool) -> None:
         setattr(w, name, np.zeros(count))
     w.trial_gradient, w.input_gradient = np.zeros(count + 1), np.zeros(stages * w.m)
     w.slopes, w.live = np.zeros((stages, stage.slope_count)), (np.arange(stages) < w.horizon).astype(float)
+    w.second = np.zeros((stages, len(w.second_row)))
     w.hessian, w.to_go = np.zeros(stages * w.size**2), np.zeros((2, ns * (ns + 3) // 2))
     w.gain, w.move, w.ds = np.zeros((stages, w.m * ns)), np.zeros(stages * w.m), np.zeros((2, ns))
     w.basis, w.image = np.zeros((2, count * dense, free))

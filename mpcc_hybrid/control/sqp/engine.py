@@ -13,11 +13,10 @@ from mpcc_hybrid.control.plan import Plan, Setting
 from mpcc_hybrid.control.solvers import SQP
 from mpcc_hybrid.control.sqp import entry
 from mpcc_hybrid.control.sqp.assembly import assemble
-from mpcc_hybrid.control.sqp.iteration import BAD_INPUT, CERTIFIED, DIVERGED, FAILED, FEASIBLE, RUNNING
 from mpcc_hybrid.control.sqp.program import Program
 from mpcc_hybrid.control.sqp.reading import Reading, Unsupported
 from mpcc_hybrid.control.sqp.stage import Stage
-from mpcc_hybrid.control.sqp.workspace import SOFT
+from mpcc_hybrid.control.sqp.workspace import BAD_INPUT, CERTIFIED, DIVERGED, FAILED, FEASIBLE, RUNNING, SOFT
 from mpcc_hybrid.mpcc.result import Proof, Status
 from mpcc_hybrid.signals.arrays import Array
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from mpcc_hybrid.control.sqp.iteration import RUNNING, begin, evaluate, iterate, load_data
+from mpcc_hybrid.control.sqp.iteration import begin, evaluate, iterate, load_data
 from mpcc_hybrid.control.sqp.trajectory import run_costate
-from mpcc_hybrid.control.sqp.workspace import opened
+from mpcc_hybrid.control.sqp.workspace import RUNNING, opened
 from mpcc_hybrid.symbolic.machine import kernel
 
 

@@ -8,20 +8,29 @@ when its multipliers say so, which is exact.
 import numpy as np
 
 from mpcc_hybrid.control.sqp.escape import aim_across, rate_pieces
-from mpcc_hybrid.control.sqp.qp import solve_qp, step_on_support
+from mpcc_hybrid.control.sqp.qp import solve_qp
 from mpcc_hybrid.control.sqp.regions import NO_PIECE, follow, overloaded, seed, switch, tied_piece
+from mpcc_hybrid.control.sqp.steps import curved_step, damp, keep_if_best, take_step, try_step
 from mpcc_hybrid.control.sqp.support import clear
-from mpcc_hybrid.control.sqp.trajectory import accept, all_finite, linearise, penalised, roll_out, run_costate
-from mpcc_hybrid.control.sqp.workspace import CLIPPED, FIXED, SOFT, Workspace
+from mpcc_hybrid.control.sqp.trajectory import accept, all_finite, linearise, roll_out, run_costate
+from mpcc_hybrid.control.sqp.workspace import (
+    BAD_INPUT,
+    CERTIFIED,
+    CLIPPED,
+    DIVERGED,
+    FAILED,
+    FIXED,
+    RUNNING,
+    SOFT,
+    STALLED,
+    STATIONARY,
+    Workspace,
+)
 from mpcc_hybrid.symbolic.machine import at, call
 from mpcc_hybrid.symbolic.shared import inlined, inner
 
-RUNNING, CERTIFIED, STATIONARY, STALLED, FAILED, DIVERGED, BAD_INPUT = range(7)
-FEASIBLE = 1e-7
-"""A hard constraint holds if it is violated by no more than this share of its group's length."""
-
-_MOST_DAMPING = 1e3
 _ESCAPES = 6
+_CREEPING = 3  # the iteration from which the curvature of the model is worth its cost
 
 
 @inlined
@@ -36,10 +45,10 @@ def begin(w: Workspace, tolerance: float, check_only: bool) -> int:
         return DIVERGED
     _set_scales(w)
     state.iterations = state.visits = 0
-    state.undamped = False
+    state.undamped, state.curved_damping = False, 1e-4
     state.best_objective, state.walls, state.damping = np.inf, state.check_only, state.least_damping
     accept(w, state.cost)
-    _keep_if_best(w)
+    keep_if_best(w)
     seed(w, 0, w.static_groups)
     return RUNNING
 
@@ -92,7 +101,9 @@ def iterate(w: Workspace, iterations: int) -> int:
         elif state.check_only:
             stop = STALLED
         else:
-            stop = _step(w)
+            stop = take_step(w)
+            if stop == RUNNING and w.second_order and state.iterations >= _CREEPING:
+                curved_step(w)
         if stop != RUNNING:
             return stop
     return RUNNING
@@ -132,8 +143,7 @@ def _set_scales(w: Workspace) -> None:
 def _set_caps(w: Workspace) -> None:
     """Give the QP its damping, and each max term its cap: its weight if it is a ridge, none if it is a wall."""
     state = w.state[0]
-    for k in range(w.free):
-        w.q_value[k] = state.damping * state.unit / w.scale[w.q_row[k]] ** 2
+    damp(w, state.damping)
     if w.terms:
         run_costate(w)
     for g in range(w.static_groups, len(w.cap)):
@@ -142,67 +152,6 @@ def _set_caps(w: Workspace) -> None:
             w.cap[g], w.saturated[g] = np.inf, 0
         if w.count[g] and w.cap[g] == 0.0:
             clear(w, g)
-
-
-@inlined
-def _step(w: Workspace) -> int:
-    """Backtrack along the QP's step until the merit falls."""
-    state = w.state[0]
-    length = 1.0
-    while length * state.predicted > 0.1 * state.enough and length > 1e-4:
-        fall = _try(w, length, state.feedback, 0.05 * length * state.predicted)
-        if not fall and length == 1.0 and not w.affine:
-            fall = _try_corrected(w)
-        if fall:
-            # The QP lacks the curvature of a smooth model. Damping stands in for it where steps overshoot.
-            if length == 1.0 and (w.affine or fall > 0.75 * state.predicted):
-                state.damping = max(state.damping * 0.2, state.least_damping)
-            elif not w.affine and (length < 1.0 or fall < 0.5 * state.predicted):
-                state.damping = min(2 * max(state.damping, 1e-3) / length, _MOST_DAMPING)
-            return RUNNING
-        length *= 0.5
-    if w.terms and not state.walls:
-        state.walls = True
-    elif state.damping < _MOST_DAMPING and state.predicted + state.gap > 10 * state.enough:
-        state.damping = min(max(state.damping, 1e-4) * 100, _MOST_DAMPING)
-    else:  # rounding, unless the QP still promises much
-        return STALLED if state.predicted + state.gap <= 1e-4 * (abs(state.objective) + state.unit) else FAILED
-    return RUNNING
-
-
-@inlined
-def _try_corrected(w: Workspace) -> float:
-    """Try the whole step again, moved back to the active constraints that the model's curvature took it off."""
-    state, active = w.state[0], False
-    for g in range(w.static_groups):
-        if w.kind[g] != CLIPPED and w.count[g] > w.saturated[g]:
-            active = True
-            for row in range(w.group_start[g], w.group_start[g + 1]):
-                w.level[row] = w.trial_value[row]
-    if not active:
-        return 0.0
-    step_on_support(w)
-    fall = _try(w, 1.0, state.feedback, 0.05 * state.predicted)
-    for a in range(len(w.dz)):
-        w.dz[a] -= w.direction[a]
-    return fall
-
-
-@inner
-def _try(w: Workspace, length: float, feedback: bool, least: float) -> float:
-    """Take this share of `dz` if the merit falls by more than `least`. Returns that fall, or else 0."""
-    state = w.state[0]
-    cost = roll_out(w, length, feedback)
-    fall = state.cost + penalised(w, w.value, w.penalty) - cost - penalised(w, w.trial_value, w.penalty)
-    if not fall > least:
-        return 0.0
-    accept(w, cost)
-    follow(w)
-    _keep_if_best(w)
-    state.undamped = False
-    if fall > 10 * state.enough:
-        state.visits = 0
-    return fall
 
 
 @inlined
@@ -231,16 +180,7 @@ def _escaped(w: Workspace) -> bool:
     for _ in range(_ESCAPES):
         if not aim_across(w):
             break
-        if _try(w, 1.0, False, 100 * state.enough):
+        if try_step(w, 1.0, False, 100 * state.enough):
             state.walls = False
             return True
     return False
-
-
-@inner
-def _keep_if_best(w: Workspace) -> None:
-    state = w.state[0]
-    if state.violation <= FEASIBLE and state.objective < state.best_objective:
-        state.best_objective = state.objective
-        for a in range(len(w.z)):
-            w.best[a] = w.z[a]

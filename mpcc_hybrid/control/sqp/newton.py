@@ -80,6 +80,12 @@ def _add_curvature(w: Workspace, dense: bool) -> None:
 
     for k in range(len(w.q_value)):
         add(w.q_row[k], w.q_column[k], int(w.q_row[k] // np.uint32(size)), w.q_value[k])
+    for t in range(w.horizon + 1 if w.state[0].curved else 0):
+        for k in range(len(w.second_row)):
+            a, b = t * size + w.second_row[k], t * size + w.second_column[k]
+            add(a, b, t, w.second[t, k])
+            if a != b:
+                add(b, a, t, w.second[t, k])
     for g in range(len(w.count)):
         if w.count[g] <= w.saturated[g]:
             continue

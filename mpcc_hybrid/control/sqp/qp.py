@@ -81,6 +81,12 @@ def step_on_support(w: Workspace) -> None:
 
 
 @inner
+def restart_on_support(w: Workspace) -> None:
+    """After a step: make `dz` zero at the new plan, with every support and multiplier kept."""
+    _restart(w, _STIFF)
+
+
+@inner
 def _restart(w: Workspace, rigidity: float) -> None:
     for a in range(len(w.dz)):
         w.dz[a], w.pull[a] = 0.0, w.gradient[a]

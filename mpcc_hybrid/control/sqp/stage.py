@@ -16,6 +16,8 @@ from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.symbolic.machine import Compiled
 from mpcc_hybrid.symbolic.modes import Modes, has_jumps
 
+_LARGEST_HESSIAN = 50_000  # operations of the gradient, times its length
+
 
 class Stage:
     """The compiled functions of a stage, and the structure of its kinks.
@@ -73,11 +75,25 @@ class Stage:
         by_x, by_u, weights = (at_rest(ca.densify(ca.gradient(lagrangian, v))) for v in (x, u, modes.nudge))
         by_previous = gradient[self.n + self.p : self.n + self.p + self.m] + (1 - live) * by_u
         self.adjoint = Compiled([*point, live, costate, gradient, pull], [ca.vertcat(by_x, by_previous), by_u, weights])
+        self._lagrangian = [*point, live, costate, gradient, pull], ca.vertcat(by_x, by_u), xu
 
     @cached_property
     def backward(self) -> Compiled:
         """One step of the Riccati recursion. Its code grows with the cube of a dense model's states."""
         return _backward(*self._linear_maps, self.m)
+
+    @cached_property
+    def hessian(self) -> tuple[Compiled, Any] | None:
+        """The Lagrangian's, by the nonzeros of its upper triangle, and their rows and columns in the stage.
+
+        None if the model is affine, or so large that this would take long to compile.
+        """
+        inputs, gradient, xu = self._lagrangian
+        if self.affine or ca.n_nodes(gradient) * xu.numel() > _LARGEST_HESSIAN:
+            return None
+        upper = ca.triu(ca.jacobian(gradient, xu))
+        entries = np.array(upper.sparsity().get_triplet(), dtype=np.int64)
+        return Compiled(inputs, [upper]), np.where(entries < self.n, entries, entries + self.p + self.m)
 
     def movable(self, horizon: int) -> tuple[Any, Any]:
         """Whether any input of the plan can move each entry of each stage, and each margin of each stage."""

@@ -128,6 +128,8 @@ def run_costate(w: Workspace) -> None:
         point = (at(w.z, t * w.size), at(w.z, (t + 1) * w.size - w.m), disturbance, at(w.selected, row), at(w.live, t))
         pulls = (at(costate, (t + 1) % 2 * ns), at(w.total, t * w.size), at(w.multiplier, row))
         results = (at(costate, t % 2 * ns), at(w.input_gradient, t * w.m), at(w.weight, w.static_groups + t * w.terms))
+        if w.state[0].curved:
+            call(w.second_order, (*point, *pulls, at(w.second, t * w.second.shape[1])))
         call(w.adjoint, (*point, *pulls, *results))
 
 

@@ -21,6 +21,12 @@ SOFT, HARD, CLIPPED, FIXED = range(4)
 """Kinds of static group. The last two are hard as well. A clipped one limits a single input, given the one before,
 and every rollout enforces it. No input can move a fixed one, so it is only checked."""
 
+RUNNING, CERTIFIED, STATIONARY, STALLED, FAILED, DIVERGED, BAD_INPUT = range(7)
+"""Why the iterations stop."""
+
+FEASIBLE = 1e-7
+"""A hard constraint holds if it is violated by no more than this share of its group's length."""
+
 STATE = np.dtype(
     [
         ("objective", "f8"),  # of the plan: its `cost`, and its soft groups
@@ -34,12 +40,14 @@ STATE = np.dtype(
         ("force_noise", "f8"),  # a multiplier times a length that counts as zero
         ("damping", "f8"),  # a proximal term on the step, relative to `unit`
         ("least_damping", "f8"),
+        ("curved_damping", "f8"),  # that of a step with `second`
         ("predicted", "f8"),  # the fall in merit along the QP's step
         ("gap", "f8"),  # the QP's duality gap: how much more an exact solution might gain
         ("visits", "i8"),  # how many of `visited` are in use
         ("check_only", "?"),  # take no step
         ("walls", "?"),  # the QP may not cross a tie
         ("undamped", "?"),  # the damping was dropped at this plan
+        ("curved", "?"),  # `second` is a part of the Hessian
         ("feedback", "?"),  # `gain` belongs to the QP's step
         ("has_basis", "?"),  # `basis` belongs to this linearisation
     ],
@@ -74,6 +82,7 @@ class Workspace(Shared):
     backward: int
     forward: int
     adjoint: int
+    second_order: int  # 0 if there is none
 
     given: Floats  # `Given.values`, and where its parts start
     x0_at: int
@@ -149,6 +158,9 @@ class Workspace(Shared):
     move: Floats
     ds: Matrix
     input_gradient: Floats
+    second: Matrix  # the upper triangle of the model's Hessian in the Lagrangian, by entries
+    second_row: Integers
+    second_column: Integers
 
     # For the dense step: dz by the free variables, the Hessian times that, and the condensed system.
     basis: Matrix
