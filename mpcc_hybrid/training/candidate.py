@@ -47,7 +47,7 @@ class Candidate:
     @property
     def merit(self) -> float:
         """The error, with a handicap for running away. That is bounded, since the plant itself may do so."""
-        return self.error * (100.0 if self.runs_away else 1.0)
+        return self.error + (99 * abs(self.error) if self.runs_away else 0.0)
 
     @property
     def family(self) -> Family:

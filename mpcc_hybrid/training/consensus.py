@@ -33,7 +33,7 @@ def steadied(task: Task, final: Candidate, rivals: Sequence[Candidate], pool: Po
     model, family = final.model, final.family
     voters = voters_among([rival for rival in rivals if rival.model is not None])
     own_objective = task.penalties or task.trainers or task.window or not len(task.samples.held_out)
-    if model is None or not voters or voters[0].error < EXACT or own_objective or final.window:
+    if model is None or not voters or abs(voters[0].error) < EXACT or own_objective or final.window:
         return final
     if isinstance(family, Linear) or family.binary or not family.scaled:
         return final

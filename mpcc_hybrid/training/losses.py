@@ -84,7 +84,7 @@ class CustomLoss(Loss):
 
     Attributes:
         function: Of two numbers, in NumPy's functions. It should be convex in the prediction, and least where that
-            equals the measurement.
+            equals the measurement. That least value is subtracted, so that a perfect fit has no loss.
     """
 
     function: Callable[[Any, Any], Any]
@@ -94,7 +94,9 @@ class CustomLoss(Loss):
         graph = trace(lambda *pair: [self.function(*pair)], [(), ()], points)
         if graph.numel_out(0) != 1:
             raise ValueError(f"A loss must return one number, not {graph.numel_out(0)}.")
-        return graph(measured, predicted)
+        # Models are compared by the ratio of their losses, which a constant term would distort.
+        perfect = graph(measured, measured)
+        return graph(measured, predicted) - ca.if_else(ca.fabs(perfect) < ca.inf, perfect, 0)
 
     def curvature(self, measured: ca.SX, predicted: ca.SX) -> ca.SX:
         """At least that of the parabola with this slope whose least value is at the measurement."""

@@ -32,7 +32,7 @@ def search(task: Task, starts: int | None, pool: Pool) -> Field:
     field = Field(task, pool)
     try:
         for _ in _stages(field, starts):
-            if any(trial.error < EXACT for trial in field.trials):
+            if any(abs(trial.error) < EXACT for trial in field.trials):
                 break
     except KeyboardInterrupt:
         if not field.best:

@@ -51,7 +51,7 @@ class Trial(NamedTuple):
         return min(max(self.excursion / (_ROOM * usual), 1.0), _WORST_HANDICAP**0.5) ** 2
 
     def merit(self, usual: float) -> float:
-        return self.error * self.handicap(usual)
+        return self.error + abs(self.error) * (self.handicap(usual) - 1)
 
 
 Rival = TypeVar("Rival", Trial, Candidate)
@@ -104,7 +104,7 @@ def _sobered(trials: Sequence[Trial]) -> list[Trial]:
 def _lowest(task: Task, ranked: Sequence[Trial]) -> Trial:
     scores, least, voters = _scores(task, ranked), abs(ranked[0].error) + EXACT, voters_among(ranked)
     if task.window or not voters:
-        return ranked[scores.argmin()]
+        return ranked[int(scores.argmin())]
     responses = np.array([response(trial.model, task.samples) for trial in voters])
     median = np.median(responses, axis=0)
     usual = least + np.median(np.square(responses - median).reshape(len(voters), -1).mean(axis=1))

@@ -39,6 +39,12 @@ def test_a_nonlinear_plant_gets_a_nonlinear_model(bent_fit):
     assert mh.evaluate(bent_fit.model, mh.Dataset(u, lfilter([0, 0.5], [1, -0.8], np.abs(u)))).bfr > 0.97
 
 
+@pytest.mark.parametrize("constant", [-3, 3])
+def test_a_constant_in_the_loss_does_not_hide_a_better_model(constant):
+    fit = mh.fit(BENT, effort=0.1, loss=mh.CustomLoss(lambda y, predicted: (predicted - y) ** 2 + constant))
+    assert 0 < fit.held_out_error < 0.01
+
+
 def test_the_ranking_holds_the_choice_and_both_baselines(bent_fit):
     table = bent_fit.ranking.set_index("model")
     assert table.held_out_error.is_monotonic_increasing

@@ -65,7 +65,7 @@ def leaders(task: Task, family: PWA, starts: int | None, pool: Pool) -> Iterator
     usual = usual_excursion(lineage.trials[0] for lineage in lineages)
     for stage, (share, pieces, splits) in enumerate(ROUNDS if len(choices) > 1 else ROUNDS[-2:]):
         yield (leader := _leader(task, lineages))
-        if leader.error < EXACT:
+        if abs(leader.error) < EXACT:
             return
         lineages.sort(key=lambda lineage: lineage.best.merit(usual))
         left = max(math.ceil(share * len(lineages)), 2)

@@ -80,7 +80,7 @@ class Lineage:
         lineage = self._with_fits(task, self._regressed(task, limits, stage % 2 == 0, rng))
         model, idle = lineage.best.model, 0
         for _ in range(0 if task.penalties else splits):
-            if idle == _PATIENCE or len(model.theta) > _MOST_TO_SPLIT or lineage.best.error < EXACT:
+            if idle == _PATIENCE or len(model.theta) > _MOST_TO_SPLIT or abs(lineage.best.error) < EXACT:
                 break
             larger, before = refiner_for(task, task.samples, model).split(model, most, _TRIES, rng), lineage.best.error
             if larger is not None:
