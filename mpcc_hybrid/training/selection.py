@@ -106,8 +106,9 @@ def _lowest(task: Task, ranked: Sequence[Trial]) -> Trial:
     if task.window or not voters:
         return ranked[int(scores.argmin())]
     responses = np.array([response(trial.model, task.samples) for trial in voters])
-    median = np.median(responses, axis=0)
-    usual = least + np.median(np.square(responses - median).reshape(len(voters), -1).mean(axis=1))
+    # Many alike models that fit worse must not outvote a few that fit better.
+    median = _weighted_median(responses, np.array([least + trial.error - ranked[0].error for trial in voters]) ** -2)
+    usual = least + np.quantile(np.square(responses - median).reshape(len(voters), -1).mean(axis=1), 0.75)
     best, lowest = ranked[0], np.inf
     for i in np.argsort(scores, kind="stable"):
         if scores[i] < lowest:
@@ -115,6 +116,13 @@ def _lowest(task: Task, ranked: Sequence[Trial]) -> Trial:
             if (score := scores[i] + _DISSENT * np.log1p(dissent / usual)) < lowest:
                 best, lowest = ranked[i], score
     return best
+
+
+def _weighted_median(values: Array, weights: Array) -> Array:
+    """Along the first axis. NumPy's own loops in Python over the others."""
+    order = values.argsort(axis=0)
+    middle = (weights[order].cumsum(axis=0) < weights.sum() / 2).sum(axis=0, keepdims=True)
+    return np.take_along_axis(values, np.take_along_axis(order, middle, axis=0), axis=0)[0]
 
 
 def voters_among(rivals: Sequence[Rival]) -> list[Rival]:

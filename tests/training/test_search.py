@@ -105,6 +105,13 @@ def test_good_inputs_get_no_warning():
     assert input_warnings(inputs, ("a", "b", "c")) == []
 
 
+def test_many_alike_models_do_not_outvote_a_few_that_fit_better():
+    gains, errors = [0.6] * 3 + [0.5] * 5, [1e-4] * 3 + [1.35e-4] * 5
+    trials = [Trial(mh.LinearModel(0.8, gain, 1), error, error, 1.0) for gain, error in zip(gains, errors, strict=True)]
+    assert choose(Task(LINEAR), trials).error == 1e-4
+    assert choose(Task(LINEAR), trials[2:]).error == 1.35e-4  # but they do outvote a single one
+
+
 def test_a_slightly_better_model_that_runs_away_loses():
     task = Task(LINEAR)
     models = [mh.LinearModel([[pole]], [[0.01]], [[1]], [[0]]) for pole in (1.005, 0.99)]
