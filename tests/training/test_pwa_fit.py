@@ -6,6 +6,7 @@ from scipy.signal import lfilter
 import mpcc_hybrid as mh
 from mpcc_hybrid import plants
 from mpcc_hybrid.models.pwa import pieces_of
+from mpcc_hybrid.training.pwa.lineage import Lineage
 
 STATE = mh.PWA(output_lags=1, input_lags=1)
 
@@ -27,6 +28,14 @@ def test_it_finds_the_plants_own_pieces(hinge):
     assert fit.score.rmse == mh.evaluate(fit.model, train).rmse
     alpha, beta = pieces_of(fit.model)
     assert min(alpha[0] - beta[0], key=lambda row: row[-1]) == pytest.approx([-0.83, 0.2, -0.34, 0.45, 0.2], abs=0.02)
+
+
+@pytest.mark.parametrize(("options", "count"), [({}, 2), ({"starts": 5}, 5), ({"effort": 3}, 6)])
+def test_every_start_is_grown_where_the_lags_are_given(hinge, monkeypatch, options, count):
+    grown, advanced = set(), Lineage.advanced
+    monkeypatch.setattr(Lineage, "advanced", lambda self, *rest: grown.add(self.index) or advanced(self, *rest))
+    mh.fit(hinge[0], STATE, workers=1, **options)
+    assert grown == set(range(count))
 
 
 def test_pieces_are_a_limit_and_all_that_are_kept_are_used():

@@ -36,7 +36,7 @@ class Round(NamedTuple):
 
 
 ROUNDS = (Round(1.0, 3, 1), Round(0.5, math.inf, 2), Round(0.25, math.inf, 3), Round(0.0, math.inf, 4))
-"""Where the lags are given, the last two are enough."""
+ROUNDS_OF_GIVEN_LAGS = (Round(1.0, math.inf, 3), Round(0.25, math.inf, 4))
 
 
 def is_lagged_pwa(family: Family) -> TypeGuard[PWA]:
@@ -63,7 +63,7 @@ def leaders(task: Task, family: PWA, starts: int | None, pool: Pool) -> Iterator
     if not lineages:
         return
     usual = usual_excursion(lineage.trials[0] for lineage in lineages)
-    for stage, (share, pieces, splits) in enumerate(ROUNDS if len(choices) > 1 else ROUNDS[-2:]):
+    for stage, (share, pieces, splits) in enumerate(ROUNDS if len(choices) > 1 else ROUNDS_OF_GIVEN_LAGS):
         yield (leader := _leader(task, lineages))
         if abs(leader.error) < EXACT:
             return
