@@ -14,7 +14,7 @@ from mpcc_hybrid.cli.scoring import score_facts
 from mpcc_hybrid.cli.terminal import show, working
 
 _TRAINING_SAMPLES = 5000
-_SET_POINTS = (0.5, 0.3, 0.42)  # the input's range allows a steady x2 from 0.23 to 0.59
+_SET_POINTS = (0.42, 0.3, 0.5)  # the input's range allows a steady x2 from 0.23 to 0.59
 _HOLD = 15
 _START = (0.64, 0.284)  # at rest under u = 1
 _PLOTTED = 200

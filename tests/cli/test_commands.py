@@ -220,5 +220,5 @@ def test_demo(run):
     sqp, ipopt = result["control"]
     assert result["bfr"] > 0.85
     assert sqp["cost"] == pytest.approx(ipopt["cost"], rel=0.01)
-    assert max(sqp["rms_error"], ipopt["rms_error"]) < 0.07
+    assert max(sqp["rms_error"], ipopt["rms_error"]) < 0.06
     assert Path(result["plot"]).stat().st_size > 10_000
