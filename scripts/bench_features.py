@@ -13,6 +13,7 @@ import tempfile
 import time
 import warnings
 from functools import partial
+from itertools import product
 
 import numpy as np
 from common import run_sections, show
@@ -185,12 +186,12 @@ def mpccs():
 
 def cores():
     data, rows = log(5000), []
-    for name, starts in (("RNN", 16), ("PWA", 16)):
-        row = {"family": name, "starts": starts}
-        mh.fit(data, FAMILIES[name](), effort=0.1)
+    for family, starts in product((mh.RNN(2, 4), mh.PWA(), FAMILIES["PWA"]()), (16, 64)):
+        row = {"family": str(family), "starts": starts}
+        mh.fit(data, family, starts=starts)
         for workers in (1, 2):
             start = time.perf_counter()
-            mh.fit(data, FAMILIES[name](), starts=starts, workers=workers)
+            mh.fit(data, family, starts=starts, workers=workers)
             row[f"{workers} workers, s"] = time.perf_counter() - start
         rows.append(row | {"speed-up": row["1 workers, s"] / row["2 workers, s"]})
     show("A whole fit on 5,000 samples, on one core and on two", rows)

@@ -64,7 +64,7 @@ def other_records():
     show("The other public records", rows)
 
 
-def unseen():
+def simulated_plants():
     warm_up()
     rows = [over_seeds(n, lambda seed, n=n: simulated.record(n, seed), range(1)) for n in simulated.PLANTS]
     show("Simulated plants, against their true outputs", rows)
@@ -72,4 +72,4 @@ def unseen():
 
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", "Too little excitation")
-    run_sections(__doc__, two_tank, clip, other_records, unseen)
+    run_sections(__doc__, two_tank, clip, other_records, simulated_plants)
