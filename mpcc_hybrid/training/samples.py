@@ -27,6 +27,7 @@ EXACT = 1e-14
 _DRIFT = 10.0  # the error of whole runs over that of windows
 _FAR = 100.0  # a mean loss: errors of ten standard deviations
 _UNSTABLE = 100.0  # how much better over the horizon a model must be that diverges beyond it
+_SHORT_RUN, _SHORT_RUNS = 200, 20  # samples in each, and how many
 _STATISTICS_FROM = 20_000  # samples
 _LONGEST_CORRELATION = 200
 
@@ -118,9 +119,9 @@ class Samples:
     def errors(self, model: Model, loss: int) -> tuple[float, float]:
         """The mean loss of one output in free runs: over the held-out blocks, if there are any, and over all samples.
 
-        Each block is simulated twice, and neither run sees any of its samples: from the warm-up just before it,
-        and from the warm-up at the start of its run. The first shows a model whose state cannot be told from a
-        warm-up, and the second one that drifts.
+        They are simulated twice: in short stretches, each from the warm-up just before it, and from the warm-up at
+        the start of their run. The first shows a model whose state cannot be told from a noisy warm-up, and the
+        second one that drifts.
         """
         whole = np.column_stack([windows.warmed_up(self.runs), self.runs[:, 1]])
         far, long = self.free_runs(model, whole, loss, (self.y, self._hidden_from_training))
@@ -129,7 +130,7 @@ class Samples:
             pieces = windows.thinned(pieces, self.horizon * windows.MAX_WINDOWS)
             error = _UNSTABLE * self.free_runs(model, pieces, loss, (self.y,))[0]
         else:
-            short = self.free_runs(model, self.held_out, loss, (self.y,))[0] if len(self.held_out) else far
+            short = self.free_runs(model, self._short_runs, loss, (self.y,))[0] if len(self.held_out) else far
             if not len(self.held_out) or np.isnan(long):
                 long = far
             if np.isnan(short):
@@ -145,6 +146,11 @@ class Samples:
     def whole(self) -> Samples:
         """With nothing held out."""
         return replace(self, held_out=self.held_out[:0])
+
+    @cached_property
+    def _short_runs(self) -> Indices:
+        """A long block would dilute the error of the initial state, which a controller meets at every step."""
+        return windows.thinned(windows.cut(self.held_out, _SHORT_RUN), _SHORT_RUN * _SHORT_RUNS)
 
     @cached_property
     def _hidden_from_training(self) -> Array:

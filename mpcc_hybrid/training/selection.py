@@ -25,6 +25,7 @@ _WORST_HANDICAP = 100.0
 _CHANCE = (0.03, 0.5)  # the least and the most, as a share of the best error
 _LEADERS = 5
 _LUCK = 0.5  # the most by which a held-out error counts as less than that over all samples, as a share
+_SURE, _SURE_BY_CHANCE = 0.1, 25.0  # a lead in score that no vote overturns; the second is over sqrt(N)
 _VOTING_RANGE, _VOTERS = 4.0, (3, 12)  # times the best error; the fewest and the most
 # The weights of a score, whose unit is the logarithm of an error.
 _HELD_OUT, _PER_PARAMETER, _SIZE, _DISSENT, _TIE = 0.5, 3.0, 0.05, 0.6, 0.01
@@ -92,7 +93,7 @@ def choose(task: Task, trials: Sequence[Trial]) -> Trial:
 def by_score(task: Task, trials: Sequence[Trial]) -> list[Model]:
     """The models that do not diverge, by their scores without the vote. That is of no use among many of one kind."""
     ranked = _sobered(trials)
-    return [ranked[i].model for i in np.argsort(_scores(task, ranked), kind="stable")] if ranked else []
+    return [ranked[i].model for i in np.argsort(_scores(task, ranked)[0], kind="stable")] if ranked else []
 
 
 def _sobered(trials: Sequence[Trial]) -> list[Trial]:
@@ -102,7 +103,7 @@ def _sobered(trials: Sequence[Trial]) -> list[Trial]:
 
 
 def _lowest(task: Task, ranked: Sequence[Trial]) -> Trial:
-    scores, least, voters = _scores(task, ranked), abs(ranked[0].error) + EXACT, voters_among(ranked)
+    (scores, sure), least, voters = _scores(task, ranked), abs(ranked[0].error) + EXACT, voters_among(ranked)
     if task.window or not voters:
         return ranked[int(scores.argmin())]
     responses = np.array([response(trial.model, task.samples) for trial in voters])
@@ -111,7 +112,7 @@ def _lowest(task: Task, ranked: Sequence[Trial]) -> Trial:
     usual = least + np.quantile(np.square(responses - median).reshape(len(voters), -1).mean(axis=1), 0.75)
     best, lowest = ranked[0], np.inf
     for i in np.argsort(scores, kind="stable"):
-        if scores[i] < lowest:
+        if scores[i] < min(lowest, scores.min() + sure):
             dissent = np.square(response(ranked[i].model, task.samples) - median).mean()
             if (score := scores[i] + _DISSENT * np.log1p(dissent / usual)) < lowest:
                 best, lowest = ranked[i], score
@@ -142,8 +143,8 @@ def as_good_but_for_chance(task: Task, trials: Sequence[Trial]) -> list[Trial]:
     return [trial for trial in trials if trial.error <= best.error + chance * abs(best.error) + EXACT]
 
 
-def _scores(task: Task, ranked: Sequence[Trial]) -> Array:
-    """Without the dissent. Successive errors that are alike count as one."""
+def _scores(task: Task, ranked: Sequence[Trial]) -> tuple[Array, float]:
+    """Without the dissent, and a lead that is beyond doubt. Successive errors that are alike count as one."""
     errors, usual = np.array([(trial.error, trial.overall) for trial in ranked]), usual_excursion(ranked)
     errors += EXACT - 2 * min(errors.min(), 0.0)  # a loss of the user's may be negative
     independent = np.count_nonzero(~np.isnan(task.samples.y)) / min(
@@ -152,7 +153,8 @@ def _scores(task: Task, ranked: Sequence[Trial]) -> Array:
     sizes = np.array([free_parameters(trial.model) for trial in ranked])
     scores = np.log(errors) @ [_HELD_OUT, 1 - _HELD_OUT] + np.log([trial.handicap(usual) for trial in ranked])
     scores += _PER_PARAMETER * sizes / independent + _SIZE * np.log(sizes)
-    return scores + _TIE * np.array([_drawbacks(trial) for trial in ranked])
+    scores += _TIE * np.array([_drawbacks(trial) for trial in ranked])
+    return scores, max(_SURE, _SURE_BY_CHANCE / independent**0.5)
 
 
 def free_parameters(model: Model) -> int:

@@ -194,3 +194,19 @@ def test_a_family_that_is_too_large_to_compile_is_passed_over():
 def test_a_held_out_error_far_below_that_of_all_samples_is_luck():
     lucky, steady = (mh.LinearModel([[pole]], [[0.5]], [[1]]) for pole in (0.8, 0.81))
     assert choose(Task(LINEAR), [Trial(lucky, 1e-4, 0.02, 1.0), Trial(steady, 0.01, 0.01, 1.0)]).model is steady
+
+
+def test_no_vote_overturns_a_clear_lead_on_a_long_record():
+    u, noise = np.random.default_rng(2).normal(size=(2, 40_000))
+    long = mh.Dataset(u, lfilter([0, 0.5], [1, -0.8], u) + 0.05 * noise)
+    gains, errors = [0.6] + [0.5] * 5, [1e-4] + [1.35e-4] * 5
+    trials = [Trial(mh.LinearModel(0.8, gain, 1), error, error, 1.0) for gain, error in zip(gains, errors, strict=True)]
+    assert choose(Task(long), trials).error == 1e-4
+
+
+def test_a_noisy_initial_state_counts_on_a_long_record_too():
+    u, noise = np.random.default_rng(3).normal(size=(2, 100_000))
+    data = mh.Dataset(u, lfilter([0, 0.14], [1, -0.99], u) + 0.05 * noise)
+    lagged, hidden = (mh.fit(data, f, effort=0.1).held_out_error for f in (mh.PWA(1, 1, 1), mh.Linear(1)))
+    # The noise of y[0] decays by 0.99 a step. That adds 24 % over 200 samples, in one of the two free runs.
+    assert lagged / hidden == pytest.approx(1.12, abs=0.07)
