@@ -16,7 +16,7 @@ from mpcc_hybrid.training.candidate import Candidate
 from mpcc_hybrid.training.jobs import Pool
 from mpcc_hybrid.training.pwa.pieces import Pieces, model_of
 from mpcc_hybrid.training.samples import DIVERGED
-from mpcc_hybrid.training.selection import Trial, by_score, choose, judged, usual_excursion
+from mpcc_hybrid.training.selection import Trial, best_scoring_family, choose, judged, usual_excursion
 from mpcc_hybrid.training.task import Task
 
 if TYPE_CHECKING:
@@ -61,8 +61,8 @@ class Field:
     def finalists(self) -> list[Candidate]:
         """Those that are running. The best start of the family with the lowest score is first, whatever its error."""
         families = {candidate.family for candidate in self.running}
-        lowest = by_score(self.task, [trial for trial in self.trials if trial.model.family in families])[:1]
-        first = [candidate for model in lowest for candidate in self.running if candidate.family == model.family][:1]
+        best = best_scoring_family(self.task, [trial for trial in self.trials if trial.model.family in families])
+        first = [candidate for candidate in self.running if candidate.family == best][:1]
         return [*first, *(candidate for candidate in self.running if candidate not in first)]
 
     def ranking(self) -> pd.DataFrame:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
+from mpcc_hybrid.models.family import Family
 from mpcc_hybrid.models.linear import Linear
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.models.pwa import PWA
@@ -90,10 +91,10 @@ def choose(task: Task, trials: Sequence[Trial]) -> Trial:
     return next(trial for trial in trials if trial.model is chosen)
 
 
-def by_score(task: Task, trials: Sequence[Trial]) -> list[Model]:
-    """The models that do not diverge, by their scores without the vote. That is of no use among many of one kind."""
+def best_scoring_family(task: Task, trials: Sequence[Trial]) -> Family | None:
+    """Without the vote, which is of no use among many of one kind. None if all of them diverge."""
     ranked = _sobered(trials)
-    return [ranked[i].model for i in np.argsort(_scores(task, ranked)[0], kind="stable")] if ranked else []
+    return ranked[int(_scores(task, ranked)[0].argmin())].model.family if ranked else None
 
 
 def _sobered(trials: Sequence[Trial]) -> list[Trial]:
