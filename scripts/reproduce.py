@@ -17,14 +17,13 @@ import matplotlib
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-import pwa_methods
-import records
-import slides
-from common import ROOT, show
 
 import mpcc_hybrid as mh
 from mpcc_hybrid import plants
 from mpcc_hybrid.signals.writing import write_atomically
+from scripts.common import ROOT, show
+from scripts.data import records
+from scripts.papers import pwa_methods, slides
 
 RESULTS = ROOT / "results"
 METHODS = {name: getattr(pwa_methods, name) for name in ("ours", "pyparc", "paper", "paper_light")}
@@ -151,7 +150,10 @@ def slide_tables(options):
         name = section.__name__.replace("_", "-")
         path = RESULTS / "ours" / f"slides-{name}{'-quick' * options.quick}.txt"
         if not path.exists() and "ours" in options.methods:
-            command, environment = [sys.executable, slides.__file__, name], os.environ | {"QUICK": "1" * options.quick}
+            command, environment = (
+                [sys.executable, "-m", slides.__name__, name],
+                os.environ | {"QUICK": "1" * options.quick},
+            )
             keep(path, subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE, text=True).stdout)
         print(path.read_text() if path.exists() else f"{name} has not been run", end="", flush=True)
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mpcc_hybrid.control.given import put
 from mpcc_hybrid.control.observer import Observer
 from mpcc_hybrid.control.ocp import OCP
 from mpcc_hybrid.control.plan import Plan
+from mpcc_hybrid.control.step_data import put
 from mpcc_hybrid.estimation.filter import Kalman
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.mpcc.result import Status

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 
 from mpcc_hybrid.control import options
-from mpcc_hybrid.control.dead_time import with_dead_time
+from mpcc_hybrid.control.core.reading import Unsupported
+from mpcc_hybrid.control.core.stage import Stage
 from mpcc_hybrid.control.dynamics import Dynamics
 from mpcc_hybrid.control.plan import Plan
 from mpcc_hybrid.control.prepared import Prepared
-from mpcc_hybrid.control.sqp.reading import Unsupported
-from mpcc_hybrid.control.sqp.stage import Stage
 from mpcc_hybrid.control.statement import Statement
-from mpcc_hybrid.models.block import Chain, Step
+from mpcc_hybrid.models.export.pyomo_block import Chain, Step
+from mpcc_hybrid.models.lc.qp_layer import to_lc
 from mpcc_hybrid.models.model import Model
-from mpcc_hybrid.models.qp_layer import to_lc
 from mpcc_hybrid.models.system import System
+from mpcc_hybrid.models.wrappers.delay import with_dead_time
 from mpcc_hybrid.signals.arrays import Array, as_count
 
 MAX_HORIZON = 10_000

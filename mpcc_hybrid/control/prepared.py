@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from mpcc_hybrid.control.given import Given, put
+from mpcc_hybrid.control.core.reading import Unsupported
+from mpcc_hybrid.control.engines.settings import SLSQP, SQP, DirectL
+from mpcc_hybrid.control.engines.sqp import SqpEngine
 from mpcc_hybrid.control.plan import Plan, Setting
-from mpcc_hybrid.control.solvers import SLSQP, SQP, DirectL
-from mpcc_hybrid.control.sqp.engine import SqpEngine
-from mpcc_hybrid.control.sqp.reading import Unsupported
+from mpcc_hybrid.control.step_data import Given, put
 from mpcc_hybrid.signals.arrays import Array, as_positive
 from mpcc_hybrid.signals.dataset import Dataset
 
@@ -140,7 +140,7 @@ class Prepared:
     def _make_engine(self) -> Engine:
         solver, ocp, given = self._solver, self.ocp, self._given
         if isinstance(solver, SLSQP | DirectL):
-            from mpcc_hybrid.control.shooting import ShootingEngine
+            from mpcc_hybrid.control.engines.shooting import ShootingEngine
 
             return ShootingEngine(ocp, given, solver)
         if solver is None or isinstance(solver, SQP):
@@ -149,6 +149,6 @@ class Prepared:
             except Unsupported:
                 if solver is not None:
                     raise
-        from mpcc_hybrid.control.general import GeneralEngine
+        from mpcc_hybrid.control.engines.mpcc import GeneralEngine
 
         return GeneralEngine(ocp, given, solver)

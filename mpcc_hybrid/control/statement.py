@@ -9,7 +9,7 @@ import pyomo.core as pyo
 from pyomo.mpec import Complementarity
 
 from mpcc_hybrid.control.dynamics import Dynamics
-from mpcc_hybrid.models.block import Step, add_steps, rows_of
+from mpcc_hybrid.models.export.pyomo_block import Step, add_steps, rows_of
 from mpcc_hybrid.signals.arrays import Array
 
 _EXCESS_FACTOR = 1e4

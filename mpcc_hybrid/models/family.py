@@ -13,11 +13,11 @@ import casadi as ca
 import numpy as np
 
 from mpcc_hybrid.signals.arrays import Array, as_count, as_finite
-from mpcc_hybrid.symbolic.machine import Compiled, compiled_once
+from mpcc_hybrid.symbolic.jit.machine import Compiled, compiled_once
 from mpcc_hybrid.symbolic.tape import Tape, with_flat_roots
 
 if TYPE_CHECKING:
-    from mpcc_hybrid.models.lags import Lags
+    from mpcc_hybrid.models.families.lags import Lags
 
 MAX_PARAMETERS = 20_000
 MAX_STATES = 2_000

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mpcc_hybrid.models.family import Family, equations_of
-from mpcc_hybrid.models.lc import MATRICES, LCModel
+from mpcc_hybrid.models.lc.model import MATRICES, LCModel
 from mpcc_hybrid.models.model import Model, Statistics
 from mpcc_hybrid.signals.arrays import as_finite, as_floats
 from mpcc_hybrid.signals.channels import Channels
@@ -115,7 +115,7 @@ def _lc_model(document: dict[str, Any]) -> Any:
 def _family(name: str, settings: dict[str, Any]) -> Family:
     if name not in FAMILIES:
         raise ValueError(f"Its family {name!r} is none of {', '.join(FAMILIES)}.")
-    kind = getattr(import_module(f"mpcc_hybrid.models.{FAMILIES[name]}"), name)
+    kind = getattr(import_module(f"mpcc_hybrid.models.families.{FAMILIES[name]}"), name)
     return kind.of_settings({key: _tuples(value) for key, value in settings.items()})
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mpcc_hybrid.models.family import Equations, Family, Sample, equations_of
-from mpcc_hybrid.models.simulation import run
+from mpcc_hybrid.models.kernels.simulation import run
 from mpcc_hybrid.models.state import history_needed, state_after
 from mpcc_hybrid.models.system import Simulation, System
 from mpcc_hybrid.signals.arrays import Array, as_positive, as_samples, as_vector, check_samples, frozen

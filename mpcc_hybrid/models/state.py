@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from mpcc_hybrid.models.derivatives import Indices
 from mpcc_hybrid.models.family import Equations, Sample
-from mpcc_hybrid.models.settling import settle
-from mpcc_hybrid.models.simulation import run
-from mpcc_hybrid.models.sweeps import SQUARED, Record, costs
+from mpcc_hybrid.models.kernels.derivatives import Indices
+from mpcc_hybrid.models.kernels.simulation import run
+from mpcc_hybrid.models.kernels.state_fit import settle
+from mpcc_hybrid.models.kernels.sweeps import SQUARED, Record, costs
 from mpcc_hybrid.signals.arrays import Array
 
 if TYPE_CHECKING:

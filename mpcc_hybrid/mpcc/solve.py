@@ -9,13 +9,13 @@ import numpy as np
 import pyomo.core as pyo
 
 from mpcc_hybrid.mpcc.budget import Budget
-from mpcc_hybrid.mpcc.instance import Answer, Functions, Instance
-from mpcc_hybrid.mpcc.problem import read_problem
+from mpcc_hybrid.mpcc.problem.instance import Answer, Functions, Instance
+from mpcc_hybrid.mpcc.problem.reading import read_problem
 from mpcc_hybrid.mpcc.result import Proof, Result
 from mpcc_hybrid.mpcc.solver import Solver
 from mpcc_hybrid.signals.arrays import Array, as_positive
 
-_BY_NAME = {"ipopt": ("nlp_solver", "Ipopt"), "highs": ("highs", "Highs"), "scip": ("scip", "Scip")}
+_BY_NAME = {"ipopt": ("local.solvers", "Ipopt"), "highs": ("exact.highs", "Highs"), "scip": ("exact.scip", "Scip")}
 
 
 def as_solver(solver: Solver | str) -> Solver:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mpcc_hybrid.mpcc.budget import Budget
-from mpcc_hybrid.mpcc.instance import Answer, Functions, Instance
+from mpcc_hybrid.mpcc.problem.instance import Answer, Functions, Instance
 from mpcc_hybrid.signals.arrays import Array, as_positive
 
 Run = Callable[[Instance, Array, Budget], Answer]

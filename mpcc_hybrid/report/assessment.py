@@ -10,9 +10,9 @@ import pandas as pd
 
 from mpcc_hybrid.estimation.prediction import predict
 from mpcc_hybrid.estimation.score import Score, default_warmup, evaluate
-from mpcc_hybrid.models.linear import Linear
+from mpcc_hybrid.models.families.linear import Linear
+from mpcc_hybrid.models.families.pwa import PWA
 from mpcc_hybrid.models.model import Model
-from mpcc_hybrid.models.pwa import PWA
 from mpcc_hybrid.report import figures
 from mpcc_hybrid.report.horizon import HorizonErrors, horizon_errors, linear_baseline
 from mpcc_hybrid.report.origin import MOSTLY_UNSEEN, renamed, shared_share, trained_samples

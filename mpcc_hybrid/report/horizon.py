@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpcc_hybrid.estimation.prediction import forecasts
-from mpcc_hybrid.models.linear import Linear
+from mpcc_hybrid.models.families.linear import Linear
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.signals import metrics
 from mpcc_hybrid.signals.arrays import Array

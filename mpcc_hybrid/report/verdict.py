@@ -13,7 +13,7 @@ from mpcc_hybrid.report.horizon import HOLD, MODEL
 from mpcc_hybrid.report.residuals import correlations
 from mpcc_hybrid.report.words import amount, duration, listed
 from mpcc_hybrid.signals.arrays import Array
-from mpcc_hybrid.training.excitation import input_warnings
+from mpcc_hybrid.training.data.excitation import input_warnings
 
 if TYPE_CHECKING:
     from mpcc_hybrid.report.assessment import Assessment

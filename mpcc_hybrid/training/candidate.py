@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from mpcc_hybrid.models.derivatives import Indices
 from mpcc_hybrid.models.family import Equations, Family
+from mpcc_hybrid.models.kernels.derivatives import Indices
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.signals.arrays import Array
 

@@ -13,22 +13,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mpcc_hybrid.estimation.score import Score, evaluate
+from mpcc_hybrid.models.families.linear import Linear
 from mpcc_hybrid.models.family import Family
-from mpcc_hybrid.models.linear import Linear
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.signals.arrays import Array, as_count, as_positive
 from mpcc_hybrid.signals.channels import channels_of
 from mpcc_hybrid.signals.dataset import Dataset
 from mpcc_hybrid.training.candidate import Candidate
-from mpcc_hybrid.training.consensus import steadied
-from mpcc_hybrid.training.excitation import input_warnings
-from mpcc_hybrid.training.field import Field
+from mpcc_hybrid.training.data.excitation import input_warnings
 from mpcc_hybrid.training.jobs import Pool, pool_of
-from mpcc_hybrid.training.losses import CrossEntropy, Loss, Squared
-from mpcc_hybrid.training.penalties import Penalty
+from mpcc_hybrid.training.objective.losses import CrossEntropy, Loss, Squared
+from mpcc_hybrid.training.objective.penalties import Penalty
 from mpcc_hybrid.training.pwa.fit import best_pwa, finish_pwa, is_lagged_pwa
-from mpcc_hybrid.training.race import race, starts_of
-from mpcc_hybrid.training.search import search
+from mpcc_hybrid.training.search.consensus import steadied
+from mpcc_hybrid.training.search.leaderboard import Field
+from mpcc_hybrid.training.search.race import race, starts_of
+from mpcc_hybrid.training.search.search import search
 from mpcc_hybrid.training.task import MIN_SAMPLES, Task
 from mpcc_hybrid.training.trainers.trainer import Trainer
 

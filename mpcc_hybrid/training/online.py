@@ -7,15 +7,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mpcc_hybrid.estimation.operating_point import typical_state
-from mpcc_hybrid.models.derivatives import jacobian_of
+from mpcc_hybrid.models.kernels.derivatives import jacobian_of
+from mpcc_hybrid.models.kernels.sweeps import Record
 from mpcc_hybrid.models.model import Model
-from mpcc_hybrid.models.sweeps import Record
 from mpcc_hybrid.signals.arrays import Array, as_floats, as_positive, check_samples
 from mpcc_hybrid.signals.dataset import Dataset
-from mpcc_hybrid.training.kalman import Estimate, Pull, filter_samples, first_covariance
-from mpcc_hybrid.training.losses import CrossEntropy, Loss, Squared, compiled_loss
-from mpcc_hybrid.training.penalties import Penalty, regulariser_of
-from mpcc_hybrid.training.variables import Variables
+from mpcc_hybrid.training.objective.losses import CrossEntropy, Loss, Squared, compiled_loss
+from mpcc_hybrid.training.objective.penalties import Penalty, regulariser_of
+from mpcc_hybrid.training.objective.variables import Variables
+from mpcc_hybrid.training.trainers.kalman import Estimate, Pull, filter_samples, first_covariance
 
 
 class OnlineEKF:

@@ -11,25 +11,25 @@ import casadi as ca
 import numpy as np
 import pyomo.core as pyo
 
+from mpcc_hybrid.models.families.pwa import PWA, SIDES, pieces_of
 from mpcc_hybrid.models.family import Family
+from mpcc_hybrid.models.kernels.simulation import run
 from mpcc_hybrid.models.model import Model
-from mpcc_hybrid.models.pwa import PWA, SIDES, pieces_of
-from mpcc_hybrid.models.simulation import run
 from mpcc_hybrid.models.state import known_states, past_samples
-from mpcc_hybrid.mpcc.highs import Highs
-from mpcc_hybrid.mpcc.nlp_solver import Ipopt
-from mpcc_hybrid.mpcc.reformulations import Penalty as RisingPenalty
+from mpcc_hybrid.mpcc.exact.highs import Highs
+from mpcc_hybrid.mpcc.local.reformulations import Penalty as RisingPenalty
+from mpcc_hybrid.mpcc.local.solvers import Ipopt
 from mpcc_hybrid.mpcc.result import Result
 from mpcc_hybrid.mpcc.solve import as_solver, solve
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.signals.dataset import Dataset
 from mpcc_hybrid.symbolic.to_pyomo import Lifting
 from mpcc_hybrid.training.fit import Fit, fit, task_of
-from mpcc_hybrid.training.losses import Loss, Squared
-from mpcc_hybrid.training.penalties import L2, Bounds, CustomPenalty, GroupLasso, Penalty, regulariser_of
+from mpcc_hybrid.training.objective.losses import Loss, Squared
+from mpcc_hybrid.training.objective.penalties import L2, Bounds, CustomPenalty, GroupLasso, Penalty, regulariser_of
+from mpcc_hybrid.training.objective.variables import Variables
 from mpcc_hybrid.training.pwa.fit import is_lagged_pwa
 from mpcc_hybrid.training.task import Task
-from mpcc_hybrid.training.variables import Variables
 
 DEFAULT_BOUNDS = Bounds(-10.0, 10.0)
 """On the standardised parameters of a global fit that is given no bounds."""

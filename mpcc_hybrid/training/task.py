@@ -12,30 +12,30 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mpcc_hybrid.models.families.linear import Linear
+from mpcc_hybrid.models.families.pwa import PWA
 from mpcc_hybrid.models.family import Equations, Family, equations_of
-from mpcc_hybrid.models.linear import Linear
+from mpcc_hybrid.models.kernels.sweeps import SQUARED
 from mpcc_hybrid.models.model import Model
-from mpcc_hybrid.models.pwa import PWA
 from mpcc_hybrid.models.state import prior_of
-from mpcc_hybrid.models.sweeps import SQUARED
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.signals.channels import Channels, channels_of
 from mpcc_hybrid.signals.dataset import Dataset
-from mpcc_hybrid.symbolic.machine import Compiled
-from mpcc_hybrid.training import windows
+from mpcc_hybrid.symbolic.jit.machine import Compiled
 from mpcc_hybrid.training.candidate import Candidate
-from mpcc_hybrid.training.groups import without_idle_pieces, without_zero_groups
-from mpcc_hybrid.training.losses import CrossEntropy, Loss, Squared, compiled_loss
-from mpcc_hybrid.training.objective import Objective
-from mpcc_hybrid.training.penalties import L2, Bounds, GroupLasso, Penalty, regulariser_of
-from mpcc_hybrid.training.probes import excursion
-from mpcc_hybrid.training.ridge import default_ridge
-from mpcc_hybrid.training.samples import DIVERGED, Samples
-from mpcc_hybrid.training.starts import Start
+from mpcc_hybrid.training.data import windows
+from mpcc_hybrid.training.data.samples import DIVERGED, Samples
+from mpcc_hybrid.training.objective.groups import without_idle_pieces, without_zero_groups
+from mpcc_hybrid.training.objective.losses import CrossEntropy, Loss, Squared, compiled_loss
+from mpcc_hybrid.training.objective.objective import Objective
+from mpcc_hybrid.training.objective.penalties import L2, Bounds, GroupLasso, Penalty, regulariser_of
+from mpcc_hybrid.training.objective.ridge import default_ridge
+from mpcc_hybrid.training.objective.variables import Variables
+from mpcc_hybrid.training.objective.warmed_up import WarmedUp
+from mpcc_hybrid.training.search.probes import excursion
+from mpcc_hybrid.training.starts.start import Start
 from mpcc_hybrid.training.trainers.choice import LARGE, trainers_for
 from mpcc_hybrid.training.trainers.trainer import Outcome, Trainer
-from mpcc_hybrid.training.variables import Variables
-from mpcc_hybrid.training.warmed_up import WarmedUp
 
 MIN_SAMPLES = 10
 

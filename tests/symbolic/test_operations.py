@@ -6,7 +6,7 @@ import numpy as np
 import pyomo.environ as pyo
 import pytest
 
-from mpcc_hybrid.symbolic.machine import Compiled, call
+from mpcc_hybrid.symbolic.jit.machine import Compiled, call
 from mpcc_hybrid.symbolic.modes import Modes
 from mpcc_hybrid.symbolic.tape import BINARY, UNARY, Tape, casadi_operation
 from mpcc_hybrid.symbolic.to_pyomo import Lifting

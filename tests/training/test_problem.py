@@ -7,15 +7,15 @@ import pytest
 from scipy.optimize import linprog
 
 import mpcc_hybrid as mh
-from mpcc_hybrid.models.pwa import pieces_of
-from mpcc_hybrid.mpcc.instance import Functions, Instance
-from mpcc_hybrid.mpcc.problem import read_problem
+from mpcc_hybrid.models.families.pwa import pieces_of
+from mpcc_hybrid.mpcc.problem.instance import Functions, Instance
+from mpcc_hybrid.mpcc.problem.reading import read_problem
 from mpcc_hybrid.training.fit import task_of
-from mpcc_hybrid.training.objective import Objective
-from mpcc_hybrid.training.penalties import regulariser_of
+from mpcc_hybrid.training.objective.objective import Objective
+from mpcc_hybrid.training.objective.penalties import regulariser_of
+from mpcc_hybrid.training.objective.variables import Variables
 from mpcc_hybrid.training.pwa.pieces import functions_of, regression_table
-from mpcc_hybrid.training.qp_layer import fit_lc
-from mpcc_hybrid.training.variables import Variables
+from mpcc_hybrid.training.pwa.qp_layer import fit_lc
 
 HINGE = mh.PWA(pieces=(2, 1), output_lags=1, input_lags=1)
 

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple, TypeGuard
 
+from mpcc_hybrid.models.families.pwa import PWA
 from mpcc_hybrid.models.family import Family
-from mpcc_hybrid.models.pwa import PWA
 from mpcc_hybrid.models.state import known_states
 from mpcc_hybrid.training.candidate import Candidate
-from mpcc_hybrid.training.delays import first_lags
+from mpcc_hybrid.training.data.delays import first_lags
+from mpcc_hybrid.training.data.samples import DIVERGED, EXACT
 from mpcc_hybrid.training.jobs import Pool
 from mpcc_hybrid.training.pwa.lineage import Lineage, iterations_for, refiner_for
-from mpcc_hybrid.training.race import race
-from mpcc_hybrid.training.samples import DIVERGED, EXACT
-from mpcc_hybrid.training.selection import choose, judged, usual_excursion
+from mpcc_hybrid.training.search.race import race
+from mpcc_hybrid.training.search.selection import choose, judged, usual_excursion
 from mpcc_hybrid.training.task import Task
 
 MOST_PIECES = 32

@@ -11,7 +11,7 @@ it moves to another pair.
 import numba
 import numpy as np
 
-from mpcc_hybrid.models.derivatives import Indices
+from mpcc_hybrid.models.kernels.derivatives import Indices
 from mpcc_hybrid.signals.arrays import Array
 
 # Sums may be reordered, so that they run on vector instructions.

@@ -8,18 +8,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from mpcc_hybrid.models.families.pwa import PWA
 from mpcc_hybrid.models.model import Model
-from mpcc_hybrid.models.pwa import PWA
 from mpcc_hybrid.signals.arrays import Array
-from mpcc_hybrid.training.penalties import L2
+from mpcc_hybrid.training.data.samples import EXACT, Samples
+from mpcc_hybrid.training.data.windows import startable
+from mpcc_hybrid.training.objective.penalties import L2
 from mpcc_hybrid.training.pwa.growth import affine, grown, grown_white
 from mpcc_hybrid.training.pwa.pieces import Pieces, model_of, regression_table
 from mpcc_hybrid.training.pwa.refinement import Refiner
-from mpcc_hybrid.training.samples import EXACT, Samples
-from mpcc_hybrid.training.selection import Trial, judged, usual_excursion
-from mpcc_hybrid.training.subspace import bridged
+from mpcc_hybrid.training.search.selection import Trial, judged, usual_excursion
+from mpcc_hybrid.training.starts.subspace import bridged
 from mpcc_hybrid.training.task import Task
-from mpcc_hybrid.training.windows import startable
 
 _TABLE_SAMPLES = 10_000
 _SHORT_WINDOW, _WINDOW = 50, 400

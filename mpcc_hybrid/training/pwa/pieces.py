@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mpcc_hybrid.models.derivatives import Indices
-from mpcc_hybrid.models.lags import Lags
+from mpcc_hybrid.models.families.lags import Lags
+from mpcc_hybrid.models.families.pwa import PWA
+from mpcc_hybrid.models.kernels.derivatives import Indices
 from mpcc_hybrid.models.model import Model
-from mpcc_hybrid.models.pwa import PWA
 from mpcc_hybrid.signals.arrays import Array
+from mpcc_hybrid.training.data.samples import Samples
+from mpcc_hybrid.training.data.windows import runs_of
 from mpcc_hybrid.training.pwa.kernels import assign
-from mpcc_hybrid.training.samples import Samples
 from mpcc_hybrid.training.task import Task
-from mpcc_hybrid.training.windows import runs_of
 
 
 class Pieces(NamedTuple):

@@ -17,22 +17,22 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import block_diag
 
-from mpcc_hybrid.models.derivatives import Indices
+from mpcc_hybrid.models.families.pwa import PWA
+from mpcc_hybrid.models.kernels.derivatives import Indices
+from mpcc_hybrid.models.kernels.simulation import run
+from mpcc_hybrid.models.kernels.sweeps import Record
 from mpcc_hybrid.models.model import Model
-from mpcc_hybrid.models.pwa import PWA
-from mpcc_hybrid.models.simulation import run
 from mpcc_hybrid.models.state import known_states
-from mpcc_hybrid.models.sweeps import Record
 from mpcc_hybrid.signals.arrays import Array
-from mpcc_hybrid.training import windows
-from mpcc_hybrid.training.objective import Objective
+from mpcc_hybrid.training.data import windows
+from mpcc_hybrid.training.data.samples import Samples
+from mpcc_hybrid.training.objective.objective import Objective
+from mpcc_hybrid.training.objective.quadratic import Quadratic
+from mpcc_hybrid.training.objective.regulariser import Regulariser
+from mpcc_hybrid.training.objective.variables import Variables
 from mpcc_hybrid.training.pwa.pieces import Pieces, functions_of, model_of, regression_table
-from mpcc_hybrid.training.quadratic import Quadratic
-from mpcc_hybrid.training.regulariser import Regulariser
-from mpcc_hybrid.training.samples import Samples
 from mpcc_hybrid.training.task import Task
 from mpcc_hybrid.training.trainers.newton import LevenbergMarquardt
-from mpcc_hybrid.training.variables import Variables
 
 _PULL = 20.0  # the weight of the pull, in units of the loss over the number of samples
 # Part of the metric is the same in all directions, which keeps the pieces alike where the data hardly vary. It is

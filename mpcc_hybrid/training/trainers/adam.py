@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mpcc_hybrid.signals.arrays import Array, as_positive
-from mpcc_hybrid.training.objective import Objective
+from mpcc_hybrid.training.objective.objective import Objective
 from mpcc_hybrid.training.trainers.trainer import Outcome, Trainer, sparsified
 
 _BETA1, _BETA2 = 0.9, 0.999

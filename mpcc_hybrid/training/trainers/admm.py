@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mpcc_hybrid.signals.arrays import Array, as_positive
-from mpcc_hybrid.training.objective import Objective
+from mpcc_hybrid.training.objective.objective import Objective
 from mpcc_hybrid.training.trainers.newton import LevenbergMarquardt, Newton
 from mpcc_hybrid.training.trainers.trainer import Outcome, Trainer, sparsified
 

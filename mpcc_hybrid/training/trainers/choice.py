@@ -1,6 +1,6 @@
 """Which trainers a problem gets."""
 
-from mpcc_hybrid.training.objective import Objective
+from mpcc_hybrid.training.objective.objective import Objective
 from mpcc_hybrid.training.trainers.admm import ADMM
 from mpcc_hybrid.training.trainers.lbfgs import LBFGS
 from mpcc_hybrid.training.trainers.newton import LevenbergMarquardt, Newton

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from mpcc_hybrid.models.derivatives import jacobian_of
-from mpcc_hybrid.models.settling import settle
+from mpcc_hybrid.models.kernels.derivatives import jacobian_of
+from mpcc_hybrid.models.kernels.state_fit import settle
 from mpcc_hybrid.signals.arrays import Array, as_positive
-from mpcc_hybrid.training.kalman import Estimate, Pull, filter_samples, first_covariance
-from mpcc_hybrid.training.objective import Objective
+from mpcc_hybrid.training.objective.objective import Objective
+from mpcc_hybrid.training.trainers.kalman import Estimate, Pull, filter_samples, first_covariance
 from mpcc_hybrid.training.trainers.trainer import Outcome, Trainer, sparsified
 
 

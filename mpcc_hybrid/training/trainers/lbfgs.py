@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mpcc_hybrid.signals.arrays import Array, as_count
-from mpcc_hybrid.training.objective import Objective
+from mpcc_hybrid.training.objective.objective import Objective
 from mpcc_hybrid.training.trainers.trainer import Outcome, Trainer, sparsified
 
 _UNIT = 2.0**-7  # SciPy's first step has length 1, which would throw most models out of their stable region

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpcc_hybrid.signals.arrays import Array, as_positive
-from mpcc_hybrid.training.objective import Objective
-from mpcc_hybrid.training.quadratic import Quadratic
+from mpcc_hybrid.training.objective.objective import Objective
+from mpcc_hybrid.training.objective.quadratic import Quadratic
 from mpcc_hybrid.training.trainers.trainer import Outcome, Trainer
 
 Step = tuple[Array, float, float]

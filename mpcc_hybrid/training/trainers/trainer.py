@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mpcc_hybrid.signals.arrays import Array, as_count
-from mpcc_hybrid.training.objective import Objective
+from mpcc_hybrid.training.objective.objective import Objective
 
 
 class Outcome(NamedTuple):

@@ -1,0 +1,194 @@
+"""The QP of one iteration, by the method of multipliers.
+
+Each round minimises a convex piecewise quadratic by Newton steps. The first ones are taken whole and change every
+support at once, which from a warm start ends within a few. If it does not, the QP starts again with softer groups
+and an exact line search, which cannot cycle. A duality gap decides when it is solved.
+"""
+
+import numpy as np
+
+from mpcc_hybrid.control.core.active_set import (
+    FLIP,
+    NEVER,
+    clear,
+    curvature,
+    find_events,
+    gather,
+    next_event,
+    settle,
+    toggle,
+)
+from mpcc_hybrid.control.core.newton import newton_step
+from mpcc_hybrid.control.core.workspace import Workspace
+from mpcc_hybrid.symbolic.jit.shared import inner
+
+# The stiffness of a group, relative to the curvature of the cost.
+_SOFT, _STIFF, _STIFFEST = 1e1, 1e7, 1e11
+_WHOLE_STEPS = 4
+_ROUNDS = 20
+
+
+@inner
+def solve_qp(w: Workspace) -> None:
+    """Leaves the step in `dz`, the multipliers and supports, and `predicted`, `gap` and `feedback` in the state."""
+    state = w.state[0]
+    rigidity, whole_steps, rounds, last_gap = _STIFF, _WHOLE_STEPS, 0, np.inf
+    _restart(w, rigidity)
+    for _ in range(100 + 4 * w.free + w.static_groups):
+        gather(w)
+        state.feedback = newton_step(w)
+        bend, waiting = _bend(w), find_events(w)
+        if waiting and whole_steps == 0:
+            rigidity, whole_steps = _SOFT, -1
+            for g in range(len(w.count)):
+                clear(w, g)
+            _restart(w, rigidity)
+            _settle_all(w)
+            continue
+        if waiting and whole_steps > 0:
+            whole_steps -= 1
+            _jump(w, waiting)
+        _advance(w, _line_search(w, waiting, bend) if waiting and whole_steps < 0 else 1.0)
+        if waiting:
+            continue
+        gather(w)
+        _assess(w)
+        rounds += 1
+        if state.gap <= 0.02 * state.predicted or state.gap + state.predicted <= state.enough or rounds == _ROUNDS:
+            return
+        if rigidity < _STIFF or state.gap > 0.1 * last_gap:
+            rigidity = min(100 * rigidity, _STIFF if rigidity < _STIFF else _STIFFEST)
+        last_gap = state.gap
+        _recentre(w, rigidity)
+        if whole_steps < 0:
+            _settle_all(w)
+    gather(w)
+    _assess(w)
+    state.gap = abs(state.predicted) + abs(state.gap) + state.unit  # unsolved, so there is no bound
+
+
+@inner
+def step_on_support(w: Workspace) -> None:
+    """After a QP: add to `dz` the answer to a change of `pull` or `level`, with every support kept."""
+    for row in range(len(w.multiplier)):
+        w.kept[row] = w.multiplier[row]
+    gather(w)
+    newton_step(w)
+    for row in range(len(w.multiplier)):
+        w.multiplier[row] = w.kept[row]
+    for a in range(len(w.dz)):
+        w.dz[a] += w.direction[a]
+
+
+@inner
+def restart_on_support(w: Workspace) -> None:
+    """After a step: make `dz` zero at the new plan, with every support and multiplier kept."""
+    _restart(w, _STIFF)
+
+
+@inner
+def _restart(w: Workspace, rigidity: float) -> None:
+    for a in range(len(w.dz)):
+        w.dz[a], w.pull[a] = 0.0, w.gradient[a]
+    for row in range(len(w.level)):
+        w.level[row] = w.value[row]
+    _recentre(w, rigidity)
+
+
+@inner
+def _recentre(w: Workspace, rigidity: float) -> None:
+    unit = w.state[0].unit
+    for row in range(len(w.centre)):
+        w.centre[row] = w.multiplier[row]
+    for g in range(len(w.stiffness)):
+        # A light group is softer, or the band in which it is quadratic would be so thin that Newton steps jam.
+        size = min(unit, w.cap[g] * w.length[g]) if w.cap[g] > 0.0 else unit
+        w.stiffness[g] = rigidity * size / w.length[g] ** 2
+
+
+@inner
+def _settle_all(w: Workspace) -> None:
+    w.change.fill(0.0)
+    for k in range(find_events(w)):
+        settle(w, w.waiting[k])
+
+
+@inner
+def _bend(w: Workspace) -> float:
+    """The quadratic's Hessian times the step, into `bend`. Returns its second derivative along the step."""
+    for a in range(len(w.bend)):
+        w.bend[a] = 0.0
+    total = 0.0
+    for k in range(len(w.q_value)):
+        term = w.q_value[k] * w.direction[w.q_column[k]]
+        w.bend[w.q_row[k]] += term
+        total += term * w.direction[w.q_row[k]]
+    return total
+
+
+@inner
+def _jump(w: Workspace, waiting: int) -> None:
+    """Change each support that fails. A row that leaves may make room for another, as at an equality."""
+    for k in range(waiting):
+        g = w.waiting[k]
+        row = w.event_row[g]
+        toggle(w, g, row)
+        if row != FLIP and not w.inside[row] and next_event(w, g) < NEVER and w.event_row[g] != FLIP:
+            toggle(w, g, w.event_row[g])
+
+
+@inner
+def _line_search(w: Workspace, waiting: int, bend: float) -> float:
+    """Follow the step from one change of a support to the next, as long as the objective falls."""
+    groups = w.waiting
+    second = bend
+    for g in range(len(w.event)):
+        if w.count[g]:
+            second += curvature(w, g)
+    first, length = -second, 0.0
+    for _ in range(8 * waiting + 8):
+        g = groups[0]
+        for k in range(waiting):
+            if w.event[groups[k]] < w.event[g]:
+                g = groups[k]
+        reach = min(max(w.event[g], length), 1.0)
+        if first + second * (reach - length) > 0.0:
+            return length - first / second
+        first, length = first + second * (reach - length), reach
+        if w.event[g] == NEVER:
+            break
+        second -= curvature(w, g)
+        toggle(w, g, w.event_row[g])
+        second = max(second + curvature(w, g), bend)
+        next_event(w, g)
+    return length
+
+
+@inner
+def _advance(w: Workspace, length: float) -> None:
+    for a in range(len(w.dz)):
+        w.dz[a] += length * w.direction[a]
+        w.pull[a] += length * w.bend[a]
+    for row in range(len(w.level)):
+        w.level[row] += length * w.change[row]
+
+
+@inner
+def _assess(w: Workspace) -> None:
+    """Raise the merit's penalties above the multipliers. Find its predicted fall, and how much more is possible."""
+    predicted = gap = 0.0
+    for a in range(len(w.dz)):
+        predicted -= 0.5 * (w.gradient[a] + w.pull[a]) * w.dz[a]
+    for g in range(len(w.count)):
+        if g >= w.static_groups and w.count[g] == 0:
+            continue
+        before = after = total = work = 0.0
+        for row in range(w.group_start[g], w.group_start[g + 1]):
+            before, after = max(before, w.value[row]), max(after, w.level[row])
+            if w.multiplier[row] != 0.0:
+                total += w.multiplier[row]
+                work += w.multiplier[row] * w.level[row]
+        w.penalty[g] = min(w.cap[g], max(w.penalty[g], 2 * total))
+        predicted += w.penalty[g] * (before - after)
+        gap += w.penalty[g] * after - work
+    w.state[0].predicted, w.state[0].gap = predicted, gap

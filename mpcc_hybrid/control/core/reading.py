@@ -1,0 +1,94 @@
+"""The Pyomo model of an OCP, less its dynamics, in the symbols of the solver's plan."""
+
+from __future__ import annotations
+
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import casadi as ca
+import numpy as np
+from pyomo.mpec import Complementarity
+
+from mpcc_hybrid.control.step_data import Given
+from mpcc_hybrid.mpcc.problem.reading import read_problem
+from mpcc_hybrid.signals.arrays import Array
+from mpcc_hybrid.symbolic.from_pyomo import UnsupportedError
+
+if TYPE_CHECKING:
+    from mpcc_hybrid.control.ocp import OCP
+
+_VALUE = attrgetter("_value")
+
+
+class Unsupported(UnsupportedError):
+    """A part of an OCP that `sqp` cannot take."""
+
+    def __init__(self, what: str, instead: str = "solver='ipopt'") -> None:
+        super().__init__(f"The sqp solver cannot take {what}. Use {instead}.")
+        self.what = what
+
+
+class Limit(NamedTuple):
+    """lower <= body <= upper, from the constraint `source`, or from the bounds of that variable."""
+
+    source: Any
+    lower: ca.SX
+    body: ca.SX
+    upper: ca.SX
+    is_bound: bool = False
+
+
+class Reading:
+    """One reading of the Pyomo model. `watch.changed()` tells when another is needed.
+
+    Attributes:
+        stages: The symbols of the stages e_0..e_T.
+        extras: The symbols of the user's variables, and then of one for each abs, max or min of variables.
+        extra_variables: The Pyomo variables of the first of those.
+        extra_sources: The component that each of them comes from.
+        given: The symbols of `Given.values`, less the guess.
+        parameters: Those of the other mutable Params, which are `parameter_objects`.
+        cost: To be minimised. The objective is `sense` times it.
+        limits: Constraints and bounds. Each abs, max or min is relaxed to two of them.
+    """
+
+    def __init__(self, ocp: OCP, given: Given, relaxed: bool) -> None:
+        m, dynamics, horizon = ocp.pyomo, ocp.dynamics, ocp.horizon
+        if not ocp.statement.dynamics_intact():
+            raise Unsupported("a change inside the block `dynamics`")
+        ports, own = [*m.x.values(), *m.y.values(), *m.u.values()], given.parameters(m)
+        problem = read_problem(m, skip=[m.dynamics], parameters=own, variables=ports)
+        if problem.integer.any() and not relaxed:
+            name = problem.variable_name(int(problem.integer.argmax()))
+            raise Unsupported(f"the integer variable {name}", "solver='highs' with norm=1, or solver='scip'")
+        for pair in problem.pairs:
+            if pair.ctype is Complementarity:
+                raise Unsupported(f"the complementarity pair {pair.name}")
+        self._problem, self.watch = problem, problem.watch
+        self.watch.contents(m.dynamics._decl_order)
+        self.cost, self.sense = problem.f, problem.sense
+        self.given, self.parameters = ca.vertsplit(problem.p, [0, len(own), problem.p.numel()])
+        self.parameter_objects, self.extra_variables = problem.parameters[len(own) :], problem.variables[len(ports) :]
+        ends = np.cumsum([0, len(m.x), len(m.y), len(m.u)]).tolist()
+        x, y, u, self.extras = ca.vertsplit(problem.x, [*ends, problem.x.numel()])
+        copies = ca.SX.sym("previous", dynamics.m, horizon + 1)
+        u = ca.horzcat(ca.reshape(u, -1, horizon), ca.SX.sym("last", dynamics.m))
+        self.stages = ca.vec(ca.vertcat(ca.reshape(x, -1, horizon + 1), ca.reshape(y, -1, horizon + 1), copies, u))
+
+        rows = zip(problem.rows, *map(ca.vertsplit, (problem.lbg, problem.g, problem.ubg)), strict=True)
+        bounds = zip(problem.variables, *map(ca.vertsplit, (problem.lbx, problem.x, problem.ubx)), strict=False)
+        self.limits = [Limit(*row) for row in rows] + [Limit(*bound)._replace(is_bound=True) for bound in bounds]
+        for side in (problem.G, problem.H):
+            slacks = zip(problem.pairs, ca.vertsplit(side), strict=True)
+            self.limits += [Limit(source, ca.SX(0), slack, ca.SX(np.inf)) for source, slack in slacks]
+        self.extra_sources = [*self.extra_variables, *problem.pairs]
+
+    def extra_values(self) -> Array:
+        """The values of `extras` in the Pyomo model as it stands."""
+        problem = self._problem
+        completed = ca.Function("completed", [problem.x, problem.p], [problem.completed])
+        values = completed(problem.variable_values(), problem.parameter_values()).full().ravel()
+        return values[len(values) - self.extras.numel() :]
+
+    def parameter_values(self) -> list[float]:
+        return list(map(_VALUE, self.parameter_objects))

@@ -1,0 +1,115 @@
+"""From a solved QP to a better plan: the line search, its corrections, and the damping that they set."""
+
+from mpcc_hybrid.control.core.qp import restart_on_support, step_on_support
+from mpcc_hybrid.control.core.regions import follow
+from mpcc_hybrid.control.core.trajectory import accept, linearise, penalised, roll_out, run_costate
+from mpcc_hybrid.control.core.workspace import CLIPPED, FAILED, FEASIBLE, RUNNING, STALLED, Workspace
+from mpcc_hybrid.symbolic.jit.shared import inlined, inner
+
+_MOST_DAMPING = 1e3
+_CURVED_TRIES = 3
+
+
+@inlined
+def take_step(w: Workspace) -> int:
+    """Backtrack along the QP's step until the merit falls."""
+    state = w.state[0]
+    length = 1.0
+    while length * state.predicted > 0.1 * state.enough and length > 1e-4:
+        fall = try_step(w, length, state.feedback, 0.05 * length * state.predicted)
+        if not fall and length == 1.0 and not w.affine:
+            fall = _try_corrected(w)
+        if fall:
+            # The QP lacks the curvature of a smooth model. Damping stands in for it where steps overshoot.
+            if length == 1.0 and (w.affine or fall > 0.75 * state.predicted):
+                state.damping = max(state.damping * 0.2, state.least_damping)
+            elif not w.affine and (length < 1.0 or fall < 0.5 * state.predicted):
+                state.damping = min(2 * max(state.damping, 1e-3) / length, _MOST_DAMPING)
+            return RUNNING
+        length *= 0.5
+    if w.terms and not state.walls:
+        state.walls = True
+    elif state.damping < _MOST_DAMPING and state.predicted + state.gap > 10 * state.enough:
+        state.damping = min(max(state.damping, 1e-4) * 100, _MOST_DAMPING)
+    else:  # rounding, unless the QP still promises much
+        return STALLED if state.predicted + state.gap <= 1e-4 * (abs(state.objective) + state.unit) else FAILED
+    return RUNNING
+
+
+@inlined
+def _try_corrected(w: Workspace) -> float:
+    """Try the whole step again, moved back to the active constraints that the model's curvature took it off."""
+    state, active = w.state[0], False
+    for g in range(w.static_groups):
+        if w.kind[g] != CLIPPED and w.count[g] > w.saturated[g]:
+            active = True
+            for row in range(w.group_start[g], w.group_start[g + 1]):
+                w.level[row] = w.trial_value[row]
+    if not active:
+        return 0.0
+    step_on_support(w)
+    fall = try_step(w, 1.0, state.feedback, 0.05 * state.predicted)
+    for a in range(len(w.dz)):
+        w.dz[a] -= w.direction[a]
+    return fall
+
+
+@inlined
+def curved_step(w: Workspace) -> None:
+    """After a step of the QP, one more that knows the curvature of a smooth model, if that lowers the merit.
+
+    Without it, steps creep where the cost stays large or a constraint pulls hard. It need not be convex, so it stays
+    out of the QP: this is a Newton step on the supports that the QP found, with a damping of its own.
+    """
+    state = w.state[0]
+    state.curved = True
+    linearise(w)
+    run_costate(w)
+    for attempt in range(2 * _CURVED_TRIES):
+        corrected = attempt % 2
+        if corrected:
+            w.dz.fill(0.0)
+            for row in range(w.static_rows):
+                w.level[row] = w.trial_value[row] - w.change[row]
+        else:
+            damp(w, state.curved_damping)
+            restart_on_support(w)
+        step_on_support(w)
+        if try_step(w, 1.0, state.feedback, 0.0):
+            state.curved_damping = max(0.1 * state.curved_damping, state.least_damping)
+            break
+        if corrected:
+            state.curved_damping = min(10 * max(state.curved_damping, 1e-5), _MOST_DAMPING)
+    state.curved = False
+
+
+@inner
+def damp(w: Workspace, damping: float) -> None:
+    for k in range(w.free):
+        w.q_value[k] = damping * w.state[0].unit / w.scale[w.q_row[k]] ** 2
+
+
+@inner
+def try_step(w: Workspace, length: float, feedback: bool, least: float) -> float:
+    """Take this share of `dz` if the merit falls by more than `least`. Returns that fall, or else 0."""
+    state = w.state[0]
+    cost = roll_out(w, length, feedback)
+    fall = state.cost + penalised(w, w.value, w.penalty) - cost - penalised(w, w.trial_value, w.penalty)
+    if not fall > least:
+        return 0.0
+    accept(w, cost)
+    follow(w)
+    keep_if_best(w)
+    state.undamped = False
+    if fall > 10 * state.enough:
+        state.visits = 0
+    return fall
+
+
+@inner
+def keep_if_best(w: Workspace) -> None:
+    state = w.state[0]
+    if state.violation <= FEASIBLE and state.objective < state.best_objective:
+        state.best_objective = state.objective
+        for a in range(len(w.z)):
+            w.best[a] = w.z[a]

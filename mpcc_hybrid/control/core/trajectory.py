@@ -1,0 +1,141 @@
+"""A plan under the model: its rollout, its cost, its linearisation and its costate."""
+
+import numpy as np
+
+from mpcc_hybrid.control.core.workspace import SOFT, Workspace
+from mpcc_hybrid.symbolic.jit.machine import at, call
+from mpcc_hybrid.symbolic.jit.shared import Floats, inner
+
+TIE = 1e-7
+"""A row within this share of its group's length from zero is tight."""
+
+
+@inner
+def roll_out(w: Workspace, length: float, feedback: bool) -> float:
+    """Simulate z + length * dz into `trial`, with inputs clipped to their limits. Returns its quadratic cost.
+
+    With feedback, each input also answers the state's drift from the linearised prediction. That keeps ties and
+    active constraints in place, and an unstable model near its plan.
+    """
+    value = w.trial_value
+    n, m, size = w.n, w.m, w.size
+    for a in range(len(w.z)):
+        w.trial[a] = w.z[a] + length * w.dz[a]
+    for t in range(w.horizon + 1):
+        x, u = t * size, (t + 1) * size - m
+        for j in range(m):
+            w.trial[u - m + j] = w.trial[u - size + j] if t else w.given[w.previous_at + j]
+        if feedback and 0 < t < w.horizon:
+            for i in range(n + m):
+                a = x + i if i < n else x + i + w.p
+                drift = w.trial[a] - w.z[a] - length * w.dz[a]
+                for j in range(m):
+                    w.trial[u + j] += w.gain[t, j * (n + m) + i] * drift
+        if t == w.horizon:
+            for j in range(m):
+                w.trial[u + j] = w.trial[u - m + j]
+        for k in range(w.clip_start[t], w.clip_start[t + 1]):
+            row, entry = w.clip_row[k], w.clip_entry[k]
+            rest = w.constant[row]
+            for other in range(w.row_start[row], w.row_start[row + 1]):
+                if other != entry:
+                    rest += w.coefficient[other] * w.trial[w.column[other]]
+            near = 10 * TIE * abs(w.coefficient[entry]) * w.scale[w.column[entry]] if w.inside[row] else 0.0
+            if rest + w.coefficient[entry] * w.trial[w.column[entry]] > -near and w.coefficient[entry] != 0.0:
+                w.trial[w.column[entry]] = 0.0 - rest / w.coefficient[entry]
+        known = (at(w.given, w.disturbance_at + min(t, w.horizon - 1) * w.disturbances), at(w.given, w.offset_at))
+        following = at(w.trial, x + size) if t < w.horizon else at(w.ds, 0)
+        margins = at(value, w.static_rows + t * w.pieces)
+        call(w.step, (at(w.trial, x), at(w.trial, u), *known, following, at(w.trial, x + n), margins))
+    for row in range(w.static_rows):
+        total = w.constant[row]
+        for k in range(w.row_start[row], w.row_start[row + 1]):
+            total += w.coefficient[k] * w.trial[w.column[k]]
+        value[row] = total
+    call(w.cost, (w.trial, w.given, w.parameters, w.trial_gradient))
+    finite = 0.0
+    for a in range(len(w.trial)):
+        finite += 0.0 * w.trial[a]
+    return w.trial_gradient[-1] + finite
+
+
+@inner
+def penalised(w: Workspace, value: Floats, weight: Floats) -> float:
+    """The sum over static groups of weight * max(0, rows)."""
+    total = 0.0
+    for g in range(w.static_groups):
+        for row in range(w.group_start[g], w.group_start[g + 1]):
+            if value[row] > 0.0:
+                total += weight[g] * _excess(w, value, g)
+                break
+    return total
+
+
+@inner
+def _excess(w: Workspace, value: Floats, g: int) -> float:
+    excess = 0.0
+    for row in range(w.group_start[g], w.group_start[g + 1]):
+        excess = max(excess, value[row])
+    return excess
+
+
+@inner
+def accept(w: Workspace, cost: float) -> None:
+    """Make the trial the plan, and note its objective and its worst hard constraint."""
+    state = w.state[0]
+    for a in range(len(w.z)):
+        w.z[a], w.gradient[a] = w.trial[a], w.trial_gradient[a]
+    for row in range(len(w.value)):
+        w.value[row] = w.trial_value[row]
+    state.cost, state.objective, state.violation = cost, cost, 0.0
+    for g in range(w.static_groups):
+        for row in range(w.group_start[g], w.group_start[g + 1]):
+            if w.value[row] > 0.0:
+                excess = _excess(w, w.value, g)
+                if w.kind[g] == SOFT:
+                    state.objective += w.cap[g] * excess
+                elif excess / w.length[g] > state.violation:
+                    state.violation = excess / w.length[g]
+                break
+
+
+@inner
+def linearise(w: Workspace) -> None:
+    """The slopes of the dynamics and of the margins along the plan, in the selected region."""
+    for t in range(w.horizon + 1):
+        row = w.static_rows + t * w.pieces
+        disturbance = at(w.given, w.disturbance_at + min(t, w.horizon - 1) * w.disturbances)
+        point = (at(w.z, t * w.size), at(w.z, (t + 1) * w.size - w.m), disturbance, at(w.selected, row))
+        call(w.linearise, (*point, at(w.slopes, t * w.slopes.shape[1]), at(w.coefficient, w.row_start[row])))
+    w.state[0].has_basis = False
+
+
+@inner
+def run_costate(w: Workspace) -> None:
+    """The `weight` of each max term and the `input_gradient`, in the Lagrangian at the present multipliers."""
+    costate, ns = w.ds, w.n + w.m
+    for a in range(len(w.total)):
+        w.total[a] = w.gradient[a]
+    for row in range(w.static_rows):
+        if w.multiplier[row] != 0.0:
+            for k in range(w.row_start[row], w.row_start[row + 1]):
+                w.total[w.column[k]] += w.multiplier[row] * w.coefficient[k]
+    for i in range(ns):
+        costate[(w.horizon + 1) % 2, i] = 0.0
+    for t in range(w.horizon, -1, -1):
+        row = w.static_rows + t * w.pieces
+        disturbance = at(w.given, w.disturbance_at + min(t, w.horizon - 1) * w.disturbances)
+        point = (at(w.z, t * w.size), at(w.z, (t + 1) * w.size - w.m), disturbance, at(w.selected, row), at(w.live, t))
+        pulls = (at(costate, (t + 1) % 2 * ns), at(w.total, t * w.size), at(w.multiplier, row))
+        results = (at(costate, t % 2 * ns), at(w.input_gradient, t * w.m), at(w.weight, w.static_groups + t * w.terms))
+        if w.state[0].curved:
+            call(w.second_order, (*point, *pulls, at(w.second, t * w.second.shape[1])))
+        call(w.adjoint, (*point, *pulls, *results))
+
+
+@inner
+def all_finite(values: Floats) -> bool:
+    total = 0.0
+    for value in values:
+        total += 0.0 * value
+    return np.isfinite(total)

@@ -1,0 +1,172 @@
+"""The numbers that the compiled solver works on.
+
+The plan is one vector z: the stages e_0..e_T (see `stage`), then the user's extra variables. The problem is
+
+    minimise  f(z) + sum over groups of  cap * max(0, row_1(z), row_2(z), ...)
+
+subject to the dynamics, with f a convex quadratic and each row affine. A soft bound or a 1-norm term is a group
+whose cap is its weight. A hard constraint is one whose cap is out of reach. A max term of the model is one too,
+within a QP: its rows are the margins of its pieces, and its cap is its weight in the costate. Static rows and
+groups come first, then the margins and terms, stage by stage.
+"""
+
+from typing import Annotated, Any
+
+import numba
+import numpy as np
+
+from mpcc_hybrid.symbolic.jit.shared import Flags, Floats, Integers, Matrix, Positions, Shared, opener
+
+SOFT, HARD, CLIPPED, FIXED = range(4)
+"""Kinds of static group. The last two are hard as well. A clipped one limits a single input, given the one before,
+and every rollout enforces it. No input can move a fixed one, so it is only checked."""
+
+RUNNING, CERTIFIED, STATIONARY, STALLED, FAILED, DIVERGED, BAD_INPUT = range(7)
+"""Why the iterations stop."""
+
+FEASIBLE = 1e-7
+"""A hard constraint holds if it is violated by no more than this share of its group's length."""
+
+STATE = np.dtype(
+    [
+        ("objective", "f8"),  # of the plan: its `cost`, and its soft groups
+        ("violation", "f8"),  # of its worst hard group, as a share of that group's length
+        ("iterations", "i8"),
+        ("best_objective", "f8"),  # of the plan in `best`
+        ("cost", "f8"),  # f(z)
+        ("unit", "f8"),  # the size of the cost when the variables change by their typical sizes
+        ("tolerance", "f8"),
+        ("enough", "f8"),  # a fall in cost too small to go after
+        ("force_noise", "f8"),  # a multiplier times a length that counts as zero
+        ("damping", "f8"),  # a proximal term on the step, relative to `unit`
+        ("least_damping", "f8"),
+        ("curved_damping", "f8"),  # that of a step with `second`
+        ("predicted", "f8"),  # the fall in merit along the QP's step
+        ("gap", "f8"),  # the QP's duality gap: how much more an exact solution might gain
+        ("visits", "i8"),  # how many of `visited` are in use
+        ("check_only", "?"),  # take no step
+        ("walls", "?"),  # the QP may not cross a tie
+        ("undamped", "?"),  # the damping was dropped at this plan
+        ("curved", "?"),  # `second` is a part of the Hessian
+        ("feedback", "?"),  # `gain` belongs to the QP's step
+        ("has_basis", "?"),  # `basis` belongs to this linearisation
+    ],
+    align=True,
+)
+
+
+class Workspace(Shared):
+    """Sizes, compiled code and arrays. In a loop, `opened(address)` gives it."""
+
+    state: Annotated[Any, numba.from_dtype(STATE)[::1]]
+    visited: Integers  # hashes of the regions that were tried since the cost last fell
+
+    horizon: int
+    n: int  # states
+    m: int  # inputs
+    p: int  # outputs
+    size: int  # of a stage
+    free: int  # inputs over the horizon, and extra variables
+    pieces: int  # margins of a stage
+    terms: int  # max terms of a stage
+    static_rows: int
+    static_groups: int
+    affine: int  # whether the model is affine within each region
+    coupled: int  # whether the Newton step is always dense
+
+    # Addresses of compiled code.
+    data: int
+    cost: int
+    step: int
+    linearise: int
+    backward: int
+    forward: int
+    adjoint: int
+    second_order: int  # 0 if there is none
+
+    given: Floats  # `Given.values`, and where its parts start
+    x0_at: int
+    previous_at: int
+    disturbance_at: int
+    disturbances: int
+    offset_at: int
+    parameters: Floats
+    extras: Floats  # where the extra variables start
+
+    # The Hessian of f by entries. The first `free` are the diagonal of the free variables, and hold the damping.
+    q_row: Positions
+    q_column: Positions
+    q_value: Floats
+
+    # Rows, in compressed form.
+    row_start: Integers
+    column: Positions
+    coefficient: Floats
+    constant: Floats
+    movable: Flags
+    value: Floats  # at the plan
+    trial_value: Floats
+    level: Floats  # at the plan plus dz
+    change: Floats  # along `direction`
+    multiplier: Floats
+    centre: Floats  # the multiplier of the last round
+    kept: Floats  # a copy of the multiplier
+    inside: Flags  # whether it is in its group's support
+    selected: Floats  # 1 for the piece that a term takes
+
+    # Stage t clips its inputs by the rows clip_row[clip_start[t]:clip_start[t + 1]], each through its clip_entry.
+    clip_start: Integers
+    clip_row: Integers
+    clip_entry: Integers
+
+    # Groups.
+    group_start: Integers
+    kind: Integers
+    stage_of: Integers  # -1 if it spans distant stages
+    cap: Floats
+    penalty: Floats  # its weight in the merit: the cap, or less while that is above its multipliers
+    length: Floats  # how much its rows change when the variables do by their typical sizes
+    stiffness: Floats
+    count: Integers  # rows in the support
+    saturated: Integers
+    mode: Integers  # the row of the piece that a term takes
+    weight: Floats  # of a term, in the costate
+    event: Floats
+    event_row: Integers
+    waiting: Integers  # a list of groups
+    promise: Floats  # by piece of a stage
+
+    # Vectors like z.
+    scale: Floats
+    z: Floats
+    trial: Floats
+    best: Floats  # the best feasible plan so far
+    gradient: Floats  # of f at z
+    trial_gradient: Floats  # with f itself at the end
+    dz: Floats  # the QP's step
+    pull: Floats  # the gradient of f at z + dz
+    total: Floats  # and of the groups too
+    direction: Floats  # a Newton step from dz
+    bend: Floats  # the Hessian of f times that
+
+    # By stage, for the Riccati recursion and the costate.
+    slopes: Matrix
+    live: Floats
+    hessian: Floats
+    to_go: Matrix
+    gain: Matrix
+    move: Floats
+    ds: Matrix
+    input_gradient: Floats
+    second: Matrix  # the upper triangle of the model's Hessian in the Lagrangian, by entries
+    second_row: Integers
+    second_column: Integers
+
+    # For the dense step: dz by the free variables, the Hessian times that, and the condensed system.
+    basis: Matrix
+    image: Matrix
+    dense: Matrix
+    reduced: Floats
+
+
+opened = opener(Workspace)

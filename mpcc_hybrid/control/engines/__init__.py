@@ -1,0 +1,1 @@
+"""The solvers of an OCP, each behind the same small interface."""

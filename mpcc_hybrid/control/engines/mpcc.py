@@ -1,0 +1,130 @@
+"""An OCP on the solvers for any MPCC: IPOPT, HiGHS, SCIP."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyomo.core as pyo
+
+from mpcc_hybrid.control.core.reading import Unsupported
+from mpcc_hybrid.control.engines.settings import SQP
+from mpcc_hybrid.control.engines.sqp import SqpEngine
+from mpcc_hybrid.control.plan import Plan, Setting
+from mpcc_hybrid.control.step_data import Given
+from mpcc_hybrid.mpcc.local.reformulations import Penalty, Product
+from mpcc_hybrid.mpcc.local.solvers import Ipopt
+from mpcc_hybrid.mpcc.result import Proof, Result, Status
+from mpcc_hybrid.mpcc.solve import Prepared, prepare
+from mpcc_hybrid.signals.arrays import Array
+from mpcc_hybrid.symbolic.from_pyomo import UnsupportedError
+
+if TYPE_CHECKING:
+    from mpcc_hybrid.control.ocp import OCP
+
+_AGREEMENT = 1e-4  # of an output's size: how far a solver's trajectory may lie from the simulation of its inputs
+
+
+class _OwnBranch(Product):
+    """No relaxation at all: only the last solve, on the branch that the start lies on."""
+
+    def schedule(self) -> list[float]:
+        return []
+
+
+class GeneralEngine:
+    """It starts from a simulation of the guess, and judges the answer by a simulation of its inputs.
+
+    Where `sqp` can read the problem, that gives the plan its local-optimality check, and a failure its cause.
+    """
+
+    def __init__(self, ocp: OCP, given: Given, solver: Any) -> None:
+        self._ocp, self._given = ocp, given
+        try:
+            self._checker: SqpEngine | None = SqpEngine(ocp, given, SQP(), relaxed=True)
+        except Unsupported:
+            self._checker = None
+        self._on_branch: Prepared | None = None
+        if solver is None and any(v.is_integer() and not v.fixed for v in ocp.pyomo.component_data_objects(pyo.Var)):
+            try:
+                self._prepared = prepare(ocp.pyomo, "highs")
+            except UnsupportedError:
+                self._prepared = prepare(ocp.pyomo, "scip")
+        else:
+            rising = Ipopt(method=Penalty(0.1, 1e4), certify=self._checker is None, nodes=0)
+            self._prepared = prepare(ocp.pyomo, rising if solver in (None, "ipopt") else solver)
+            if solver in (None, "ipopt") and self._checker and self._prepared.problem.pairs:
+                self._on_branch = self._prepared.for_solver(Ipopt(method=_OwnBranch(), certify=False, nodes=0))
+        self._y_size = ocp.dynamics.sizes(ocp.input_sizes(), ocp.horizon)[1]
+        self.setting = Setting.of(ocp, self._prepared.solver.name)
+
+    def stale(self) -> bool:
+        self.setting = Setting.of(self._ocp, self._prepared.solver.name)
+        return self._prepared.problem.watch.changed() or bool(self._checker and self._checker.stale())
+
+    def load(self, plan: Plan) -> None:
+        """A solve has loaded its variables already."""
+
+    def solve(self, explore: bool, deadline: float | None) -> Plan:
+        given, ocp = self._given, self._ocp
+        given.check()
+        given.store(ocp.pyomo)
+        start = self._simulated(given.guess)
+        if not np.isfinite(start.y).all():
+            start.status = Status.INVALID_NUMBER
+            return start
+        if self._on_branch and not explore:
+            # A good guess lies in the region of its optimum, and then the rising penalty has nothing to find.
+            plan = self._solve_from(start, self._on_branch, deadline)
+            if plan.success and plan.proof is not Proof.FEASIBLE:
+                return plan
+        return self._solve_from(start, self._prepared, deadline)
+
+    def _solve_from(self, start: Plan, prepared: Prepared, deadline: float | None) -> Plan:
+        self._ocp.load(start.x, start.y, start.u, self._given.disturbance)
+        if self._checker:
+            self._checker.load(self._checker.check(start.u, prove=False))
+        result = prepared.solve(time_limit=None if deadline is None else max(deadline - time.perf_counter(), 1e-6))
+        plan = self._judged(result) if result.feasible else self._failed(result, start, deadline)
+        plan.iterations, plan.setting = result.iterations, self.setting
+        return plan
+
+    def _simulated(self, u: Array) -> Plan:
+        """The plan of the nearest admissible inputs, with nothing proved."""
+        given = self._given
+        u = self._ocp.admissible(u, given.last_input)
+        x, y = self._ocp.dynamics.replay(given.x0, u, given.disturbance, given.offset)
+        return Plan(u, y, x, np.nan, Status.FAILED, Proof.NOTHING, 0, self.setting)
+
+    def _judged(self, result: Result) -> Plan:
+        result.load()
+        m, shape = self._ocp.pyomo, self._given.guess.shape
+        plan = self._simulated(np.reshape([entry.value for entry in m.u.values()], shape))
+        claimed = np.reshape([entry.value for entry in m.y.values()], plan.y.shape)
+        agrees = (np.abs(plan.y - claimed) <= _AGREEMENT * (self._y_size + np.abs(claimed) * 1e-3)).all()
+        if self._checker:
+            plan = self._checker.check(plan.u)
+            if agrees and plan.feasible and result.proof is Proof.GLOBAL_OPTIMUM:
+                plan.proof = result.proof
+        elif agrees:
+            # At a tie, the paper's form can be stationary in its multipliers and still not be in the inputs.
+            exact = self._ocp.form == "chain" or result.proof is Proof.GLOBAL_OPTIMUM
+            plan.objective, plan.proof = result.objective, result.proof if exact else Proof.FEASIBLE
+        plan.status = result.status if plan.feasible and agrees else Status.FAILED
+        if plan.status is Status.FAILED and plan.proof not in (Proof.FEASIBLE, Proof.NOTHING):
+            plan.status = Status.CONVERGED  # the check counts for more than a back end that degeneracy has stalled
+        return plan
+
+    def _failed(self, result: Result, start: Plan, deadline: float | None) -> Plan:
+        """The plan that violates least, or else the start."""
+        plan = replace(start)
+        if self._checker and result.status in (Status.INFEASIBLE, Status.LOCALLY_INFEASIBLE):
+            self._given.guess[:] = start.u
+            nearest = self._checker.solve(False, deadline)
+            if nearest.violated:
+                plan = self._simulated(nearest.u)
+                plan.objective, plan.violated = nearest.objective, nearest.violated
+        plan.status, plan.detail = result.status, "" if plan.violated else result.message
+        return plan

@@ -1,0 +1,1 @@
+"""A model for other tools: Pyomo, CasADi, C and python-control."""

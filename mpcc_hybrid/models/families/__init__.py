@@ -1,0 +1,1 @@
+"""One file for each family, and the parts that several of them share."""

@@ -1,0 +1,68 @@
+"""Linear state-space models."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import casadi as ca
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mpcc_hybrid.models.families.state_space import StateSpace, linear_step
+from mpcc_hybrid.models.family import Shapes
+from mpcc_hybrid.models.model import Model
+from mpcc_hybrid.signals.arrays import Array, as_finite
+
+STABLE_RADIUS = 0.9999
+"""The largest pole of a `Linear(stable=True)`."""
+
+
+@dataclass(frozen=True)
+class Linear(StateSpace):
+    """x+ = A x + B u + b, y = C x + D u + d, with D only if there is feedthrough. See `StateSpace` for more settings.
+
+    Attributes:
+        stable: Whether every pole is kept inside the unit circle.
+        offset: Whether b and d are there. Without them the means of the training data are an equilibrium.
+    """
+
+    states: int = 2
+    stable: bool = field(default=False, kw_only=True)
+    offset: bool = field(default=True, kw_only=True)
+
+    def core_shapes(self, inputs: int, outputs: int) -> Shapes:
+        return self.linear_shapes(inputs, outputs, self.offset)
+
+    def core(self, x: ca.SX, u: ca.SX, p: Mapping[str, ca.SX], outputs: int) -> tuple[ca.SX, ca.SX]:
+        return linear_step(x, u, p)
+
+    def repaired(self, p: dict[str, Array]) -> dict[str, Array]:
+        A = within_radius(p["A"], STABLE_RADIUS) if self.stable else p["A"]
+        return {} if A is p["A"] else {"A": A}
+
+
+def within_radius(A: Array, radius: float) -> Array:
+    """A with the eigenvalues beyond the radius pulled in to it, and the others where they are."""
+    if np.abs(np.linalg.eigvals(A)).max() <= radius:
+        return A
+    from scipy.linalg import schur
+
+    T, Q = schur(A)
+    for block in np.split(np.arange(len(A)), 1 + np.flatnonzero(np.diag(T, -1) == 0)):
+        part = np.ix_(block, block)
+        T[part] *= radius / max(radius, np.abs(np.linalg.eigvals(T[part])).max())
+    A = Q @ T @ Q.T
+    while (largest := np.abs(np.linalg.eigvals(A)).max()) >= (1 + radius) / 2:  # rounding splits repeated poles
+        A *= radius / largest
+    return A
+
+
+def LinearModel(
+    A: ArrayLike, B: ArrayLike, C: ArrayLike, D: ArrayLike | None = None, dt: float = 1.0, **names: Any
+) -> Model:
+    """The model x+ = A x + B u, y = C x + D u. `names` are `input_names` and `output_names`."""
+    named = {name: np.atleast_2d(as_finite(value, name)) for name, value in zip("ABC", (A, B, C), strict=True)}
+    if D is not None and as_finite(D, "D").any():
+        named["D"] = np.atleast_2d(as_finite(D, "D"))
+    family = Linear(len(named["A"]), feedthrough="D" in named, offset=False)
+    return Model.by_hand(family, named, named["B"].shape[1], len(named["C"]), dt, **names)

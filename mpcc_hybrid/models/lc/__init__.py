@@ -1,0 +1,1 @@
+"""The paper's forms: linear complementarity models, the QP layer and their conditions."""

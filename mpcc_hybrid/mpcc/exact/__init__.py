@@ -1,0 +1,1 @@
+"""Global solutions by branch and bound, on HiGHS and SCIP."""

@@ -1,0 +1,294 @@
+"""Global solutions of quadratic and nonlinear problems with pairs, on SCIP."""
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache
+from importlib.util import find_spec
+from math import pi
+from typing import Any
+
+import casadi as ca
+import numpy as np
+from scipy import sparse
+
+from mpcc_hybrid.mpcc.budget import Budget
+from mpcc_hybrid.mpcc.exact.big_m import BigM, LinearPart, derive
+from mpcc_hybrid.mpcc.exact.global_solver import GlobalSolver, better
+from mpcc_hybrid.mpcc.local.reformulations import Scholtes
+from mpcc_hybrid.mpcc.local.search import Search
+from mpcc_hybrid.mpcc.local.solvers import Ipopt
+from mpcc_hybrid.mpcc.local.subproblems import Programs, Subproblems
+from mpcc_hybrid.mpcc.problem.instance import Answer, Functions, Instance
+from mpcc_hybrid.mpcc.result import Proof, Status
+from mpcc_hybrid.signals.arrays import Array
+from mpcc_hybrid.symbolic.from_pyomo import UnsupportedError
+from mpcc_hybrid.symbolic.tape import Tape
+
+_STATUSES = {
+    "optimal": Status.CONVERGED,
+    "gaplimit": Status.CONVERGED,
+    "infeasible": Status.INFEASIBLE,
+    "unbounded": Status.UNBOUNDED,
+    "timelimit": Status.TIME_LIMIT,
+    **dict.fromkeys(("nodelimit", "totalnodelimit", "stallnodelimit", "sollimit"), Status.ITERATION_LIMIT),
+}
+_BINARY_UP_TO = 1e4  # A larger M would multiply SCIP's tolerances, and an SOS1 set is the safer form.
+_POLISH_SECONDS = 1.0
+# With these on, the LP solver writes warnings to the terminal, which no setting hides.
+_QUIET = {"constraints/nonlinear/tightenlpfeastol": False, "lp/presolving": False}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scip(GlobalSolver):
+    """Spatial branch and bound, with the point polished on IPOPT. Takes integer Vars and smooth nonlinear models.
+
+    See `GlobalSolver` and `Solver` for the other settings.
+
+    Attributes:
+        sos1: Whether every pair is an SOS1 set. Otherwise a pair with a small derived big-M gets a binary.
+    """
+
+    sos1: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if find_spec("pyscipopt") is None:
+            raise ImportError("SCIP is not installed. Install mpcc-hybrid[scip].")
+
+    @property
+    def name(self) -> str:
+        return "scip"
+
+    def check(self, functions: Functions) -> None:
+        if jumps := functions.problem.jumps:
+            raise UnsupportedError(f"SCIP cannot take the Expr_if in {jumps[0].name}. State it with a pair.")
+
+    def search(self, instance: Instance, x0: Array, weight: float, budget: Budget) -> Answer:
+        part = LinearPart.of(instance)
+        big_m = derive(part, budget)
+        if big_m.infeasible:
+            return Answer(Status.INFEASIBLE)
+        # A good point early prunes the tree, and is what a time limit falls back on.
+        programs = Programs(instance.functions, Ipopt().backend)
+        local = Search(programs, instance.with_integers_at(x0), Budget(budget.remaining() / 4), certify=False)
+        start = local.run(x0, [Scholtes(factor=100.0)])
+        known = start.point.x if start.point and start.point.feasible else None
+        model = _Model(instance, part, big_m, weight, x0 if known is None else known, sos1=self.sos1)
+        if known is not None:
+            model.suggest(known)
+        status = model.solve(self, budget)
+        scip = model.scip
+        if scip.getNSols() and status is not Status.UNBOUNDED:
+            x = np.array([scip.getVal(variable) for variable in model.x])
+            polished = _polish(programs, instance, x, weight, Budget(max(budget.remaining(), _POLISH_SECONDS)))
+            start = better(polished, start)
+        bound = scip.getDualbound()
+        bound = bound / weight if abs(bound) < scip.infinity() else np.nan
+        return replace(
+            start,
+            status=status,
+            proof=Proof.FEASIBLE,
+            message="",
+            bound=bound,
+            details={"iterations": scip.getNTotalNodes()},
+        )
+
+
+def _polish(programs: Programs, instance: Instance, x: Array, weight: float, budget: Budget) -> Answer:
+    """SCIP's point is loose by its tolerances. Solve its branch exactly, and keep the point itself if that fails."""
+    fixed, rough = instance.with_integers_at(x), instance.point(x)
+    subproblems = Subproblems(programs, fixed, budget)
+    outcome, duals = subproblems.on_branch(instance.nearest_branch(instance.relaxed_point(x)), x, weight)
+    point = instance.point(outcome.iterate.x)
+    if point.feasible and (point.f <= rough.f + 1e-4 * max(abs(rough.f), 1 / weight) or not rough.feasible):
+        return Answer(outcome.status, point, duals=duals if outcome.status is Status.CONVERGED else None)
+    return Answer(outcome.status, rough)
+
+
+class _Model:
+    """An instance as a SCIP model. `near` is a point that may be close to the optimum."""
+
+    def __init__(
+        self, instance: Instance, part: LinearPart, big_m: BigM, weight: float, near: Array, *, sos1: bool
+    ) -> None:
+        import pyscipopt
+
+        self._sum = pyscipopt.quicksum
+        self.scip = scip = pyscipopt.Model()
+        scip.hideOutput()
+        problem, functions = instance.problem, instance.functions
+        self.x = [
+            self._variable(low, high, "I" if whole else "C")
+            for low, high, whole in zip(*big_m.columns, problem.integer, strict=True)
+        ]
+        nonlinear = np.flatnonzero(functions.nonlinear).tolist()
+        graph = ca.vertcat(problem.f if functions.degree > 2 else 0, ca.vec(functions.rows.nz[nonlinear]))
+        cost, *curved = self._translate(problem.x, ca.substitute(graph, problem.p, ca.DM(instance.p)))
+        rows = self._linear(part.A)
+        lower = np.where(functions.nonlinear, instance.lower, part.rows[0])
+        upper = np.where(functions.nonlinear, instance.upper, part.rows[1])
+        for index, expression in zip(nonlinear, curved, strict=True):
+            rows[index] = expression
+        for index in range(len(problem.rows)):
+            self._constrain(rows[index], lower[index], upper[index])
+        for G, H, most in zip(functions.G, functions.H, big_m.sides.T, strict=False):
+            self._add_pair(rows[G] - lower[G], rows[H] - lower[H], most, sos1 or most.max() > _BINARY_UP_TO)
+        if (root := instance.hessian_root) is not None:
+            objective = weight * self._tangent(instance, near) + self._squares((weight / 2) ** 0.5 * root, near)
+        elif functions.degree > 1:  # SCIP's objective is linear.
+            objective = self._variable()
+            self._constrain(
+                weight * (cost if functions.degree > 2 else self._quadratic(instance)) - objective, -np.inf, 0.0
+            )
+        else:
+            objective = weight * self._tangent(instance, 0 * near)
+        scip.setObjective(objective)
+
+    def suggest(self, x: Array) -> None:
+        solution = self.scip.createPartialSol()
+        for variable, value in zip(self.x, x, strict=True):
+            self.scip.setSolVal(solution, variable, value)
+        self.scip.addSol(solution)
+
+    def solve(self, settings: Scip, budget: Budget) -> Status:
+        scip = self.scip
+        scip.hideOutput(not settings.verbose)
+        limits = {
+            "limits/gap": settings.gap,
+            "limits/absgap": settings.gap,
+            "limits/time": min(budget.remaining(), 1e20),
+        }
+        for name, value in {**_QUIET, **limits, **settings.options}.items():
+            try:
+                scip.setParam(name, value)
+            except (LookupError, ValueError):
+                raise ValueError(f"SCIP does not take the option {name}={value!r}.") from None
+        scip.optimizeNogil()
+        status = scip.getStatus()
+        if status == "inforunbd":  # Any feasible point tells which.
+            scip.freeTransform()
+            scip.setObjective(self._sum([]))
+            return {Status.CONVERGED: Status.UNBOUNDED}.get(found := self.solve(settings, budget), found)
+        if status == "userinterrupt":
+            raise KeyboardInterrupt
+        return _STATUSES.get(status, Status.FAILED)
+
+    def _variable(self, low: float = -np.inf, high: float = np.inf, kind: str = "C") -> Any:
+        return self.scip.addVar(vtype=kind, lb=_or_none(low), ub=_or_none(high))
+
+    def _constrain(self, expression: Any, low: float, high: float) -> None:
+        from pyscipopt import ExprCons
+
+        if np.isfinite(low) or np.isfinite(high):
+            self.scip.addCons(ExprCons(self._sum([]) + expression, lhs=_or_none(low), rhs=_or_none(high)))
+
+    def _named(self, expression: Any, low: float = -np.inf, high: float = np.inf) -> Any:
+        """A variable that equals the expression."""
+        variable = self._variable(low, high)
+        self._constrain(variable - expression, 0.0, 0.0)
+        return variable
+
+    def _add_pair(self, G: Any, H: Any, most: Array, sos1: bool) -> None:
+        G, H = self._named(G, 0.0, most[0]), self._named(H, 0.0, most[1])
+        if sos1:
+            self.scip.addConsSOS1([G, H])
+        else:
+            binary = self._variable(0.0, 1.0, "B")
+            self.scip.addCons(float(most[0]) * (1 - binary) >= G)
+            self.scip.addCons(float(most[1]) * binary >= H)
+
+    def _linear(self, A: sparse.csr_array) -> list[Any]:
+        terms = [value * self.x[column] for value, column in zip(A.data.tolist(), A.indices, strict=True)]
+        return [self._sum(terms[start:end]) for start, end in zip(A.indptr, A.indptr[1:], strict=False)]
+
+    def _tangent(self, instance: Instance, x: Array) -> Any:
+        """The objective to first order at x."""
+        slope = instance.gradient(x)
+        (linear,) = self._linear(sparse.csr_array(slope[None]))
+        return linear + float(instance.functions.values(x, instance.p)[0][0] - slope @ x)
+
+    def _squares(self, root: sparse.csr_array, x: Array) -> Any:
+        """|root (variables - x)|^2, with a bound of its own on each square.
+
+        SCIP approximates by tangents, and one bound on the whole sum would take exponentially many.
+        """
+        bounds = [self._variable(0.0) for _ in range(root.shape[0])]
+        for bound, row, there in zip(bounds, self._linear(root), (root @ x).tolist(), strict=True):
+            self._constrain(self._named(row - there) ** 2 - bound, -np.inf, 0.0)
+        return self._sum(bounds)
+
+    def _quadratic(self, instance: Instance) -> Any:
+        hessian = instance.hessian().tocoo()
+        entries = zip(hessian.data.tolist(), *hessian.coords, strict=True)
+        curved = self._sum(value / 2 * self.x[i] * self.x[j] for value, i, j in entries)
+        return self._tangent(instance, np.zeros(len(self.x))) + curved
+
+    def _translate(self, x: ca.SX, graph: ca.SX) -> list[Any]:
+        """A value that is read twice, or is nested deeply, gets a variable, so that no expression grows unchecked."""
+        from pyscipopt.scip import buildGenExprObj
+
+        tape = Tape.of(ca.Function("f", [x], [ca.densify(graph)], {"cse": True}))
+        uses, depth = tape.uses(), [0] * len(tape.nodes)
+
+        def apply(index: int, op: str, *operands: Any) -> Any:
+            if op in _INVERSES:
+                low, high, residual = _INVERSES[op]
+                angle = self._variable(low, high)
+                self._constrain(residual(_functions(), angle, *operands), 0.0, 0.0)
+                return buildGenExprObj(angle)
+            if op not in _functions():
+                raise UnsupportedError(f"SCIP cannot take the function {op}. Use solver='ipopt'.")
+            result = _functions()[op](*operands)
+            depth[index] = 1 + max(depth[operand] for operand in tape.nodes[index][1:])
+            if uses[index] > 1 or depth[index] > 50:
+                result, depth[index] = buildGenExprObj(self._named(result)), 0
+            return result
+
+        return tape.replay([[buildGenExprObj(variable) for variable in self.x]], apply, float)[0]
+
+
+# v = atan(a) and its like: the range of v, and what is zero.
+_INVERSES: dict[str, tuple[float, float, Callable[..., Any]]] = {
+    "atan": (-pi / 2, pi / 2, lambda f, v, a: f["sin"](v) - a * f["cos"](v)),
+    "asin": (-pi / 2, pi / 2, lambda f, v, a: f["sin"](v) - a),
+    "acos": (0.0, pi, lambda f, v, a: f["cos"](v) - a),
+}
+
+
+@cache
+def _functions() -> dict[str, Callable[..., Any]]:
+    """The operations of a tape, in terms of the few that SCIP has."""
+    from pyscipopt import cos, exp, log, sin, sqrt
+
+    def power(a: Any, b: Any) -> Any:
+        return a**b if isinstance(b, float) else exp(b * (float(np.log(a)) if isinstance(a, float) else log(a)))
+
+    return {
+        "add": operator.add,
+        "sub": operator.sub,
+        "mul": operator.mul,
+        "div": operator.truediv,
+        "neg": operator.neg,
+        "exp": exp,
+        "log": log,
+        "sqrt": sqrt,
+        "sin": sin,
+        "cos": cos,
+        "pow": power,
+        "constpow": power,
+        "sq": lambda a: a**2,
+        "twice": lambda a: 2 * a,
+        "inv": lambda a: 1 / a,
+        "tan": lambda a: sin(a) / cos(a),
+        "sinh": lambda a: (exp(a) - exp(-a)) / 2,
+        "cosh": lambda a: (exp(a) + exp(-a)) / 2,
+        "tanh": lambda a: 1 - 2 / (exp(2 * a) + 1),
+        "asinh": lambda a: log(a + sqrt(a**2 + 1)),
+        "acosh": lambda a: log(a + sqrt(a**2 - 1)),
+        "atanh": lambda a: (log(1 + a) - log(1 - a)) / 2,
+    }
+
+
+def _or_none(bound: float) -> float | None:
+    return float(bound) if np.isfinite(bound) else None

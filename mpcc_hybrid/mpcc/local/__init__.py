@@ -1,0 +1,1 @@
+"""Local solutions: reformulations on an NLP solver, and certificates of stationarity."""

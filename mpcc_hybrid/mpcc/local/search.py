@@ -1,0 +1,287 @@
+"""The local search: follow each reformulation, end on one branch, and go on to better branches next to it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from heapq import heappop, heappush
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from mpcc_hybrid.mpcc.budget import Budget
+from mpcc_hybrid.mpcc.local.certificate import Certificate, Neighbourhood
+from mpcc_hybrid.mpcc.local.nlp import Iterate, Outcome
+from mpcc_hybrid.mpcc.local.reformulations import Reformulation
+from mpcc_hybrid.mpcc.local.subproblems import Programs, Subproblems
+from mpcc_hybrid.mpcc.problem.instance import Answer, Instance, Point
+from mpcc_hybrid.mpcc.result import Status
+from mpcc_hybrid.signals.arrays import Array
+
+_CLOSE = 1e-4  # Once no min(G, H) is larger, the nearest branch is worth a try.
+_EXACT = 1e-12
+_MAX_SWITCHES = 100
+_DESCENT_WORK = 2e6  # Iterations times nonzeros, after which no further branch is tried.
+_DIVERGED = 1e12
+_MAX_FAILURES = 2
+_TRIAL_ITERATIONS = 60  # A branch that takes more is likely the wrong one, and tightening further is cheaper.
+_NODE_ITERATIONS = 30  # Most nodes take a third of this. One that takes more is seldom feasible.
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A point, and how the solve that led to it ended."""
+
+    point: Point
+    status: Status
+    message: str = ""
+    duals: Array | None = None
+    certificate: Certificate | None = None
+
+    @property
+    def solved(self) -> bool:
+        return self.status is Status.CONVERGED and self.point.feasible
+
+    def beats(self, other: "Candidate") -> bool:
+        """Feasible comes first, then a clearly lower objective, then having converged."""
+        a, b = self.point, other.point
+        if not (a.feasible and b.feasible):
+            return a.residual < b.residual
+        margin = 1e-9 * max(abs(a.f), abs(b.f), 1e-3)
+        if self.solved != other.solved:
+            # The point that did not converge may owe its lead to the tolerance on its constraints.
+            margin = np.inf if (b if self.solved else a).residual > _EXACT else 1e3 * margin
+        return a.f < b.f if abs(a.f - b.f) > margin else self.solved > other.solved
+
+
+class _Unbounded(Exception):
+    """The iterates diverged on a branch, with an objective that kept falling."""
+
+
+class Search:
+    """One solve of one instance."""
+
+    def __init__(self, programs: Programs, instance: Instance, budget: Budget, *, certify: bool) -> None:
+        self._instance, self._budget, self._certify = instance, budget, certify
+        self._subproblems = Subproblems(programs, instance, budget)
+        self._endings: dict[Status, str] = {}  # How solves ended, with the back end's last words.
+
+    def run(
+        self, x0: Array, methods: Sequence[Reformulation], starts: int = 1, seed: int = 0, nodes: int = 0
+    ) -> Answer:
+        """The best point from all starts, each with the first method that works.
+
+        It is never worse than a feasible x0.
+        """
+        instance = self._instance
+        if not np.isfinite(x0).all():
+            name = instance.problem.variable_name(int(np.isfinite(x0).argmin()))
+            return Answer(Status.INVALID_NUMBER, message=f"The start value of {name} is not finite.")
+        valid = (x for x in self._starts(x0, starts, seed) if not instance.not_finite(self._inside(x)))
+        if (first := next(valid, None)) is None:
+            name = str(instance.not_finite(self._inside(self._project(x0))))
+            return Answer(Status.INVALID_NUMBER, message=f"{name} or its derivative is not finite at the start point.")
+        self._best = Candidate(instance.point(first), Status.FAILED)
+        try:
+            for x in chain([first], valid):
+                self._from_start(x, methods)
+            if 0 < len(instance.problem.pairs) <= nodes and not self._finished():
+                self._branch_and_bound(first, nodes)
+            if self._best.point.feasible and not self._best.solved:
+                self._descend(self._on_branch(self._instance.nearest_branch(self._best.point), self._best.point.x))
+        except _Unbounded:
+            return Answer(Status.UNBOUNDED, message="The objective kept improving while the iterates diverged.")
+        return self._answer()
+
+    def _starts(self, x0: Array, count: int, seed: int) -> Iterator[Array]:
+        """x0, then draws that are uniform between two bounds, and spread around x0 where one is missing."""
+        x0 = self._project(x0)
+        yield x0
+        for k in range(1, count):
+            if self._budget.spent():
+                self._endings[Status.TIME_LIMIT] = ""
+                return
+            spread = 3 * np.maximum(1.0, abs(x0))
+            lbx, ubx = self._subproblems.lbx, self._subproblems.ubx
+            boxed = np.isfinite(lbx) & np.isfinite(ubx)
+            low = np.where(boxed, lbx, np.maximum(lbx, x0 - spread))
+            high = np.where(boxed, ubx, np.minimum(ubx, x0 + spread))
+            yield self._project(low + (high - low) * np.random.default_rng([seed, k]).random(len(x0)))
+
+    def _project(self, x: Array) -> Array:
+        return self._instance.point(np.clip(x, self._subproblems.lbx, self._subproblems.ubx)).x
+
+    def _inside(self, x: Array) -> Array:
+        """x a little inside its bounds, as an interior-point method moves it before it evaluates anything."""
+        lbx, ubx = self._subproblems.lbx, self._subproblems.ubx
+        push = 1e-4 * np.clip(ubx - lbx, 0.0, 1.0)
+        return np.nan_to_num(np.clip(x, lbx + push, ubx - push))
+
+    def _from_start(self, x: Array, methods: Sequence[Reformulation]) -> None:
+        if self._finished():
+            return
+        if not self._instance.problem.pairs:
+            self._descend(self._on_branch(np.zeros(0, bool), x))
+            return
+        for method in methods:
+            candidate = self._descend(self._follow(method, x))
+            if candidate.solved and self._best.solved:
+                break
+
+    def _finished(self) -> bool:
+        """With no objective, any solution is the best."""
+        return self._best.solved and self._instance.functions.degree == 0
+
+    def _weight(self, x: Array) -> float:
+        """The factor that makes the objective's gradient moderate, so that a schedule suits any units."""
+        size = self._instance.gradient_size(self._inside(x), 0.1)
+        return float(np.clip(size, 1.0, 100.0)) / size
+
+    def _branch_and_bound(self, x: Array, nodes: int) -> None:
+        """Look further away for a better branch: drop complementarity, then split on the pair that is furthest off.
+
+        The bounds are local, and the tree is cut short, so this proves nothing.
+        """
+        instance, weight = self._instance, self._weight(x)
+        sides = np.array([instance.functions.G, instance.functions.H])
+        queue: list[tuple[float, list[int]]] = [(-np.inf, [])]
+        for _ in range(nodes):
+            if not queue or self._is_beaten(queue[0][0], weight) or self._finished() or self._budget.spent():
+                break
+            bound, held = heappop(queue)
+            with self._budget.limited_to(_NODE_ITERATIONS):
+                outcome = self._subproblems.partly_held(np.array(held, int), x, weight)
+            point = instance.relaxed_point(outcome.iterate.x)
+            if outcome.status is Status.CONVERGED:
+                bound = point.f
+            elif held and outcome.status is not Status.UNBOUNDED and point.violation > _CLOSE:
+                continue
+            if self._is_beaten(bound, weight):
+                continue
+            distance = np.where(np.isin(sides, held).any(axis=0), 0.0, point.c[sides].min(axis=0))
+            if distance.max() > _CLOSE:
+                for row in sides[:, distance.argmax()].tolist():
+                    heappush(queue, (bound, [*held, row]))
+            elif not self._is_best(point):
+                self._on_branch(instance.nearest_branch(point), self._tame(point, x))
+
+    def _is_best(self, point: Point) -> bool:
+        """Whether an attempt has come to the solution that is known already."""
+        best = self._best.point
+        return self._best.solved and np.allclose(point.x, best.x, 1e-4, 1e-4) and point.f >= best.f - 1e-6 * abs(best.f)
+
+    def _is_beaten(self, bound: float, weight: float) -> bool:
+        best = self._best.point.f
+        return self._best.solved and bound >= best - 1e-5 * (abs(best) + min(1.0, 1 / weight))
+
+    @staticmethod
+    def _tame(point: Point, fallback: Array) -> Array:
+        """The point as a start, unless it diverged."""
+        return point.x if abs(point.x).max(initial=0.0) < _DIVERGED and point.violation < np.inf else fallback
+
+    def _follow(self, method: Reformulation, x: Array) -> Candidate:
+        """Tighten a reformulation until the branch nearest to its solution is solved."""
+        weight = self._weight(x)
+        iterate, point = Iterate(x), self._instance.point(x)
+        failures, tried = 0, np.empty(0)
+        for t in method.schedule():
+            outcome = self._subproblems.relaxed(method, t, iterate, weight)
+            self._note(outcome)
+            reached = self._instance.relaxed_point(outcome.iterate.x)
+            if outcome.status is Status.UNBOUNDED or self._runs_away(reached, x):
+                # A relaxation can be unbounded although the problem is not. Only a branch can tell.
+                point = reached
+                if not np.array_equal(tried, branch := self._instance.nearest_branch(point)):
+                    tried = branch
+                    self._on_branch(branch, x)
+                continue
+            if outcome.status is not Status.CONVERGED:
+                failures += 1
+                if reached.violation < np.inf and (iterate.x is x or reached.residual < point.residual):
+                    point = reached
+                if failures == _MAX_FAILURES or self._budget.spent():
+                    break
+                iterate = Iterate(self._tame(point, x))
+                continue
+            iterate, point = outcome.iterate, reached
+            if self._is_best(point):
+                return self._best
+            branch = self._instance.nearest_branch(point)
+            if point.complementarity <= _CLOSE and not np.array_equal(tried, branch):
+                with self._budget.limited_to(_TRIAL_ITERATIONS):
+                    tried, candidate = branch, self._on_branch(branch, point.x)
+                if candidate.solved:
+                    return candidate
+        return self._on_branch(self._instance.nearest_branch(point), self._tame(point, x))
+
+    def _on_branch(self, branch: np.ndarray, x: Array) -> Candidate:
+        weight = 1 / min(self._instance.gradient_size(self._inside(x), 1e-2), 1.0)
+        outcome, duals = self._subproblems.on_branch(branch, x, weight)
+        candidate = Candidate(self._instance.point(outcome.iterate.x), outcome.status, outcome.message, duals)
+        if outcome.status is not Status.CONVERGED and self._runs_away(candidate.point, x):
+            raise _Unbounded
+        if not candidate.solved:
+            self._note(outcome)
+        return self._offer(candidate)
+
+    def _runs_away(self, point: Point, start: Array) -> bool:
+        """Whether a diverged point is feasible for its size, with an objective far below that of the start."""
+        if point.violation == np.inf or abs(point.x).max(initial=0.0) < _DIVERGED:
+            return False
+        before = self._instance.point(self._inside(start)).f
+        return point.f < before - 1e3 * max(1.0, abs(before)) and self._instance.holds_roughly(point)
+
+    def _note(self, outcome: Outcome) -> None:
+        """Keep a point that solves no branch, in case nothing better comes, and the reason of a failure."""
+        self._endings[outcome.status] = outcome.message
+        self._offer(Candidate(self._instance.point(outcome.iterate.x), Status.FAILED))
+
+    def _offer(self, candidate: Candidate) -> Candidate:
+        if candidate.beats(self._best):
+            self._best = candidate
+        return candidate
+
+    def _descend(self, candidate: Candidate) -> Candidate:
+        """Move to better branches while the LPEC finds one, and leave the last point its certificate."""
+        if not (self._certify and candidate.point.feasible) or candidate.duals is None:
+            return candidate
+        if self._best.certificate and self._is_best(candidate.point):
+            return self._best
+        patience = self._subproblems.iterations + _DESCENT_WORK / (100 + len(self._instance.functions.pattern[0]))
+        for switches in range(_MAX_SWITCHES + 1):
+            neighbourhood = Neighbourhood(self._instance, candidate.point, self._budget)
+            certificate, branch = neighbourhood.descent()
+            if branch is None or switches == _MAX_SWITCHES or self._subproblems.iterations > patience:
+                break
+            following = self._on_branch(branch, candidate.point.x)
+            if not following.beats(candidate):
+                break
+            candidate = following
+        if candidate is self._best or not candidate.solved:
+            certificate = certificate if certificate.stationarity else neighbourhood.classify()
+            # The certificate is better evidence than the back end's word, which degeneracy often spoils.
+            status = Status.CONVERGED if certificate.b_stationary else candidate.status
+            certified = replace(candidate, certificate=certificate, status=status)
+            if candidate is self._best or certified.beats(self._best):
+                self._best = certified
+            return certified
+        return candidate
+
+    def _answer(self) -> Answer:
+        if self._best.solved and self._best.certificate is None:
+            self._descend(self._best)
+        best, endings = self._best, self._endings
+        details: dict[str, Any] = {"iterations": self._subproblems.iterations}
+        if best.solved and Status.TIME_LIMIT not in endings:
+            certificate = best.certificate or Certificate()
+            proof = certificate.proof(self._instance)
+            return Answer(Status.CONVERGED, best.point, proof, duals=best.duals, details=details | vars(certificate))
+        if self._budget.spent() or Status.TIME_LIMIT in endings:
+            status, message = Status.TIME_LIMIT, ""
+        elif best.point.feasible:
+            status = next((s for s in (Status.ITERATION_LIMIT, Status.INVALID_NUMBER) if s in endings), Status.FAILED)
+            message = f"No solve converged at the best point. {endings.get(status, '')}"
+        else:
+            cut_short = Status.ITERATION_LIMIT in endings and Status.LOCALLY_INFEASIBLE not in endings
+            status = Status.ITERATION_LIMIT if cut_short else Status.LOCALLY_INFEASIBLE
+            message = f"The best point violates {self._instance.worst(best.point)} by {best.point.residual:.3g}."
+        return Answer(status, best.point, message=message, details=details)

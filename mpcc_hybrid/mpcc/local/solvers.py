@@ -1,0 +1,139 @@
+"""The local solvers: reformulations on IPOPT, or on another NLP solver."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from importlib.util import find_spec
+from typing import Literal
+
+import casadi as ca
+
+from mpcc_hybrid.mpcc.budget import Budget
+from mpcc_hybrid.mpcc.local.ipopt import Cyipopt
+from mpcc_hybrid.mpcc.local.nlp import Backend, Nlp
+from mpcc_hybrid.mpcc.local.nlpsol import Nlpsol
+from mpcc_hybrid.mpcc.local.reformulations import BY_NAME, Penalty, Reformulation, Scholtes
+from mpcc_hybrid.mpcc.local.search import Search
+from mpcc_hybrid.mpcc.local.subproblems import Programs
+from mpcc_hybrid.mpcc.problem.instance import Answer, Functions, Instance
+from mpcc_hybrid.mpcc.result import Status
+from mpcc_hybrid.mpcc.solver import Run, Solver
+from mpcc_hybrid.signals.arrays import Array, as_count
+from mpcc_hybrid.symbolic.from_pyomo import UnsupportedError
+
+Method = Reformulation | str
+
+
+@dataclass(frozen=True, kw_only=True)
+class LocalSolver(Solver):
+    """Follows each reformulation from the Vars' values, and ends on one branch, so that the pairs hold exactly.
+
+    Attributes:
+        method: A reformulation, its name ("scholtes", "penalty", "product", "fischer-burmeister"), or several.
+            They are tried in order until one gives a solution.
+        certify: Whether to test the point's stationarity, and to go on along any branch that descends.
+        nodes: The size of a branch-and-bound search for a better branch further away. It is left out where there
+            are more pairs than this, and so with 0.
+        starts: The number of start points. All but the first are random.
+        seed: Of the random start points.
+    """
+
+    method: Method | Sequence[Method] = (Scholtes(), Penalty(100.0))
+    certify: bool = True
+    nodes: int = 30
+    starts: int = 1
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        as_count(self.starts, "starts")
+        as_count(self.seed, "seed", least=0)
+        as_count(self.nodes, "nodes", least=0)
+        self._methods()
+
+    def _methods(self) -> list[Reformulation]:
+        given = self.method if isinstance(self.method, list | tuple) else [self.method]
+        methods = [BY_NAME[method]() if isinstance(method, str) and method in BY_NAME else method for method in given]
+        if not methods or not all(isinstance(method, Reformulation) for method in methods):
+            raise ValueError(f"method must be a reformulation, one of {list(BY_NAME)} or a list, not {self.method!r}.")
+        return methods  # type: ignore[return-value]
+
+    @abstractmethod
+    def backend(self, nlp: Nlp) -> Backend:
+        """The adapter that solves this NLP."""
+
+    def bind(self, functions: Functions) -> Run:
+        problem = functions.problem
+        if problem.integer.any():
+            raise UnsupportedError(
+                f"{problem.variable_name(int(problem.integer.argmax()))} is an integer variable, which a local solver "
+                "cannot take. Fix it, or use solver='highs' or solver='scip'."
+            )
+        programs, methods = Programs(functions, self.backend), self._methods()
+
+        def run(instance: Instance, x0: Array, budget: Budget) -> Answer:
+            if bad := instance.bad_data():
+                return replace(bad, status=Status.LOCALLY_INFEASIBLE) if bad.status is Status.INFEASIBLE else bad
+            search = Search(programs, instance, budget, certify=self.certify)
+            return search.run(x0, methods, self.starts, self.seed, self.nodes)
+
+        return run
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ipopt(LocalSolver):
+    """IPOPT with exact sparse derivatives. See `LocalSolver` and `Solver` for the other settings.
+
+    Attributes:
+        adapter: "cyipopt", or "casadi" for the IPOPT inside CasADi. None takes cyipopt where it is installed.
+    """
+
+    adapter: Literal["cyipopt", "casadi"] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.adapter not in (None, "cyipopt", "casadi"):
+            raise ValueError(f"adapter must be 'cyipopt', 'casadi' or None, not {self.adapter!r}.")
+        if self.adapter == "cyipopt" and not _has_cyipopt():
+            raise ImportError("cyipopt is not installed. Install mpcc-hybrid[cyipopt], or use adapter='casadi'.")
+
+    @property
+    def _adapter(self) -> str:
+        return self.adapter or ("cyipopt" if _has_cyipopt() else "casadi")
+
+    @property
+    def name(self) -> str:
+        return f"ipopt ({self._adapter})"
+
+    def backend(self, nlp: Nlp) -> Backend:
+        options = {"print_level": 5, **self.options} if self.verbose else self.options
+        return Cyipopt(nlp, options) if self._adapter == "cyipopt" else Nlpsol(nlp, "ipopt", options)
+
+
+@dataclass(frozen=True)
+class NLP(LocalSolver):
+    """Another of CasADi's NLP solvers, such as NLP("sqpmethod"). `options` go to `casadi.nlpsol`.
+
+    Attributes:
+        plugin: CasADi's name for the solver.
+    """
+
+    plugin: str = field(kw_only=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (isinstance(self.plugin, str) and self.plugin.isidentifier() and ca.has_nlpsol(self.plugin)):
+            raise ValueError(f"CasADi has no NLP solver {self.plugin!r}.")
+
+    @property
+    def name(self) -> str:
+        return f"{self.plugin} (casadi)"
+
+    def backend(self, nlp: Nlp) -> Backend:
+        return Nlpsol(nlp, self.plugin, self.options, quiet=not self.verbose)
+
+
+@cache
+def _has_cyipopt() -> bool:
+    return find_spec("cyipopt") is not None

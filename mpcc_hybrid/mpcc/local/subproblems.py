@@ -1,0 +1,167 @@
+"""The smooth problems that a local search solves: the reformulations, and the problem on one branch.
+
+A branch says, for each pair, whether G (True) or H (False) is held at zero.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import casadi as ca
+import numpy as np
+
+from mpcc_hybrid.mpcc.budget import Budget
+from mpcc_hybrid.mpcc.local.nlp import Backend, Iterate, Nlp, Outcome
+from mpcc_hybrid.mpcc.local.reformulations import Reformulation
+from mpcc_hybrid.mpcc.problem.instance import FEASIBILITY, Functions, Instance
+from mpcc_hybrid.mpcc.result import Status
+from mpcc_hybrid.signals.arrays import Array
+
+_THIN = 1e-9
+
+
+class Programs:
+    """The back end of each reformulation of a problem, made on first use.
+
+    An affine row of at most one variable is `simple`, and becomes a bound. As a row it would repeat a bound that the
+    variable often has already, which makes the problem degenerate and leaves a branch without an interior.
+    """
+
+    def __init__(self, functions: Functions, make_backend: Callable[[Nlp], Backend]) -> None:
+        self._functions, self._make_backend = functions, make_backend
+        self._made: dict[Any, tuple[Backend, int]] = {}
+        counts = np.bincount(functions.pattern[0], minlength=len(functions.nonlinear))
+        self.simple = (counts <= 1) & ~functions.nonlinear
+        self.general = np.flatnonzero(~self.simple)
+
+    def backend(self, method: Reformulation) -> tuple[Backend, int]:
+        """The back end, and how many rows the method adds. Its parameters are [p, the objective's weight, t]."""
+        if method.terms not in self._made:
+            problem = self._functions.problem
+            weight, t = ca.SX.sym("weight"), ca.SX.sym("t")
+            cost, added = method.terms(problem.G, problem.H, t)
+            rows = ca.vertcat(ca.vec(self._functions.rows.nz[self.general.tolist()]), added)
+            jacobian = ca.vertcat(self._functions.jacobian[self.general.tolist(), :], self._added_jacobian(method, t))
+            objective = ca.densify(weight * problem.f + cost)
+            nlp = Nlp(problem.x, ca.vertcat(problem.p, weight, t), objective, rows, jacobian)
+            self._made[method.terms] = self._make_backend(nlp), added.numel()
+        return self._made[method.terms]
+
+    def _added_jacobian(self, method: Reformulation, t: ca.SX) -> ca.SX:
+        """By the chain rule, from the Jacobian of the sides, which is known."""
+        functions, count = self._functions, len(self._functions.G)
+        sides, rows = ca.SX.sym("sides", 2 * count), [*functions.G.tolist(), *functions.H.tolist()]
+        added = method.terms(sides[:count], sides[count:], t)[1]
+        if added.is_empty():
+            return ca.SX(0, functions.problem.x.numel())
+        return ca.substitute(ca.jacobian(added, sides), sides, functions.rows.nz[rows]) @ functions.jacobian[rows, :]
+
+
+class _Dropped(Reformulation):
+    """Nothing stands for G H = 0: the bounds of a branch see to it."""
+
+    def schedule(self) -> list[float]:
+        return []
+
+    @staticmethod
+    def terms(G: ca.SX, H: ca.SX, t: ca.SX) -> tuple[ca.SX, ca.SX]:
+        return ca.SX(0), ca.SX(0, 1)
+
+
+class Subproblems:
+    """Solves the programs at one instance's numbers, and counts the iterations."""
+
+    def __init__(self, programs: Programs, instance: Instance, budget: Budget) -> None:
+        self._programs, self._instance, self._budget = programs, instance, budget
+        self.iterations = 0
+        functions = instance.functions
+        origin = np.zeros(len(instance.lbx))
+        rows, starts = functions.pattern
+        columns = np.repeat(np.arange(len(origin)), np.diff(starts))
+        (slopes,) = functions.derivatives(origin, instance.p)
+        chosen = programs.simple[rows] & (slopes != 0)
+        self._rows, self._columns, self._slopes = rows[chosen], columns[chosen], slopes[chosen]
+        self._offsets = functions.values(origin, instance.p)[1][self._rows]
+        self.lbx, self.ubx = self._variable_bounds(instance.upper)
+
+    def relaxed(self, method: Reformulation, t: float, start: Iterate, weight: float) -> Outcome:
+        """Solve one problem of a reformulation's sequence, with the objective times `weight`."""
+        lower = self._instance.lower.copy()
+        if not method.keeps_signs:
+            lower[len(self._instance.problem.rows) :] = -np.inf
+        return self._solve(method, t, start, weight, lower, self._instance.upper, final=False)
+
+    def partly_held(self, held: np.ndarray, x: Array, weight: float) -> Outcome:
+        """Solve with these rows held at zero, and with no complementarity in the other pairs."""
+        upper = self._instance.upper.copy()
+        upper[held] = 0.0
+        return self._solve(_Dropped(), 0.0, Iterate(x), weight, self._instance.lower, upper, final=False)
+
+    def on_branch(self, branch: np.ndarray, x: Array, weight: float) -> tuple[Outcome, Array]:
+        """Solve on a branch, accurately. Also returns the derivative of f by the active bound of each row."""
+        functions = self._instance.functions
+        upper = self._instance.upper.copy()
+        upper[np.where(branch, functions.G, functions.H)] = 0.0
+        lower = self._instance.lower
+        outcome = self._solve(_Dropped(), 0.0, Iterate(x), weight, lower, upper, final=True)
+        if outcome.status is Status.FAILED:
+            # A branch often has no interior, or redundant equalities. Opening it by a hair cures both.
+            hair = 10 * _THIN * ~self._programs.simple
+            outcome = self._solve(_Dropped(), 0.0, Iterate(x), weight, lower - hair, upper + hair, final=True)
+        return outcome, self._duals(outcome.iterate, upper, weight)
+
+    def _solve(
+        self, method: Reformulation, t: float, start: Iterate, weight: float, lower: Array, upper: Array, *, final: bool
+    ) -> Outcome:
+        lbx, ubx = self._variable_bounds(upper)
+        if self._budget.spent():
+            return Outcome(start, Status.TIME_LIMIT)
+        if (lbx > ubx + FEASIBILITY).any():
+            return Outcome(start, Status.LOCALLY_INFEASIBLE)
+        ubx = np.where(ubx - lbx < _THIN, lbx, ubx)
+        free = np.count_nonzero(lbx < ubx)
+        if not free:
+            return Outcome(Iterate(lbx), Status.CONVERGED)
+        backend, added = self._programs.backend(method)
+        general = self._programs.general
+        lbg = np.concatenate([lower[general], np.full(added, method.lower)])
+        ubg = np.concatenate([upper[general], np.zeros(added)])
+        lbg = np.minimum(lbg, ubg)
+        equal = lbg == ubg
+        if np.count_nonzero(equal) >= free:
+            # IPOPT would refuse these, or ignore the objective, although some may be redundant.
+            width = equal * (_THIN + 1e-14 * abs(np.where(equal, lbg, 0.0)))
+            lbg, ubg = lbg - width, ubg + width
+        p = np.concatenate([self._instance.p, [weight, t]])
+        outcome = backend.solve(start, p, (lbx, ubx, lbg, ubg), self._budget, final=final)
+        self.iterations += outcome.iterations
+        if outcome.status is not Status.CONVERGED and self._budget.spent():
+            return Outcome(outcome.iterate, Status.TIME_LIMIT)
+        return outcome
+
+    def _limits(self, upper: Array) -> tuple[Array, Array]:
+        """The interval that each simple row leaves its variable."""
+        ends = (np.array([self._instance.lower[self._rows], upper[self._rows]]) - self._offsets) / self._slopes
+        return ends.min(axis=0) + 0.0, ends.max(axis=0) + 0.0
+
+    def _variable_bounds(self, upper: Array) -> tuple[Array, Array]:
+        lbx, ubx = self._instance.lbx.copy(), self._instance.ubx.copy()
+        low, high = self._limits(upper)
+        np.fmax.at(lbx, self._columns, low)
+        np.fmin.at(ubx, self._columns, high)
+        return lbx, ubx
+
+    def _duals(self, iterate: Iterate, upper: Array, weight: float) -> Array:
+        """What the general rows leave of the gradient goes to the simple row, if any, whose limit holds it."""
+        instance, x = self._instance, iterate.x
+        duals = np.zeros(len(upper))
+        if iterate.lam_g is not None:
+            duals[self._programs.general] = -iterate.lam_g / weight
+        if len(self._rows) and np.isfinite(x).all():
+            rest = (instance.gradient(x) - instance.jacobian(x).T @ duals)[self._columns]
+            limit = np.where(rest > 0, *self._limits(upper))
+            holding = np.flatnonzero(
+                abs(x[self._columns] - limit) <= FEASIBILITY * np.maximum(1, abs(x[self._columns]))
+            )
+            first = holding[np.unique(self._columns[holding], return_index=True)[1]]
+            duals[self._rows[first]] = rest[first] / self._slopes[first]
+        return duals

@@ -1,0 +1,1 @@
+"""A Pyomo model read into the standard form on which every solver works."""

@@ -1,0 +1,116 @@
+"""Graphs to machine code through LLVM, and the call of that code from Numba loops."""
+
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from functools import lru_cache, wraps
+from typing import Any, TypeVar
+
+import casadi as ca
+import llvmlite.binding as llvm
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+
+from mpcc_hybrid.symbolic.jit.assembly import Assembly
+from mpcc_hybrid.symbolic.tape import Tape
+
+Made = TypeVar("Made")
+_COMPILING = threading.RLock()
+
+MAX_OPERATIONS = 500_000
+# LLVM's optimising code generator takes time that grows faster than the graph. Its quick one does not.
+_OPTIMISE_UP_TO = 30_000
+
+
+class Compiled:
+    """The machine code of a graph: `void f(const double *input, ..., double *output, ...)`.
+
+    A matrix is passed as its nonzeros, by column. No output may overlap another argument.
+
+    With `steady`, the position of an input that many calls share, like operations run side by side on vector
+    instructions. The code then takes that input's entries in its own `order`, with some of them twice.
+
+    Attributes:
+        address: For `call`. It holds while this object lives, and in this process only.
+    """
+
+    def __init__(self, inputs: Sequence[ca.SX], outputs: Sequence[ca.SX], steady: int | None = None) -> None:
+        function = ca.Function("f", list(inputs), list(outputs), {"cse": True})
+        size = function.n_instructions()
+        if size > MAX_OPERATIONS:
+            raise ValueError(f"Too large to compile: {size:,} operations, and the limit is {MAX_OPERATIONS:,}.")
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+            cpu=llvm.get_host_cpu_name(),
+            features=llvm.get_host_cpu_features().flatten(),
+            opt=1 if size <= _OPTIMISE_UP_TO else 0,
+            jit=True,
+        )
+        context = llvm.create_context()
+        assembly = Assembly(Tape.of(function), [symbols.nnz() for symbols in inputs], steady)
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(assembly.text, context), machine)
+        engine.finalize_object()
+        self.address: int = engine.get_function_address("f")
+        weakref.finalize(self, _release, engine, context).atexit = False
+        self.order = np.array(assembly.order, dtype=np.int64)
+
+
+def compiled_once(make: Callable[..., Made]) -> Callable[..., Made]:
+    """A cache for whatever owns machine code. Hold on to the result for as long as its address is in use.
+
+    A plain `lru_cache` lets two threads each make one, and frees the code of the one that it does not keep. So one is
+    behind a lock, and another in front of it spares a thread the wait for code that it does not need.
+    """
+    cached = lru_cache(maxsize=512)(make)
+
+    @wraps(make)
+    def locked(*arguments: Any) -> Made:
+        with _COMPILING:
+            return cached(*arguments)
+
+    return lru_cache(maxsize=512)(locked)
+
+
+def _release(engine: Any, context: Any) -> None:
+    """In this order, since the engine's module lives in the context."""
+    engine.close()
+    context.close()
+
+
+@intrinsic
+def call(typing_context: Any, address: Any, arguments: Any) -> Any:
+    """In a Numba function, `call(address, (input, ..., output, ...))` runs compiled code.
+
+    Each argument is a contiguous array, or the result of `at`. A graph takes float arrays only.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pointers = [
+            context.make_array(kind)(context, builder, value).data if isinstance(kind, types.Array) else value
+            for kind, value in zip(arguments, cgutils.unpack_tuple(builder, values[1]), strict=True)
+        ]
+        function = ir.FunctionType(ir.VoidType(), [pointer.type for pointer in pointers])
+        builder.call(builder.inttoptr(values[0], function.as_pointer()), pointers)
+        return context.get_dummy_value()
+
+    if all(getattr(kind, "layout", "C") == "C" for kind in arguments):
+        return types.void(types.intp, arguments), generate
+    return None
+
+
+@intrinsic
+def at(typing_context: Any, array: Any, offset: Any) -> Any:
+    """A pointer to entry `offset` of a contiguous array, counted flat. Cheaper than a slice in a hot loop."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.gep(context.make_array(array)(context, builder, values[0]).data, [values[1]])
+
+    return (types.CPointer(array.dtype)(array, types.intp), generate) if array.layout == "C" else None
+
+
+kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
+"""The decorator of a Numba loop: cached on disk, free of the GIL, and with IEEE division."""

@@ -1,0 +1,1 @@
+"""The choice among starts, structures and families."""

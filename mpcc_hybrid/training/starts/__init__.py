@@ -1,0 +1,1 @@
+"""The parameters that training starts from."""

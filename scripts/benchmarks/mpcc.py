@@ -1,0 +1,121 @@
+"""The MPCC solvers: MacMPEC beside pympcc, the growth of reading time, and a constrained training problem."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from importlib import import_module
+from pathlib import Path
+
+import pyomo.core as pyo
+from pyomo.mpec import Complementarity, complements
+
+import mpcc_hybrid as mh
+from mpcc_hybrid import plants
+from mpcc_hybrid.mpcc.problem.reading import read_problem
+from scripts.common import ROOT, peer_python, records_folder, run_sections, show
+
+
+def collection():
+    """The collection's loader, and the names of its small and of its larger problems."""
+    sys.path.insert(0, str(records_folder() / "macmpec"))
+    loader = import_module("load_macmpec")
+    table = loader.table()
+    small = [name for name, row in table.items() if row["n_var"] < 300 and not name.startswith("qpec-200")]
+    return loader, small, [name for name in table if name not in small]
+
+
+def verdict(loader, name, success, x):
+    """Judged by the collection's own evaluator, whatever the solver says of its point."""
+    if not success:
+        return "no success"
+    objective, violation, _, residual = loader.residuals(loader.read(name), x)
+    best = loader.table()[name]["best_min"]
+    if not max(violation, residual) <= 1e-6:
+        return "false success"
+    return "solved" if best is not None and objective <= best + 1e-3 * abs(best) + 1e-5 else "worse optimum"
+
+
+def ours(loader, name, solver):
+    model = loader.load(name)
+    result = mh.solve(model, solver)
+    return verdict(loader, name, result.success, [x.value for x in model.x.values()]), result
+
+
+def summary(solver, verdicts, seconds, reading):
+    counts = Counter(verdicts)
+    kinds = ("solved", "worse optimum", "no success", "false success")
+    return {"solver": solver, **{kind: counts[kind] for kind in kinds}, "solve s": seconds, "read s": reading}
+
+
+def macmpec():
+    loader, names, _ = collection()
+    rows, missed = [], []
+    for solver in {solver.name: solver for solver in (mh.Ipopt(), mh.Ipopt(adapter="casadi"))}.values():
+        verdicts, results = zip(*(ours(loader, name, solver) for name in names), strict=True)
+        rows.append(summary(solver.name, verdicts, sum(r.time for r in results), sum(r.read_time for r in results)))
+        missed.append(
+            f"{solver.name} missed: {', '.join(n for n, v in zip(names, verdicts, strict=True) if v != 'solved')}"
+        )
+    with tempfile.TemporaryDirectory() as folder:
+        output, script = Path(folder) / "pympcc.json", ROOT / "scripts" / "peers" / "run_pympcc.py"
+        command = [peer_python("pympcc"), script, records_folder() / "macmpec", output, *names]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        peer = json.loads(output.read_text())
+    verdicts = [verdict(loader, name, peer[name]["success"], peer[name]["x"]) for name in names]
+    rows.append(summary("pympcc", verdicts, sum(entry["time"] for entry in peer.values()), float("nan")))
+    for row in rows:
+        row["share of pympcc's time"] = row["solve s"] / rows[-1]["solve s"]
+    show(f"MacMPEC, the {len(names)} small problems, default settings", rows)
+    print(*missed, sep="\n")
+
+
+def large():
+    loader, _, names = collection()
+    rows = []
+    for name in names:
+        judged, result = ours(loader, name, mh.Ipopt())
+        best = loader.table()[name]["best_min"]
+        numbers = {"objective": result.objective, "listed": best, "solve s": result.time, "read s": result.read_time}
+        rows.append({"problem": name, "verdict": judged, "status": result.status, **numbers})
+    show("MacMPEC, the larger problems (one with nothing listed is infeasible)", rows)
+
+
+def reading():
+    rows = []
+    for pairs in (10_000, 100_000):
+        m = pyo.ConcreteModel()
+        m.x, m.y = pyo.Var(range(pairs)), pyo.Var(range(pairs), bounds=(0, 9))
+        m.cost = pyo.Objective(expr=sum((x - 1) ** 2 for x in m.x.values()))
+        m.pair = Complementarity(
+            range(pairs), rule=lambda m, i: complements(m.x[i] >= 0, m.y[i] - 2 * m.x[i] + m.x[i // 2] >= 1)
+        )
+        seconds = []
+        for _ in range(3):
+            began = time.process_time()
+            read_problem(m)
+            seconds.append(time.process_time() - began)
+        rows.append({"pairs": pairs, "CPU s": min(seconds)})
+        rows[-1]["ratio"] = min(seconds) / rows[0]["CPU s"]
+    show("Reading a model, best of three", rows)
+
+
+def training():
+    train, test = plants.b_pwa().data(0, train=500)
+    began = time.perf_counter()
+    problem = mh.training_problem(train, mh.PWA(pieces=3, output_lags=1, input_lags=1))
+    m, built = problem.pyomo, time.perf_counter() - began
+    gains = [m.alpha[0, i, 2] - m.beta[0, j, 2] for i in range(3) for j in range(3)]
+    limit = max(map(pyo.value, gains)) - 0.1
+    m.gain = pyo.Constraint(range(9), rule=lambda _, k: gains[k] <= limit)
+    result = problem.solve("ipopt")
+    row = {"solver": result.solver, "status": result.status, "proof": result.proof, "build s": built}
+    row |= {"solve s": result.time + result.read_time, "slack of the limit": limit - max(map(pyo.value, gains))}
+    row |= {"test BFR": mh.evaluate(problem.model(), test).bfr}
+    show("Problem (15): 500 samples, 2 states, 3 pieces, with a limit on an input's gain", [row])
+
+
+if __name__ == "__main__":
+    run_sections(__doc__, macmpec, large, reading, training)
