@@ -13,7 +13,8 @@ from mpcc_hybrid.estimation.operating_point import RestFinder
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.signals.dataset import Dataset
-from mpcc_hybrid.symbolic.jit.machine import call, kernel
+from mpcc_hybrid.symbolic.jit.cache import kernel
+from mpcc_hybrid.symbolic.jit.machine import call
 
 _FILTERED_HISTORY = 50
 

@@ -11,7 +11,8 @@ from mpcc_hybrid.estimation.operating_point import differentiable, slopes_at_typ
 from mpcc_hybrid.models.family import Sample
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.signals.arrays import Array, as_finite
-from mpcc_hybrid.symbolic.jit.machine import Compiled, call, kernel
+from mpcc_hybrid.symbolic.jit.cache import kernel
+from mpcc_hybrid.symbolic.jit.machine import Compiled, call
 
 # The default process noise, as seen at the outputs: half the measurement noise, but at least this share of the
 # state's variance, so that a precise model still follows a disturbance at once.

@@ -10,7 +10,8 @@ from mpcc_hybrid.estimation.score import Score, default_warmup
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.signals.arrays import Array, as_count
 from mpcc_hybrid.signals.dataset import Dataset
-from mpcc_hybrid.symbolic.jit.machine import Compiled, at, call, kernel
+from mpcc_hybrid.symbolic.jit.cache import kernel
+from mpcc_hybrid.symbolic.jit.machine import Compiled, at, call
 
 
 def predict(

@@ -5,7 +5,7 @@ import numpy as np
 from mpcc_hybrid.control.core.iteration import begin, evaluate, iterate, load_data
 from mpcc_hybrid.control.core.trajectory import run_costate
 from mpcc_hybrid.control.core.workspace import RUNNING, opened
-from mpcc_hybrid.symbolic.jit.machine import kernel
+from mpcc_hybrid.symbolic.jit.cache import kernel
 
 
 @kernel

@@ -4,7 +4,8 @@ import numpy as np
 
 from mpcc_hybrid.models.family import Equations
 from mpcc_hybrid.signals.arrays import Array
-from mpcc_hybrid.symbolic.jit.machine import at, call, kernel
+from mpcc_hybrid.symbolic.jit.cache import kernel
+from mpcc_hybrid.symbolic.jit.machine import at, call
 
 
 def run(equations: Equations, theta: Array, x0: Array, u: Array) -> tuple[Array, Array]:

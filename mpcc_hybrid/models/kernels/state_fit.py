@@ -7,7 +7,7 @@ from mpcc_hybrid.models.kernels.derivatives import Rows, jacobian_of
 from mpcc_hybrid.models.kernels.sweeps import Record, sweep_costs, sweep_gauss_newton
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.symbolic.jit.algebra import SYRK, solve_positive
-from mpcc_hybrid.symbolic.jit.machine import kernel
+from mpcc_hybrid.symbolic.jit.cache import kernel
 from mpcc_hybrid.symbolic.jit.shared import inner
 
 

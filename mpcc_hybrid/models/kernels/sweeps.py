@@ -12,7 +12,8 @@ from mpcc_hybrid.models.family import Equations
 from mpcc_hybrid.models.kernels.derivatives import Backward, Indices, Rows, adjoint_of, jacobian_of
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.symbolic.jit.algebra import BLOCK, LENGTH, SYRK, combine, dot
-from mpcc_hybrid.symbolic.jit.machine import at, call, kernel
+from mpcc_hybrid.symbolic.jit.cache import kernel
+from mpcc_hybrid.symbolic.jit.machine import at, call
 from mpcc_hybrid.symbolic.jit.shared import inner
 
 SQUARED = 0

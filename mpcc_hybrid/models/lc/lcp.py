@@ -3,7 +3,7 @@
 import numpy as np
 
 from mpcc_hybrid.signals.arrays import Array
-from mpcc_hybrid.symbolic.jit.machine import kernel
+from mpcc_hybrid.symbolic.jit.cache import kernel
 
 _PIVOT = 1e-10
 _TIE = 1e-12

@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 
 import casadi as ca
 import llvmlite.binding as llvm
-import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
@@ -110,7 +109,3 @@ def at(typing_context: Any, array: Any, offset: Any) -> Any:
         return builder.gep(context.make_array(array)(context, builder, values[0]).data, [values[1]])
 
     return (types.CPointer(array.dtype)(array, types.intp), generate) if array.layout == "C" else None
-
-
-kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
-"""The decorator of a Numba loop: cached on disk, free of the GIL, and with IEEE division."""

@@ -11,7 +11,8 @@ from mpcc_hybrid.models.kernels import sweeps
 from mpcc_hybrid.models.kernels.derivatives import encoder_of
 from mpcc_hybrid.models.state import known_states, past_samples
 from mpcc_hybrid.signals.arrays import Array
-from mpcc_hybrid.symbolic.jit.machine import at, call, kernel
+from mpcc_hybrid.symbolic.jit.cache import kernel
+from mpcc_hybrid.symbolic.jit.machine import at, call
 from mpcc_hybrid.training.objective.quadratic import Quadratic
 from mpcc_hybrid.training.objective.regulariser import Regulariser
 from mpcc_hybrid.training.objective.variables import Variables

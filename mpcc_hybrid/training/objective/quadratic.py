@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.symbolic.jit.algebra import POSV, SYRK
-from mpcc_hybrid.symbolic.jit.machine import at, call, kernel
+from mpcc_hybrid.symbolic.jit.cache import kernel
+from mpcc_hybrid.symbolic.jit.machine import at, call
 from mpcc_hybrid.symbolic.jit.shared import inner
 
 

@@ -8,14 +8,17 @@ equations are a sum of one small Gram matrix per pair (a, b), and a step changes
 it moves to another pair.
 """
 
+from functools import partial
+
 import numba
 import numpy as np
 
 from mpcc_hybrid.models.kernels.derivatives import Indices
 from mpcc_hybrid.signals.arrays import Array
+from mpcc_hybrid.symbolic.jit.cache import kernel
 
 # Sums may be reordered, so that they run on vector instructions.
-_kernel = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+_kernel = partial(kernel, fastmath={"reassoc", "contract"})
 _BLOCK = 256
 _LEAST_DAMPING, _MOST_DAMPING = 1e-12, 1e3
 

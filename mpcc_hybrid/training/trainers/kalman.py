@@ -7,7 +7,8 @@ import numpy as np
 from mpcc_hybrid.models.kernels.derivatives import Indices, Rows
 from mpcc_hybrid.models.kernels.sweeps import Record, loss_terms
 from mpcc_hybrid.signals.arrays import Array
-from mpcc_hybrid.symbolic.jit.machine import at, call, kernel
+from mpcc_hybrid.symbolic.jit.cache import kernel
+from mpcc_hybrid.symbolic.jit.machine import at, call
 from mpcc_hybrid.symbolic.jit.shared import inner
 from mpcc_hybrid.training.objective.regulariser import Regulariser
 from mpcc_hybrid.training.objective.variables import Variables
