@@ -14,7 +14,7 @@ import numpy as np
 
 from mpcc_hybrid.signals.arrays import Array, as_count, as_finite
 from mpcc_hybrid.symbolic.jit.machine import Compiled, compiled_once
-from mpcc_hybrid.symbolic.tape import Tape, with_flat_roots
+from mpcc_hybrid.symbolic.tape import flat_at_roots
 
 if TYPE_CHECKING:
     from mpcc_hybrid.models.families.lags import Lags
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 MAX_PARAMETERS = 20_000
 MAX_STATES = 2_000
 MAX_LAG = 1_000
-_ROOTS = (ca.OP_SQRT, ca.OP_POW, ca.OP_CONSTPOW)
 
 Shapes = dict[str, tuple[int, ...]]
 
@@ -188,10 +187,7 @@ class Equations:
     @cached_property
     def differentiable(self) -> ca.Function:
         """The graph with the slope of a root at zero taken as zero. That of sqrt(max(x, 0)) is NaN otherwise."""
-        if not any(self.graph.instruction_id(k) in _ROOTS for k in range(self.graph.n_instructions())):
-            return self.graph
-        symbols = self.graph.sx_in()
-        return ca.Function("step", symbols, Tape.of(self.graph).graph(symbols, with_flat_roots))
+        return flat_at_roots(self.graph)
 
     @cached_property
     def encoder(self) -> ca.Function:

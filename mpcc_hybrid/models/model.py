@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from mpcc_hybrid.models.family import Equations, Family, Sample, equations_of
 from mpcc_hybrid.models.kernels.simulation import run
+from mpcc_hybrid.models.parametric import Parametric, parametric_of
 from mpcc_hybrid.models.state import history_needed, state_after
 from mpcc_hybrid.models.system import Simulation, System
 from mpcc_hybrid.signals.arrays import Array, as_positive, as_samples, as_vector, check_samples, frozen
@@ -147,10 +148,24 @@ class Model(System):
     @cached_property
     def graph(self) -> ca.Function:
         """(x, u) -> (x+, y) in the user's units, with the parameters put in."""
-        x, u = ca.SX.sym("x", self.equations.states), ca.SX.sym("u", len(self.inputs))
-        following, y = self.equations.graph(self.to_inner("x", x), self.to_inner("u", u), ca.SX(ca.DM(self.theta)))
-        results = [ca.densify(self.to_outer("x", following)), ca.densify(self.to_outer("y", y))]
-        return ca.Function("step", [x, u], results, ["x", "u"], ["x_next", "y"])
+        x, u, _ = self.parametric.graph.sx_in()
+        results = self.parametric.graph(x, u, ca.SX(ca.DM(self.numbers)))
+        return ca.Function("step", [x, u], [ca.densify(result) for result in results], ["x", "u"], ["x_next", "y"])
+
+    @cached_property
+    def parametric(self) -> Parametric:
+        """The same with `numbers` as a third argument. Other parameters or scales then need no new machine code."""
+        return parametric_of(self.equations, (self._all_numbers != 0).tobytes())
+
+    @property
+    def numbers(self) -> Array:
+        """The parameters and the scaling, as `parametric` takes them."""
+        return self._all_numbers[self._all_numbers != 0]
+
+    @cached_property
+    def _all_numbers(self) -> Array:
+        offset, scale = np.hstack([self.scaling["u"], self.scaling["y"]])
+        return np.append(self.theta, np.column_stack([offset, scale * (scale != 1), (scale != 1) / scale]))
 
     def simulate(self, u: ArrayLike, *, x0: ArrayLike | None = None, history: Dataset | None = None) -> Simulation:
         """Run freely under the inputs u, (samples, inputs), from the state x0 or from the samples just before."""

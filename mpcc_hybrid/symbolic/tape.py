@@ -24,6 +24,7 @@ KINKS = ("fmax", "fmin", "fabs")
 JUMPS = ("sign", "floor", "ceil", "not", "fmod", "copysign", "lt", "le", "eq", "ne", "and", "or", "if_else_zero")
 
 _CODES = {name: getattr(ca, f"OP_{name.upper()}") for name in UNARY + BINARY}
+_ROOTS = (ca.OP_SQRT, ca.OP_POW, ca.OP_CONSTPOW)
 _NAMES = {code: name for name, code in _CODES.items()}
 
 Node = tuple[Any, ...]
@@ -120,6 +121,14 @@ def with_flat_roots(index: int, op: str, *operands: ca.SX) -> ca.SX:
     if op not in ("sqrt", "pow", "constpow") or any(e.is_constant() and not 0 < float(e) < 1 for e in exponent):
         return casadi_operation(index, op, *operands)
     return (base != 0) * casadi_operation(index, op, base + (base == 0), *exponent)
+
+
+def flat_at_roots(function: ca.Function) -> ca.Function:
+    """The same function, with the slope of each root at zero taken as zero."""
+    if not any(function.instruction_id(k) in _ROOTS for k in range(function.n_instructions())):
+        return function
+    symbols = function.sx_in()
+    return ca.Function(function.name(), symbols, Tape.of(function).graph(symbols, with_flat_roots))
 
 
 def column_of(entries: Sequence[Any]) -> ca.SX:
