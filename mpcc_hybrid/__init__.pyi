@@ -1,10 +1,10 @@
-from .control.engines.settings import SLSQP as SLSQP
-from .control.engines.settings import SQP as SQP
-from .control.engines.settings import DirectL as DirectL
 from .control.loop import closed_loop as closed_loop
 from .control.mpc import MPC as MPC
 from .control.ocp import OCP as OCP
 from .control.plan import Plan as Plan
+from .control.solvers import SLSQP as SLSQP
+from .control.solvers import SQP as SQP
+from .control.solvers import DirectL as DirectL
 from .estimation.filter import Kalman as Kalman
 from .estimation.prediction import predict as predict
 from .estimation.score import Score as Score

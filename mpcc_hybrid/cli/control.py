@@ -131,11 +131,11 @@ def _training_range(model: Any, measured: dict[str, float]) -> dict[str, tuple[f
 
 def _resting_inputs(ocp: Any, given: str | None) -> Any:
     """The inputs before the first step: as given, or else those that hold the outputs near their means."""
-    from mpcc_hybrid.control import options
+    from mpcc_hybrid.control.problem import options
     from mpcc_hybrid.estimation.operating_point import RestFinder
 
     _, holding = RestFinder(ocp.model).find(ocp.model.outputs.mean, ocp.model.inputs.mean, ocp.dynamics.moved)
-    usual = ocp.admissible(holding[None], None)[0]
+    usual = ocp.statement.admissible(holding[None], None)[0]
     return options.per_channel(per_channel(given, "--u-prev"), ocp.input_names, usual, "--u-prev")
 
 
@@ -154,7 +154,7 @@ def _set_points(model: Any, given: list[str], steps: int | None, settling: float
     """One row per step, with each set-point for an equal share of them, and infinity for an output without one."""
     import numpy as np
 
-    from mpcc_hybrid.control import options
+    from mpcc_hybrid.control.problem import options
 
     levels = [np.full(len(model.outputs), np.inf)]
     for entry in given:

@@ -1,8 +1,7 @@
 """`mpcc-hybrid export`."""
 
-import tempfile
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -32,10 +31,7 @@ def export(
         raise ValueError(f"The name of the file, '{out}', must end in .c, .h or .casadi.")
     model = mh.load(model_file)
     if out.suffix.lower() == ".casadi":
-        with tempfile.TemporaryDirectory() as folder:
-            draft = Path(folder, "model.casadi")
-            mh.to_casadi(model).save(str(draft))
-            source, usage = draft.read_text(), "x_next, y = casadi.Function.load(path)(x, u)"
+        source, usage = _casadi_file(mh.to_casadi(model)), "x_next, y = casadi.Function.load(path)(x, u)"
     else:
         source, usage = mh.to_c(model, name), f"{name}_step(x, u, x_next, y)"
     write_atomically(out, source)
@@ -43,3 +39,12 @@ def export(
     facts = {"file": out, "states": names["x"], "inputs": names["u"], "outputs": names["y"], "dt": model.dt}
     lines = [f"  {symbol}: {', '.join(entries)}" for symbol, entries in names.items()]
     show(as_json, facts, *written(out), f"Every {model.dt:g} s, call {usage}, with", *lines)
+
+
+def _casadi_file(function: Any) -> str:
+    """What `function.save` writes. That reports no failure to write, so the text is made in memory."""
+    import casadi as ca
+
+    serializer = ca.StringSerializer()
+    serializer.pack(function)
+    return serializer.encode()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import tempfile
 import warnings
@@ -66,9 +67,10 @@ def save_plot(path: Path, plot: Callable[[], Any]) -> None:
 
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = plot()[0].figure
-        figure.savefig(path, dpi=130)
+        figure, image = plot()[0].figure, io.BytesIO()
+        figure.savefig(image, format=path.suffix[1:].lower(), dpi=130)
     plt.close(figure)
+    write_atomically(path, image.getvalue())
 
 
 def written(*paths: Path | None) -> list[str]:

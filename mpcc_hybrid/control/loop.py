@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from mpcc_hybrid.control.mpc import MPC
 from mpcc_hybrid.control.ocp import OCP
-from mpcc_hybrid.control.options import weights
+from mpcc_hybrid.control.problem.options import weights
 from mpcc_hybrid.estimation.operating_point import RestFinder
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.mpcc.result import Status

@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 from mpcc_hybrid.control.observer import Observer
 from mpcc_hybrid.control.ocp import OCP
 from mpcc_hybrid.control.plan import Plan
-from mpcc_hybrid.control.step_data import put
+from mpcc_hybrid.control.problem.copying import Independent
+from mpcc_hybrid.control.problem.step_data import put
 from mpcc_hybrid.estimation.filter import Kalman
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.mpcc.result import Status
@@ -49,7 +50,7 @@ class Step:
         return " ".join(filter(None, [self.fault, self.plan.message if self.plan else "", outside or ""]))
 
 
-class MPC:
+class MPC(Independent):
     """Control a plant from its measured outputs. Call `step` once per sample.
 
     The start is bumpless. With `history`, the state comes from those samples. Otherwise the plant is taken to be at
@@ -87,12 +88,13 @@ class MPC:
         if as_positive(adaptation, "adaptation") > 1:
             raise ValueError(f"adaptation must be at most 1, not {adaptation}.")
         _check_reach(ocp)
+        super().__init__()
         self.ocp, self.offset_free = ocp, offset_free
         self.deadline = None if deadline is None else as_positive(deadline, "deadline")
         self._solver = ocp.prepare(solver)
         self._observer = Observer(model, kalman, adaptation)
         self._low, self._high = np.hstack([model.outputs.known_range(), model.inputs.known_range()]).tolist()
-        self._near = 0.01 * dynamics.sizes(ocp.input_sizes(), ocp.horizon)[1]
+        self._near = 0.01 * model.outputs.scale if dynamics.fitted else None
         self._moved, self._measured = np.array(dynamics.moved), np.array(dynamics.measured, dtype=int)
         self.reset(u_prev=u_prev, history=history, x0=x0)
 
@@ -149,6 +151,10 @@ class MPC:
             applied: The input that was really applied since the last step, if it was not this controller's.
             disturbance: The measured disturbances now, or (horizon, disturbances) from now on.
         """
+        with self.lock:
+            return self._step(y, reference, applied, disturbance)
+
+    def _step(self, y: Any, reference: Any, applied: Any, disturbance: Any) -> Step:
         ocp, observer = self.ocp, self._observer
         measured = np.empty(ocp.dynamics.p)
         put(measured, y, "y")
@@ -162,7 +168,7 @@ class MPC:
             observer.update(before, now, measured)
         if not observer.started and np.isfinite(measured).all():
             if not has_prev:
-                now[self._moved] = ocp.admissible(
+                now[self._moved] = ocp.statement.admissible(
                     observer.resting_inputs(measured, now, ocp.dynamics.moved)[None], None
                 )
             observer.start_at_rest(measured, now, guessed=not has_prev)
@@ -172,7 +178,7 @@ class MPC:
             now[self._moved] = plan.u[0]
             self._guess = np.concatenate([plan.u[1:], plan.u[-1:]])
         else:
-            now[self._moved] = ocp.admissible(now[None, self._moved], u_prev)[0]
+            now[self._moved] = ocp.statement.admissible(now[None, self._moved], u_prev)[0]
             self._guess = None
         self._inputs, self._has_prev, self._reference = now, True, target
         if plan is None and not fault:
@@ -227,7 +233,8 @@ class MPC:
             time_limit=self.deadline,
             refresh=False,
         )
-        missed = np.abs(plan.y[-1] - target[-1]) > self._near
+        near = 1e-3 * np.maximum(np.abs(target[-1]), np.abs(plan.y[0])) if self._near is None else self._near
+        missed = np.abs(plan.y[-1] - target[-1]) > near
         missed[plan.setting.untracked] = False
         if plan.success and not missed.any():
             self._wait = self._patience = 0

@@ -1,19 +1,19 @@
 """The optimal control problem: its options, and the way to its solvers."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from mpcc_hybrid.control import options
-from mpcc_hybrid.control.core.reading import Unsupported
-from mpcc_hybrid.control.core.stage import Stage
-from mpcc_hybrid.control.dynamics import Dynamics
 from mpcc_hybrid.control.plan import Plan
-from mpcc_hybrid.control.prepared import Prepared
-from mpcc_hybrid.control.statement import Statement
-from mpcc_hybrid.models.export.pyomo_block import Chain, Step
+from mpcc_hybrid.control.prepared import PreparedOCP
+from mpcc_hybrid.control.problem import options
+from mpcc_hybrid.control.problem.copying import Independent
+from mpcc_hybrid.control.problem.dynamics import Dynamics
+from mpcc_hybrid.control.problem.scales import Scales
+from mpcc_hybrid.control.problem.statement import Statement
+from mpcc_hybrid.models.export.pyomo_block import Formulation
+from mpcc_hybrid.models.family import MAX_STATES
 from mpcc_hybrid.models.lc.qp_layer import to_lc
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.models.system import System
@@ -23,7 +23,7 @@ from mpcc_hybrid.signals.arrays import Array, as_count
 MAX_HORIZON = 10_000
 
 
-class OCP:
+class OCP(Independent):
     """Find the inputs u[0..T-1] that minimise, with `norm=2`,
 
         sum over t = 1..T of    output_weight * (y[t] - r[t])^2
@@ -33,8 +33,10 @@ class OCP:
     With feedthrough, y[0] is costed against r[1] and bounded too, and y[T] holds the last input.
 
     An option is in the user's units. It is a number, a list with one per channel, or a dictionary by channel name.
-    Bounds are a pair (lower, upper) of those or a dictionary of pairs, with None for no bound. Below, a scale is
-    a channel's standard deviation in training, or 1 for a model given by hand; it is squared only with `norm=2`.
+    Bounds are a pair (lower, upper) of those or a dictionary of pairs, with None or 1e20 for no bound. Below, a scale
+    is a channel's standard deviation in training; it is squared only with `norm=2`. A model given by hand has its
+    scales from its gains: a step of an input's scale moves the outputs by theirs within the horizon. The scale of a
+    single output is 1, and that of an output with an `output_weight` is the error that costs 1.
 
     Args:
         model: A model of any family, or an `LCModel`.
@@ -61,7 +63,6 @@ class OCP:
         form: "chain" for one pair per two-way max, or "paper" for the linear complementarity form (7).
 
     Attributes:
-        pyomo: The Pyomo model, with `u[t, j]`, `x[t, i]` and `y[t, i]`. Add any variable or constraint to it.
         model: The model, with any `dead_time` in its state.
     """
 
@@ -95,7 +96,9 @@ class OCP:
             raise ValueError(f"The horizon is {horizon:,}, and the limit is {MAX_HORIZON:,}.")
         if norm not in (1, 2, np.inf, "inf"):
             raise ValueError(f"norm must be 1, 2 or inf, not {norm!r}.")
+        super().__init__()
         self.horizon, self.norm, self.form = int(horizon), float(norm), form
+        held = options.held_steps(blocks, self.horizon)
         self.model = _delayed(model, dead_time)
         dynamics = self.dynamics = Dynamics(
             self.model, options.positions(disturbances, model.inputs.names, "disturbances")
@@ -103,21 +106,24 @@ class OCP:
         self.input_names, self.output_names = dynamics.input_names, dynamics.output_names
         self.on_off = options.positions(on_off, self.input_names, "on_off")
         self._soft = np.flatnonzero(options.per_channel(soft, self.output_names, 1, "soft")).tolist()
-        self._solvers: dict[Any, Prepared] = {}
-        statement = self.statement = Statement(dynamics, self.horizon, self.norm)
-        self.pyomo = statement.model
-
+        self._solvers: dict[Any, PreparedOCP] = {}
         power = 2 if self.norm == 2 else 1
-        light = 0.01 / dynamics.u_scale**power
+        weighted = _costing_one(output_weight, terminal_weight, self.output_names, power)
+        scales = Scales.of(dynamics, self.horizon, weighted)
+        statement = self.statement = Statement(
+            dynamics, scales, self.horizon, self.norm, _formulation(self.model, form)
+        )
+
+        light = 0.01 / scales.u**power
         has_target = np.isfinite(options.per_channel(input_target, self.input_names, np.inf, "input_target"))
         statement.put(
-            output_weight=1 / model.outputs.scale**power,
+            output_weight=1 / scales.y**power,
             terminal_weight=np.zeros(dynamics.p),
             input_weight=light * has_target,
             move_weight=light,
             input_target=np.zeros(dynamics.m),
             excess_weight=np.zeros(dynamics.p),
-            excess_share=1 / model.outputs.scale,
+            excess_share=1 / scales.y,
         )
         statement.add_costs()
         self.update(
@@ -134,12 +140,19 @@ class OCP:
         )
         if terminal_constraint:
             statement.add_terminal_equality(np.flatnonzero(self.tracked).tolist())
-        if held := options.held_steps(blocks, self.horizon):
+        if held:
             statement.add_blocks(held)
         if self.on_off:
             statement.add_on_off(self.on_off)
-        self._step = _step_of(self.model, form)
-        statement.add_dynamics(self._step, dynamics.sizes(self.input_sizes(), self.horizon))
+
+    @property
+    def pyomo(self) -> Any:
+        """The Pyomo model, with `u[t, j]`, `x[t, i]` and `y[t, i]`. Add any variable or constraint to it."""
+        statement = self.statement
+        with statement.lock:
+            statement.block.fill()
+            statement.shared = True
+        return statement.model
 
     def update(self, **changes: Any) -> None:
         """Change weights, `input_target`, bounds or `move_limit`, given as to the constructor.
@@ -154,14 +167,15 @@ class OCP:
                 raise TypeError(f"{name!r} cannot be updated; these can: {', '.join(_CHANGEABLE)}.")
             if given is not None:
                 values |= self._read_option(name, given)
-        new = {name for name in values if not statement.has(name)}
-        statement.put(**values)
-        if "move_limit" in new:
-            statement.add_move_limits()
-        if "y_min" in new:
-            statement.add_output_bounds(self._soft)
-        if "terminal_min" in new:
-            statement.add_terminal_bounds()
+        with statement.lock:
+            new = {name for name in values if not statement.has(name)}
+            statement.put(**values)
+            if "move_limit" in new:
+                statement.add_move_limits()
+            if "y_min" in new:
+                statement.add_output_bounds(self._soft)
+            if "terminal_min" in new:
+                statement.add_terminal_bounds()
 
     def add_cost(self, expression: Any) -> Any:
         """Add a Pyomo expression to the cost. Returns it as a named expression; `.expr = 0` takes it out again."""
@@ -171,72 +185,30 @@ class OCP:
         m.cost.expr = m.cost.expr + m.added_cost[index]
         return m.added_cost[index]
 
-    def prepare(self, solver: Any = None) -> Prepared:
+    def prepare(self, solver: Any = None) -> PreparedOCP:
         """A solver for many solves. It follows later changes of the Pyomo model.
 
         Args:
             solver: "sqp", "ipopt", "highs", "scip", "slsqp", "direct", or a solver object. By default "sqp"
                 where it applies, a mixed-integer solver for integer variables, and otherwise "ipopt".
         """
-        return Prepared(self, solver)
+        return PreparedOCP(self.statement, solver)
 
     def solve(self, x0: Any = None, *, solver: Any = None, **given: Any) -> Plan:
-        """Solve once, and load a feasible plan into the Pyomo model. See `prepare` and `Prepared.solve`."""
+        """Solve once, and load a feasible plan into the Pyomo model. See `prepare` and `PreparedOCP.solve`."""
         key = repr(solver)
-        if key not in self._solvers:
-            self._solvers[key] = self.prepare(solver)
-        plan = self._solvers[key].solve(x0, **given)
-        if plan.feasible:
-            self._solvers[key].load(plan)
+        with self.lock:
+            if key not in self._solvers:
+                self._solvers[key] = self.prepare(solver)
+            plan = self._solvers[key].solve(x0, **given)
+            if plan.feasible:
+                self._solvers[key].load(plan)
         return plan
 
     @property
     def tracked(self) -> Any:
         """Whether each output has a weight."""
-        return self.statement.get("output_weight") + self.statement.get("terminal_weight") > 0
-
-    @cached_property
-    def stage(self) -> Stage:
-        """The compiled stage, which every solver of this problem shares."""
-        if not isinstance(self.model, Model):
-            raise Unsupported("an LC model")
-        return Stage(self.dynamics)
-
-    def load(self, x: Array, y: Array, u: Array, disturbance: Array) -> None:
-        """Give the variables of the trajectory, and those inside the dynamics, the values of a simulation."""
-        m = self.pyomo
-        for component, values in ((m.x, x), (m.y, y), (m.u, u)):
-            for variable, value in zip(component.values(), values.ravel().tolist(), strict=True):
-                if not variable.fixed:
-                    variable.set_value(value, skip_validation=True)
-        for t, block in m.dynamics.step.items():
-            held = min(t, self.horizon - 1)
-            self._step.start(
-                block, x[t], np.array(self.dynamics.joined(u[held], disturbance[held])), last=t == self.horizon
-            )
-
-    def input_sizes(self) -> Array:
-        """The typical size of each input: its scale in training, or else a quarter of the span of its bounds."""
-        span = self.statement.get("u_max") - self.statement.get("u_min")
-        return np.where((span > 0) & (span < np.inf) & (not self.dynamics.fitted), span / 4, self.dynamics.u_scale)
-
-    def admissible(self, u: Array, u_prev: Array | None) -> Array:
-        """The nearest inputs, step by step, that keep the move limits, the bounds and the on/off levels.
-
-        Where a bound is out of reach of the move limit, the bound wins.
-        """
-        m, u = self.pyomo, np.array(u, dtype=np.float64)
-        limit = self.statement.get("move_limit", np.full(self.dynamics.m, np.inf))
-        for t, j in np.ndindex(u.shape):
-            variable, before = m.u[t, j], u[t - 1] if t else u_prev
-            low, high = (variable.value,) * 2 if variable.fixed else variable.bounds
-            low, high = -np.inf if low is None else low, np.inf if high is None else high
-            if before is not None and self.statement.has("move_bound") and m.move_bound[t, j].active:
-                u[t, j] = min(max(u[t, j], before[j] - limit[j]), before[j] + limit[j])
-            u[t, j] = min(max(u[t, j], low), high)
-            if j in self.on_off:
-                u[t, j] = low if u[t, j] - low <= high - u[t, j] else high
-        return u
+        return self.statement.tracked
 
     def __repr__(self) -> str:
         return f"OCP({self.model!r}, horizon={self.horizon}, norm={self.norm:g})"
@@ -259,7 +231,7 @@ class OCP:
             before = np.where(now("excess_share") > 0, np.inf, now(name))
             price = options.weights(given, names, before, name, infinite=True)
             exact = np.isinf(price)
-            return {name: np.where(exact, 0.0, price), "excess_share": exact / self.model.outputs.scale}
+            return {name: np.where(exact, 0.0, price), "excess_share": exact / self.statement.scales.y}
         return {name: options.weights(given, names, now(name, np.inf), name, infinite=name == "move_limit")}
 
     def _with_on_off_bounds(self, u_bounds: Any) -> tuple[Array, Array]:
@@ -280,14 +252,25 @@ def _delayed(model: Any, dead_time: Any) -> Any:
     delays = options.weights(dead_time, model.inputs.names, 0, "dead_time")
     if (delays % 1).any():
         raise ValueError(f"dead_time counts whole samples, not {dead_time!r}.")
+    if delays.sum() > MAX_STATES:
+        raise ValueError(f"dead_time adds {delays.sum():,.0f} states, and the limit is {MAX_STATES:,}.")
     if delays.any() and not isinstance(model, Model):
         raise ValueError("dead_time needs a model of a family. Put the delay into the states of an LC model.")
     return with_dead_time(model, delays.astype(int).tolist())
 
 
-def _step_of(model: Any, form: str) -> Step:
+def _costing_one(output_weight: Any, terminal_weight: Any, names: Sequence[str], power: int) -> Array:
+    """The error at which each output costs 1: NaN if its weight is left out, and infinite if that is 0."""
+    weight = options.per_channel(output_weight, names, -1.0, "output_weight")
+    weight = np.where(weight == 0, options.weights(terminal_weight, names, 0, "terminal_weight"), weight)
+    with np.errstate(divide="ignore"):
+        return np.where((weight >= 0) & (weight < np.inf), weight, np.nan) ** (-1 / power)
+
+
+def _formulation(model: Any, form: str) -> Formulation | None:
+    """None is the chain, which is made when it is needed."""
     if form not in ("chain", "paper"):
         raise ValueError(f"form must be 'chain' or 'paper', not {form!r}.")
     if not isinstance(model, Model):
         return model.step
-    return Chain(model) if form == "chain" else to_lc(model).step
+    return None if form == "chain" else to_lc(model).step

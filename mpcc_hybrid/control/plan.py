@@ -7,15 +7,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from mpcc_hybrid.control.problem.dynamics import Dynamics
+from mpcc_hybrid.control.problem.statement import Statement
 from mpcc_hybrid.mpcc.result import Ending, Proof, Status
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.signals.dataset import Dataset
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from mpcc_hybrid.control.dynamics import Dynamics
-    from mpcc_hybrid.control.ocp import OCP
 
 
 class Setting(NamedTuple):
@@ -28,11 +27,9 @@ class Setting(NamedTuple):
     untracked: list[int]
 
     @classmethod
-    def of(cls, ocp: OCP, solver: str) -> Setting:
-        now = ocp.statement.get
-        return cls(
-            solver, ocp.dynamics, now("y_min", -np.inf), now("y_max", np.inf), np.flatnonzero(~ocp.tracked).tolist()
-        )
+    def of(cls, statement: Statement, solver: str) -> Setting:
+        now, untracked = statement.get, np.flatnonzero(~statement.tracked).tolist()
+        return cls(solver, statement.dynamics, now("y_min", -np.inf), now("y_max", np.inf), untracked)
 
 
 @dataclass(slots=True, eq=False)
@@ -82,7 +79,8 @@ class Plan(Ending):
         text = f"{self.status}; proved: {self.proof}. {self.detail}".rstrip()
         if self.violated:
             return f"{text} The plan violates {self.violated}."
-        for name, excess, scale in zip(dynamics.output_names, self.excess, dynamics.model.outputs.scale, strict=True):
+        scales = dynamics.model.outputs.scale if dynamics.fitted else np.abs(self.y).max(axis=0)
+        for name, excess, scale in zip(dynamics.output_names, self.excess, scales, strict=True):
             if excess > 1e-6 * scale:
                 text += f" {name!r} exceeds its bounds by {excess:.4g}."
         return text

@@ -1,64 +1,51 @@
 """A solver that is set up for one OCP, and follows its changes."""
 
-from __future__ import annotations
-
 import time
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any
 
 import numpy as np
 
-from mpcc_hybrid.control.core.reading import Unsupported
-from mpcc_hybrid.control.engines.settings import SLSQP, SQP, DirectL
-from mpcc_hybrid.control.engines.sqp import SqpEngine
-from mpcc_hybrid.control.plan import Plan, Setting
-from mpcc_hybrid.control.step_data import Given, put
+from mpcc_hybrid.control.core.reading import NotForSqpError
+from mpcc_hybrid.control.engines.engine import Engine
+from mpcc_hybrid.control.plan import Plan
+from mpcc_hybrid.control.problem.copying import Independent
+from mpcc_hybrid.control.problem.statement import Statement
+from mpcc_hybrid.control.problem.step_data import StepData, put
+from mpcc_hybrid.control.solvers import as_ocp_solver
 from mpcc_hybrid.signals.arrays import Array, as_positive
 from mpcc_hybrid.signals.dataset import Dataset
 
-if TYPE_CHECKING:
-    from mpcc_hybrid.control.ocp import OCP
 
-_NAMED = {"sqp": SQP, "slsqp": SLSQP, "direct": DirectL}
+class PreparedOCP(Independent):
+    """Made by `OCP.prepare`. A solve costs only the numerics, unless the Pyomo model was changed since the last.
 
+    Threads take turns on one of these. To solve in parallel, prepare one for each.
+    """
 
-class Engine(Protocol):
-    """One way to solve the problem whose numbers are in a `Given`."""
+    _remade = ("_engine", "_data")
 
-    setting: Setting
-
-    def stale(self) -> bool:
-        """Whether it has to be made anew."""
-
-    def solve(self, explore: bool, deadline: float | None) -> Plan:
-        """The plan. `deadline` is on the clock of `time.perf_counter`."""
-
-    def load(self, plan: Plan) -> None:
-        """Give the Pyomo model's extra variables their values."""
-
-
-class Prepared:
-    """Made by `OCP.prepare`. A solve costs only the numerics, unless the Pyomo model was changed since the last."""
-
-    def __init__(self, ocp: OCP, solver: Any = None) -> None:
-        self.ocp = ocp
-        if isinstance(solver, str) and solver not in (names := [*_NAMED, "ipopt", "highs", "scip"]):
-            raise ValueError(f"solver must be one of {names} or a solver object, not {solver!r}.")
-        self._solver = _NAMED[solver]() if isinstance(solver, str) and solver in _NAMED else solver
-        self._given = Given(ocp.dynamics, ocp.horizon)
+    def __init__(self, statement: Statement, solver: Any = None) -> None:
+        super().__init__()
+        self._statement, self._dynamics, self._solver = statement, statement.dynamics, as_ocp_solver(solver)
         self._engine: Engine | None = None
-        self._has_offset = False
+        self._has_offset, self._revision = False, -1
         self.refresh()
 
     def refresh(self) -> Engine:
         """Take up any change of the Pyomo model."""
-        try:
-            if self._engine is not None and not self._engine.stale():
-                return self._engine
-        except Unsupported:
-            pass  # a Param took the problem out of this engine's reach; making it anew says so, or picks another
-        self._engine = None
-        self._engine = self._make_engine()
-        return self._engine
+        statement, engine = self._statement, self._engine
+        if engine is not None and not statement.shared and statement.revision == self._revision:
+            return engine
+        with self.lock, statement.lock:
+            try:
+                stale = self._engine is None or self._engine.stale()
+            except NotForSqpError:
+                stale = True  # a Param took the problem out of this engine's reach; a new one says so, or is another
+            if stale or self._engine is None:
+                self._engine, self._data = None, StepData(self._dynamics, statement.horizon)
+                self._engine = self._solver.engine(statement, self._data)
+            self._revision = statement.revision
+            return self._engine
 
     def solve(
         self,
@@ -88,40 +75,44 @@ class Prepared:
             time_limit: Seconds after which the best plan so far is returned.
             refresh: Whether to look for changes of the Pyomo model first. That takes a few microseconds a stage.
         """
-        deadline = None if time_limit is None else time.perf_counter() + as_positive(time_limit, "time_limit")
-        engine, given = self._engine if self._engine and not refresh else self.refresh(), self._given
+        seconds = self._solver.time_limit if time_limit is None else as_positive(time_limit, "time_limit")
+        deadline = None if seconds is None else time.perf_counter() + seconds
         if history is not None or x0 is None:
-            x0 = self.ocp.model.initial_state(x0, history)
-        put(given.x0, x0, "x0")
-        self.put_reference(given.reference, reference, checked=False)
-        if u_prev is None:
-            given.u_prev[:], given.has_prev[0], given.first_move_slack[0] = 0.0, 0.0, np.inf
-        else:
-            put(given.u_prev, u_prev, "u_prev")
-            given.has_prev[0], given.first_move_slack[0] = 1.0, 0.0
-        if disturbance is not None or given.disturbance.size:
-            self.put_disturbance(given.disturbance, disturbance)
-        if offset is not None or self._has_offset:
-            put(given.offset, np.zeros_like(given.offset) if offset is None else offset, "offset")
-            self._has_offset = offset is not None
-        put(
-            given.guess,
-            guess if guess is not None else self.ocp.dynamics.u_mean if u_prev is None else given.u_prev,
-            "guess",
-        )
-        return engine.solve(guess is None if explore is None else explore, deadline)
+            x0 = self._dynamics.model.initial_state(x0, history)
+        with self.lock:
+            engine, data = self._engine if self._engine and not refresh else self.refresh(), self._data
+            put(data.x0, x0, "x0")
+            self.put_reference(data.reference, reference, checked=False)
+            if u_prev is None:
+                data.u_prev[:], data.has_prev[0], data.first_move_slack[0] = 0.0, 0.0, np.inf
+            else:
+                put(data.u_prev, u_prev, "u_prev")
+                data.has_prev[0], data.first_move_slack[0] = 1.0, 0.0
+            if disturbance is not None or data.disturbance.size:
+                self.put_disturbance(data.disturbance, disturbance)
+            if offset is not None or self._has_offset:
+                put(data.offset, np.zeros_like(data.offset) if offset is None else offset, "offset")
+                self._has_offset = offset is not None
+            held = self._dynamics.u_mean if u_prev is None else data.u_prev
+            put(data.guess, held if guess is None else guess, "guess")
+            plan = engine.solve(guess is None if explore is None else explore, deadline)
+        if self._solver.verbose:
+            print(f"{plan.solver}: objective {plan.objective:.8g} after {plan.iterations} iterations; {plan.message}")
+        return plan
 
     def load(self, plan: Plan) -> None:
         """Write the last plan, and what its solve was given, to the Pyomo model."""
-        self._given.store(self.ocp.pyomo)
-        self.ocp.load(plan.x, plan.y, plan.u, self._given.disturbance)
-        self.refresh().load(plan)
+        with self.lock, self._statement.lock:
+            engine = self._engine or self.refresh()
+            self._data.store(self._statement.model)
+            self._statement.load(plan.x, plan.y, plan.u)
+            engine.load(plan)
 
     def put_reference(self, target: Array, reference: Any, *, checked: bool = True) -> None:
         """Fill (horizon, outputs). An output that is not tracked needs no reference, and may have NaN."""
-        dynamics = self.ocp.dynamics
+        dynamics = self._dynamics
         if reference is None:
-            if dynamics.fitted and self.ocp.tracked.any():
+            if dynamics.fitted and self._statement.tracked.any():
                 raise ValueError(f"Give a reference for the outputs {list(dynamics.output_names)}.")
             reference = dynamics.model.outputs.mean
         put(target, reference, "reference")
@@ -132,23 +123,7 @@ class Prepared:
 
     def put_disturbance(self, target: Array, disturbance: Any) -> None:
         """Fill (horizon, disturbances)."""
-        names = list(self.ocp.dynamics.disturbance_names)
+        names = list(self._dynamics.disturbance_names)
         if disturbance is None or not names:
             raise ValueError(f"Give the measured disturbances {names}." if names else "This OCP has no disturbances.")
         put(target, disturbance, "disturbance")
-
-    def _make_engine(self) -> Engine:
-        solver, ocp, given = self._solver, self.ocp, self._given
-        if isinstance(solver, SLSQP | DirectL):
-            from mpcc_hybrid.control.engines.shooting import ShootingEngine
-
-            return ShootingEngine(ocp, given, solver)
-        if solver is None or isinstance(solver, SQP):
-            try:
-                return SqpEngine(ocp, given, solver or SQP())
-            except Unsupported:
-                if solver is not None:
-                    raise
-        from mpcc_hybrid.control.engines.mpcc import GeneralEngine
-
-        return GeneralEngine(ocp, given, solver)

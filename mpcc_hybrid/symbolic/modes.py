@@ -28,9 +28,11 @@ class Modes:
     sizes: list[int]
 
     @classmethod
-    def of(cls, inputs: list[ca.SX], outputs: list[ca.SX]) -> "Modes":
+    def of(cls, inputs: list[ca.SX], outputs: list[ca.SX], parameters: ca.SX | None = None) -> "Modes":
+        """A max of the `parameters` alone is no kink."""
+        inputs = [*inputs, ca.SX(0, 1) if parameters is None else parameters]
         tape = Tape.of(ca.Function("f", inputs, outputs, {"cse": True}))
-        terms = _terms(tape)
+        terms = _terms(tape, _varying(tape, len(inputs) - 1))
         sizes = [len(leaves) + (tape.nodes[node][0] == "fabs") for node, leaves in terms.items()]
         selected, nudge = ca.SX.sym("selected", sum(sizes)), ca.SX.sym("nudge", len(sizes))
         _, true_margins = _replay(tape, terms, inputs, None, None)
@@ -39,19 +41,31 @@ class Modes:
 
 
 def has_jumps(function: ca.Function) -> bool:
-    """Whether the graph holds a comparison, a rounding or another operation that is not continuous."""
-    return any(node[0] in JUMPS for node in Tape.of(function).nodes)
+    """Whether an operation that is not continuous acts on the inputs, the last of which are parameters."""
+    tape = Tape.of(function)
+    varying = _varying(tape, function.n_in() - 1)
+    return any(node[0] in JUMPS and varies for node, varies in zip(tape.nodes, varying, strict=True))
 
 
-def _terms(tape: Tape) -> dict[int, list[int]]:
+def _varying(tape: Tape, parameters: int) -> list[bool]:
+    """Whether each node depends on an input other than that one."""
+    varying: list[bool] = []
+    for op, *operands in tape.nodes:
+        varying.append(
+            operands[0] != parameters if op == "input" else op != "const" and any(varying[i] for i in operands)
+        )
+    return varying
+
+
+def _terms(tape: Tape, varying: list[bool]) -> dict[int, list[int]]:
     """The node that ends each term, with the nodes of its pieces."""
     uses = tape.uses()
     terms: dict[int, list[int]] = {}
     for index, (op, *operands) in enumerate(tape.nodes):
-        if op in KINKS:
+        if op in KINKS and varying[index]:
             terms[index] = []
             for i in operands:
-                is_link = op != "fabs" and tape.nodes[i][0] == op and uses[i] == 1
+                is_link = op != "fabs" and i in terms and tape.nodes[i][0] == op and uses[i] == 1
                 terms[index] += terms.pop(i) if is_link else [i]
     return terms
 

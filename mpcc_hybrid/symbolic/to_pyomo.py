@@ -82,8 +82,10 @@ class Lifting:
             return z
 
         results = self._tape.replay(inputs, apply, float)
-        block.kink = Complementarity(list(pairs), rule=lambda _, k: pairs[k])
-        block.definition = pyo.Constraint(list(definitions), rule=lambda _, k: definitions[k])
+        block.kink = Complementarity(list(pairs))
+        for k, pair in pairs.items():  # Pyomo would keep a rule, and a local function cannot be pickled.
+            block.kink.add(k, pair)
+        block.definition = pyo.Constraint(list(definitions), rule=definitions)
         return results
 
     def start(self, block: Any, *inputs: Any) -> None:

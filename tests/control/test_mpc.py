@@ -70,7 +70,11 @@ def test_no_offset_and_no_windup(model, gain):
 
 def test_without_offset_free_a_load_leaves_an_error():
     run = mh.closed_loop(
-        mh.MPC(mh.OCP(PWA_INTEGRATOR, 5), offset_free=False), lambda x, u: x + u + 0.1, x0=0, reference=1, steps=50
+        mh.MPC(mh.OCP(PWA_INTEGRATOR, 5, move_weight=0.01), offset_free=False),
+        lambda x, u: x + u + 0.1,
+        x0=0,
+        reference=1,
+        steps=50,
     )
     assert run.y[-1] == pytest.approx([1.1], abs=0.01)
 

@@ -30,7 +30,7 @@ def test_a_tie_is_no_false_minimum(solver):
 def test_polyhedral_norms(solver, norm):
     rng = np.random.default_rng(1)
     model, x0, reference = mh.PWAModel(*rng.normal(0, 0.4, (2, 2, 2, 5))), [0.3, -0.2], [0.5, 0.1]
-    ocp = mh.OCP(model, 3, norm=norm, move_weight=0.1, u_bounds=(-1, 1), move_limit=0.7)
+    ocp = mh.OCP(model, 3, norm=norm, output_weight=1, move_weight=0.1, u_bounds=(-1, 1), move_limit=0.7)
     best = ocp.solve(x0, reference=reference, u_prev=[0, 0], solver="highs")
     plan = ocp.solve(x0, reference=reference, u_prev=[0, 0], guess=0.95 * best.u, solver=solver)
     terms = [plan.y[1:] - reference, 0.1 * np.diff(plan.u, axis=0, prepend=[[0, 0]])]

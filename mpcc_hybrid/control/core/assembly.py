@@ -1,65 +1,115 @@
 """Lay out the arrays of the solver's workspace for one problem."""
 
+import zlib
 from typing import Any
 
 import casadi as ca
 import numpy as np
 
 from mpcc_hybrid.control.core.program import Program
-from mpcc_hybrid.control.core.reading import Reading, Unsupported
+from mpcc_hybrid.control.core.reading import NotForSqpError, Reading
+from mpcc_hybrid.control.core.riccati import backward_of, forward_of
 from mpcc_hybrid.control.core.stage import Stage
 from mpcc_hybrid.control.core.workspace import STATE, Workspace
-from mpcc_hybrid.control.step_data import Given
-from mpcc_hybrid.signals.arrays import Array
-from mpcc_hybrid.symbolic.jit.machine import MAX_OPERATIONS, Compiled
+from mpcc_hybrid.control.problem.statement import Statement
+from mpcc_hybrid.control.problem.step_data import StepData
+from mpcc_hybrid.symbolic.jit.machine import MAX_OPERATIONS, Compiled, compiled_once
 from mpcc_hybrid.symbolic.tape import column_of
 
 MAX_DENSE = 2_000
 """The most free variables in a problem that may need the dense Newton step."""
+_UNSTABLE = np.log(100)  # the growth over the horizon from which a plan needs feedback
 
 
 def assemble(
-    stage: Stage, program: Program, reading: Reading, given: Given, sizes: Array
-) -> tuple[Workspace, list[Compiled]]:
-    """The workspace, and the code that it points to, which has to be kept alive.
-
-    `sizes` holds the typical size of each entry of a stage.
-    """
-    horizon, extras = len(given.guess), len(program.extras)
+    stage: Stage, program: Program, reading: Reading, statement: Statement, data: StepData
+) -> tuple[Workspace, list[Any]]:
+    """The workspace, and the code that it points to, which has to be kept alive."""
+    horizon, extras = statement.horizon, len(program.extras)
     w = Workspace()
     w.horizon, w.n, w.m, w.p, w.size, w.affine = horizon, stage.n, stage.m, stage.p, stage.size, stage.affine
     # With many states and few inputs, the dense step is the cheaper one, and spares a long compilation.
-    w.coupled = program.coupled or stage.riccati_size > (150_000 if given.guess.size <= 400 else MAX_OPERATIONS)
-    w.given, w.parameters = given.values, np.zeros(reading.parameters.numel())
-    w.x0_at, w.previous_at = given.start["x0"], given.start["u_prev"]
-    w.disturbance_at, w.offset_at = given.start["disturbance"], given.start["offset"]
-    w.disturbances, w.extras = given.disturbance.shape[1], np.zeros(extras)
-    w.scale = np.concatenate([np.tile(sizes, horizon + 1), np.ones(extras)])
+    w.coupled = program.coupled or stage.riccati_size > (150_000 if data.guess.size <= 400 else MAX_OPERATIONS)
+    w.step_data, w.parameters = data.values, np.zeros(reading.parameters.numel())
+    w.x0_at, w.reference_at, w.previous_at = data.start["x0"], data.start["reference"], data.start["u_prev"]
+    w.disturbance_at, w.offset_at = data.start["disturbance"], data.start["offset"]
+    w.disturbances, w.extras = data.disturbance.shape[1], np.zeros(extras)
+    w.unstable = bool(statement.scales.growth > _UNSTABLE)
+    w.live = 1.0 - program.held.ravel()
     w.state, w.visited = np.zeros(1, dtype=STATE), np.zeros(16, dtype=np.int64)
+    # A step that knows the curvature of a smooth model need not be convex, so it is never factored.
+    blocks = bool(program.held[:-1].any())
+    factored = bool(blocks or w.unstable) and not (w.coupled or stage.hessian) and stage.riccati_size < 50_000
+    hessian, q_index = program.hessian_entries(factored)
+    code = _add_stage_code(w, stage, blocks, factored, statement.dynamics.model.numbers)
+    code += _add_program_code(w, program, reading, hessian)
 
-    known = [reading.given, reading.parameters]
-    caps = column_of([0 if group.cap is None else group.cap for group in program.groups])
-    numbers = [column_of(program.hessian.nonzeros()), program.coefficient, ca.densify(program.constant), caps]
-    code = {name: getattr(stage, name) for name in ("step", "linearise", "forward", "adjoint")}
-    w.backward = 0 if w.coupled else stage.backward.address
-    w.second_order, w.second_row, w.second_column = 0, *np.zeros((2, 0), dtype=np.int64)
-    if stage.hessian:
-        code["second_order"], (w.second_row, w.second_column) = stage.hessian
-    code["data"] = Compiled(known, numbers)
-    code["cost"] = Compiled([program.z, *known], [ca.densify(ca.vertcat(program.gradient, program.cost))])
-    vars(w).update({name: function.address for name, function in code.items()})
-
-    # The quadratic starts with one entry for each free variable, which holds the damping.
-    inputs = stage.size * np.arange(1, horizon + 1)[:, None] - stage.m + np.arange(stage.m)
-    free = np.concatenate([inputs.ravel(), stage.size * (horizon + 1) + np.arange(extras)])
-    w.q_row, w.q_column = (_indices(free, program.q_index[:, k]).astype(np.uint32) for k in (0, 1))
-    w.free, w.q_value = len(free), np.zeros(len(w.q_row))
-    _add_rows(w, stage, program, sizes)
+    # The quadratic starts with one entry for each variable that is damped.
+    starts = stage.size * np.arange(horizon + 1)[:, None]
+    w.slot = _indices(np.flatnonzero(w.live))
+    inputs = (starts + stage.size - stage.m + np.arange(stage.m)).ravel()[w.slot]
+    free = _indices(inputs, stage.size * (horizon + 1) + np.arange(extras))
+    damped = _indices(free, starts[1:] + np.arange(stage.n if w.unstable else 0))
+    w.q_row, w.q_column = (_indices(damped, q_index[:, k]).astype(np.uint32) for k in (0, 1))
+    w.free, w.damped, w.q_value = len(free), len(damped), np.zeros(len(w.q_row))
+    _add_channels(w, stage, statement, extras)
+    _add_rows(w, stage, program)
     _add_buffers(w, stage, len(free), bool(w.coupled or (program.stage_of < 0).any()))
-    return w, list(code.values())
+    return w, code
 
 
-def _add_rows(w: Workspace, stage: Stage, program: Program, sizes: Array) -> None:
+def _add_stage_code(w: Workspace, stage: Stage, blocks: bool, factored: bool, numbers: Any) -> list[Any]:
+    routines: dict[str, Any] = {name: getattr(stage, name) for name in ("step", "linearise", "adjoint")}
+    routines["forward"] = forward_of(stage, blocks)
+    routines["backward"] = None if w.coupled else backward_of(stage, blocks, factored)
+    routines["second_order"], (w.second_row, w.second_column) = stage.hessian or (
+        None,
+        np.zeros((2, 0), dtype=np.int64),
+    )
+    for name, routine in routines.items():
+        setattr(w, name, routine.code.address if routine else 0)
+        setattr(w, f"{name}_constants", routine.constants(numbers) if routine else np.zeros(0))
+    return list(routines.values())
+
+
+def _add_program_code(w: Workspace, program: Program, reading: Reading, hessian: ca.SX) -> list[Any]:
+    known = [reading.step_data, reading.parameters]
+    caps = column_of([0 if group.cap is None else group.cap for group in program.groups])
+    graphs = [
+        ca.Function("data", known, [hessian, program.coefficient, program.constant, caps]),
+        ca.Function("cost", [program.z, *known], [ca.densify(ca.vertcat(program.gradient, program.cost))]),
+    ]
+    data, cost = (_compiled(zlib.compress(graph.serialize().encode(), 1)) for graph in graphs)
+    w.data, w.cost = data.address, cost.address
+    return [data, cost]
+
+
+@compiled_once
+def _compiled(serialised: bytes) -> Compiled:
+    """Keyed on the graph itself, which is the structure of the problem."""
+    graph = ca.Function.deserialize(zlib.decompress(serialised).decode())
+    symbols = graph.sx_in()
+    return Compiled(symbols, graph.call(symbols))
+
+
+def _add_channels(w: Workspace, stage: Stage, statement: Statement, extras: int) -> None:
+    dynamics, scales, own = statement.dynamics, statement.scales, w.n + w.p + w.m
+    staged = _indices(np.arange(own), np.arange(own - w.m, own))
+    w.channel = _indices(np.tile(staged, w.horizon + 1), own + np.arange(extras)).astype(np.uint32)
+    x, inputs = dynamics.typical_point()
+    w.typical = np.concatenate([scales.x, scales.y, scales.u, np.ones(extras)])
+    w.middle = dynamics.fitted * np.concatenate([x, dynamics.model.outputs.mean, dynamics.u_mean, np.zeros(extras)])
+    w.smallest = w.typical * np.where(dynamics.fitted & (np.arange(own + extras) < own), 1.0, 1e-30)
+    for name in ("scale", "sized", "inferred", "curving", "sloping", "mobility", "floor"):
+        setattr(w, name, np.zeros(own + extras))
+    w.reach, w.term_slopes = scales.reach.copy(), stage.term_slopes(x, inputs, dynamics.model.numbers)
+    gains = scales.reach[w.n :].T / scales.y
+    squares = (gains**2).sum(axis=1, keepdims=True)
+    w.to_input = np.ascontiguousarray(gains / scales.y / np.where(squares > 0, squares, np.inf))
+    w.span, w.tracked = np.zeros(w.m), np.zeros(w.p, dtype=bool)
+
+
+def _add_rows(w: Workspace, stage: Stage, program: Program) -> None:
     """The static rows and groups, and after them each stage's margins and terms."""
     times = np.arange(w.horizon + 1)[:, None]
     w.pieces, w.terms = sum(stage.term_sizes), len(stage.term_sizes)
@@ -79,24 +129,25 @@ def _add_rows(w: Workspace, stage: Stage, program: Program, sizes: Array) -> Non
     w.coefficient, w.constant = np.zeros(len(w.column)), np.zeros(w.static_rows)
     for name in ("value", "trial_value", "level", "change", "multiplier", "centre", "kept", "selected"):
         setattr(w, name, np.zeros(rows))
-    for name in ("cap", "penalty", "stiffness", "weight", "event"):
+    for name in ("cap", "penalty", "length", "worth", "stiffness", "weight", "event"):
         setattr(w, name, np.zeros(groups))
     for name in ("count", "saturated", "event_row", "waiting"):
         setattr(w, name, np.zeros(groups, dtype=np.int64))
     w.promise = np.zeros(w.pieces)
-    w.inside = np.zeros(rows, dtype=bool)
+    w.active = np.zeros(rows, dtype=bool)
     w.mode = _indices(np.full(w.static_groups, -1), w.group_start[w.static_groups : -1])
-    w.length = np.concatenate([np.ones(w.static_groups), np.tile(stage.term_lengths(sizes), w.horizon + 1)])
 
 
 def _add_buffers(w: Workspace, stage: Stage, free: int, dense: bool) -> None:
-    stages, ns, count = w.horizon + 1, w.n + w.m, len(w.scale)
+    stages, ns, count = w.horizon + 1, w.n + w.m, len(w.channel)
     if dense and free > MAX_DENSE:
-        raise Unsupported(f"{free:,} variables with a large model or terms that span the horizon, only {MAX_DENSE:,}")
+        raise NotForSqpError(
+            f"{free:,} variables with a large model or terms that span the horizon, only {MAX_DENSE:,}"
+        )
     for name in ("z", "trial", "best", "gradient", "pull", "total", "dz", "direction", "bend"):
         setattr(w, name, np.zeros(count))
     w.trial_gradient, w.input_gradient = np.zeros(count + 1), np.zeros(stages * w.m)
-    w.slopes, w.live = np.zeros((stages, stage.slope_count)), (np.arange(stages) < w.horizon).astype(float)
+    w.slopes = np.zeros((stages, stage.slope_count))
     w.second = np.zeros((stages, len(w.second_row)))
     w.hessian, w.to_go = np.zeros(stages * w.size**2), np.zeros((2, ns * (ns + 3) // 2))
     w.gain, w.move, w.ds = np.zeros((stages, w.m * ns)), np.zeros(stages * w.m), np.zeros((2, ns))

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from mpcc_hybrid.control.core.iteration import begin, evaluate, iterate, load_data
+from mpcc_hybrid.control.core.iteration import iterate
+from mpcc_hybrid.control.core.start import begin, evaluate, load_data
 from mpcc_hybrid.control.core.trajectory import run_costate
 from mpcc_hybrid.control.core.workspace import RUNNING, opened
 from mpcc_hybrid.symbolic.jit.cache import kernel

@@ -4,11 +4,11 @@ A piece that takes over a term of negative weight lowers the cost by that weight
 with that pull, at every stage where it may pay, gives a plan to try.
 """
 
-from mpcc_hybrid.control.core.qp import step_on_support
+from mpcc_hybrid.control.core.qp import step_on_active_set
 from mpcc_hybrid.control.core.workspace import Workspace
 from mpcc_hybrid.symbolic.jit.shared import inlined, inner
 
-_CURVATURE = 0.5  # as a share of `unit`, for the estimate of what a crossing gains
+_CURVATURE = 0.5  # as a share of 1 / mobility, for the estimate of what a crossing gains
 
 
 @inner
@@ -16,7 +16,7 @@ def rate_pieces(w: Workspace) -> None:
     """The `promise` of each piece: its estimated gain, summed over the stages."""
     w.promise.fill(0.0)
     for g in range(w.static_groups, len(w.mode)):
-        if w.weight[g] * w.length[g] < -1e-3 * w.state[0].unit:
+        if w.weight[g] * w.length[g] < -1e-3 * w.worth[g]:
             for row in range(w.group_start[g], w.group_start[g + 1]):
                 w.promise[row - w.static_rows - w.stage_of[g] * w.pieces] += _gain(w, g, row)
 
@@ -41,7 +41,7 @@ def aim_across(w: Workspace) -> bool:
         if w.weight[g] < 0.0 and _gain(w, g, row) > 0.0:
             for k in range(w.row_start[row], w.row_start[row + 1]):
                 w.pull[w.column[k]] += w.weight[g] * w.coefficient[k]
-    step_on_support(w)
+    step_on_active_set(w)
     return True
 
 
@@ -50,6 +50,6 @@ def _gain(w: Workspace, g: int, row: int) -> float:
     """The most by which weight * margin plus a quadratic can fall below zero."""
     squares = 0.0
     for k in range(w.row_start[row], w.row_start[row + 1]):
-        squares += (w.coefficient[k] * w.scale[w.column[k]]) ** 2
-    gain = w.weight[g] ** 2 * squares / (2 * _CURVATURE * w.state[0].unit) - w.weight[g] * w.value[row]
+        squares += w.coefficient[k] ** 2 * w.mobility[w.channel[w.column[k]]]
+    gain = w.weight[g] ** 2 * squares / (2 * _CURVATURE) - w.weight[g] * w.value[row]
     return max(gain, 0.0) if w.movable[row] else 0.0

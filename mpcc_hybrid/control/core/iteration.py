@@ -10,76 +10,27 @@ import numpy as np
 from mpcc_hybrid.control.core.active_set import clear
 from mpcc_hybrid.control.core.escape import aim_across, rate_pieces
 from mpcc_hybrid.control.core.qp import solve_qp
-from mpcc_hybrid.control.core.regions import NO_PIECE, follow, overloaded, seed, switch, tied_piece
-from mpcc_hybrid.control.core.steps import curved_step, damp, keep_if_best, take_step, try_step
-from mpcc_hybrid.control.core.trajectory import accept, all_finite, linearise, roll_out, run_costate
+from mpcc_hybrid.control.core.regions import NO_PIECE, overloaded, seed, switch, tied_piece
+from mpcc_hybrid.control.core.scaling import moves_light_channel, rescale, set_hard_caps
+from mpcc_hybrid.control.core.steps import curved_step, damp, take_step, try_step
+from mpcc_hybrid.control.core.trajectory import linearise, run_costate
 from mpcc_hybrid.control.core.workspace import (
-    BAD_INPUT,
     CERTIFIED,
-    CLIPPED,
-    DIVERGED,
     FAILED,
-    FIXED,
+    FEASIBLE,
+    HARD,
     RUNNING,
-    SOFT,
     STALLED,
     STATIONARY,
+    UNBOUNDED,
     Workspace,
 )
-from mpcc_hybrid.symbolic.jit.machine import at, call
 from mpcc_hybrid.symbolic.jit.shared import inlined, inner
 
 _ESCAPES = 6
 _CREEPING = 3  # the iteration from which the curvature of the model is worth its cost
-
-
-@inlined
-def begin(w: Workspace, tolerance: float, check_only: bool) -> int:
-    """Start from the guess at the end of `given`."""
-    if not all_finite(w.given[1:]):
-        return BAD_INPUT
-    state = w.state[0]
-    state.tolerance, state.check_only = tolerance, check_only
-    load_data(w)
-    if not evaluate(w):
-        return DIVERGED
-    _set_scales(w)
-    state.iterations = state.visits = 0
-    state.undamped, state.curved_damping = False, 1e-4
-    state.best_objective, state.walls, state.damping = np.inf, state.check_only, state.least_damping
-    accept(w, state.cost)
-    keep_if_best(w)
-    seed(w, 0, w.static_groups)
-    return RUNNING
-
-
-@inner
-def load_data(w: Workspace) -> None:
-    """The quadratic, the static rows and their caps, from what is given and the Params."""
-    call(w.data, (w.given, w.parameters, at(w.q_value, w.free), w.coefficient, w.constant, w.cap))
-
-
-@inner
-def evaluate(w: Workspace) -> bool:
-    """Make the guess the plan, with empty supports. False if its simulation is not finite."""
-    inputs = w.horizon * w.m
-    w.z.fill(0.0)
-    w.dz.fill(0.0)
-    for k in range(w.free):
-        w.z[w.q_row[k]] = w.given[len(w.given) - inputs + k] if k < inputs else w.extras[k - inputs]
-    for i in range(w.n):
-        w.z[i] = w.given[w.x0_at + i]
-    w.inside.fill(False)
-    w.multiplier.fill(0.0)
-    w.count.fill(0)
-    w.saturated.fill(0)
-    # No trace of the last solve, so that the same call gives the same plan.
-    for g in range(w.static_groups, len(w.mode)):
-        w.selected[w.mode[g]], w.selected[w.group_start[g]], w.mode[g] = 0.0, 1.0, w.group_start[g]
-    cost = roll_out(w, 0.0, False)
-    accept(w, cost)
-    follow(w)
-    return np.isfinite(cost)
+_REFINEMENTS = 12
+_HARDEST = 1e8
 
 
 @inlined
@@ -88,8 +39,11 @@ def iterate(w: Workspace, iterations: int) -> int:
     state = w.state[0]
     for _ in range(iterations):
         state.iterations += 1
+        if state.iterations > 1 and rescale(w, False) and _ran_away(w):
+            return UNBOUNDED
         size = abs(state.objective)
-        state.enough = state.tolerance * min(size, state.unit * w.horizon) + 1e-14 * (state.unit + size)
+        rounding = 1e-14 * (size + np.sqrt(size * state.unit) + state.lightest)
+        state.enough = state.resolution = state.tolerance * min(size, state.unit * w.horizon) + rounding
         linearise(w)
         _set_caps(w)
         seed(w, 0, len(w.count))
@@ -110,33 +64,12 @@ def iterate(w: Workspace, iterations: int) -> int:
 
 
 @inner
-def _set_scales(w: Workspace) -> None:
-    """The size of the cost and of each group, which make every tolerance independent of the user's units."""
-    state = w.state[0]
-    curved = steep = soft = 0.0
-    softest = np.inf
-    for k in range(w.free, len(w.q_value)):
-        curved = max(curved, w.q_value[k] * w.scale[w.q_row[k]] * w.scale[w.q_column[k]])
-    for a in range(len(w.scale)):
-        steep = max(steep, abs(w.gradient[a]) * w.scale[a])
-    for g in range(w.static_groups):
-        longest = 0.0
-        for k in range(w.row_start[w.group_start[g]], w.row_start[w.group_start[g + 1]]):
-            longest = max(longest, abs(w.coefficient[k]) * w.scale[w.column[k]])
-        w.length[g] = longest if longest > 0.0 else 1.0
-        if w.kind[g] == SOFT and w.cap[g] * longest > 0.0:
-            soft, softest = max(soft, w.cap[g] * longest), min(softest, w.cap[g] * longest)
-    state.unit = curved if curved > 0.0 else max(steep, min(soft, 100 * softest)) or 1.0
-    state.least_damping = 1e-9 if curved > 0.0 else 1e-5
-    state.force_noise = (1e-6 if state.check_only else 1e-8) * state.unit
-    for g in range(w.static_groups):
-        if w.kind[g] == FIXED:
-            w.cap[g] = 0.0
-        elif w.kind[g] != SOFT:
-            w.cap[g] = (
-                (1e6 * max(state.unit, steep) + 1e3 * soft) / w.length[g] * (1e9 if w.kind[g] == CLIPPED else 1.0)
-            )
-        w.penalty[g] = min(w.cap[g], 10 * state.unit / w.length[g])
+def _ran_away(w: Workspace) -> bool:
+    """Whether the cost has drawn a free variable past what counts as infinite."""
+    state, far = w.state[0], False
+    for c in range(w.n + w.p, len(w.scale)):
+        far |= w.scale[c] > 1e20 * max(1.0, w.typical[c])
+    return far and state.objective < 0.0 and state.violation <= FEASIBLE
 
 
 @inner
@@ -147,7 +80,7 @@ def _set_caps(w: Workspace) -> None:
     if w.terms:
         run_costate(w)
     for g in range(w.static_groups, len(w.cap)):
-        w.cap[g] = w.penalty[g] = w.weight[g] if w.weight[g] * w.length[g] > state.force_noise else 0.0
+        w.cap[g] = w.penalty[g] = w.weight[g] if w.weight[g] * w.length[g] > state.force_noise * w.worth[g] else 0.0
         if state.walls and tied_piece(w, g) != NO_PIECE:
             w.cap[g], w.saturated[g] = np.inf, 0
         if w.count[g] and w.cap[g] == 0.0:
@@ -161,6 +94,16 @@ def _at_rest(w: Workspace) -> int:
     if w.affine and state.damping > state.least_damping and not state.undamped:
         state.damping, state.undamped = state.least_damping, True
         return RUNNING
+    if (state.misfit > max(1.0, 2 * state.left_over) and not state.check_only) or moves_light_channel(w):
+        # Beside a far heavier part of the cost, the merit cannot tell what the step gains.
+        state.refinements += 1
+        if state.check_only or state.refinements > _REFINEMENTS:
+            return STALLED
+        return RUNNING if try_step(w, 1.0, state.feedback, -state.enough) else STALLED
+    if state.violation > FEASIBLE and state.hardness < _HARDEST and not state.check_only and _gave_way(w):
+        state.hardness *= 1e4
+        set_hard_caps(w)
+        return RUNNING
     if w.terms:
         run_costate(w)
         waiting = overloaded(w)
@@ -170,6 +113,15 @@ def _at_rest(w: Workspace) -> int:
         if not state.check_only and _escaped(w):
             return RUNNING
     return CERTIFIED
+
+
+@inner
+def _gave_way(w: Workspace) -> bool:
+    """Whether a hard group is at its cap, so that a higher one might keep it."""
+    found = False
+    for g in range(w.static_groups):
+        found |= w.kind[g] == HARD and w.saturated[g] > 0
+    return found
 
 
 @inlined

@@ -1,4 +1,4 @@
-"""The Newton step of the QP at a given support.
+"""The Newton step of the QP at a given active set.
 
 It is a Riccati recursion, linear in the horizon. Only while a term couples distant stages, with extra
 variables or for a model with many states, is the system condensed and dense.
@@ -40,8 +40,9 @@ def _riccati_step(w: Workspace) -> None:
         w.to_go[(w.horizon + 1) % 2, k] = 0.0
     for t in range(w.horizon, -1, -1):
         stage = (
+            w.backward_constants,
             at(w.slopes, t * w.slopes.shape[1]),
-            at(w.live, t),
+            at(w.live, t * w.m),
             at(w.hessian, t * size * size),
             at(w.total, t * size),
         )
@@ -58,14 +59,24 @@ def _propagate(w: Workspace) -> None:
         w.ds[0, i] = 0.0
     for t in range(w.horizon + 1):
         row = w.static_rows + t * w.pieces
-        stage = (at(w.slopes, t * w.slopes.shape[1]), at(w.live, t), at(w.coefficient, w.row_start[row]))
+        stage = (at(w.slopes, t * w.slopes.shape[1]), at(w.live, t * w.m), at(w.coefficient, w.row_start[row]))
         law = (at(w.gain, t * w.gain.shape[1]), at(w.move, t * w.m), at(w.ds, t % 2 * ns))
-        call(w.forward, (*stage, *law, at(w.direction, t * w.size), at(w.ds, (t + 1) % 2 * ns), at(w.change, row)))
+        call(
+            w.forward,
+            (
+                w.forward_constants,
+                *stage,
+                *law,
+                at(w.direction, t * w.size),
+                at(w.ds, (t + 1) % 2 * ns),
+                at(w.change, row),
+            ),
+        )
 
 
 @inner
 def _add_curvature(w: Workspace, dense: bool) -> None:
-    """Add the quadratic, and for each group stiffness * sum over its support of (c - mean c)(c - mean c)'.
+    """Add the quadratic, and for each group stiffness * sum over its active set of (c - mean c)(c - mean c)'.
 
     The mean counts only in a saturated group, whose multipliers have a fixed sum.
     """
@@ -91,7 +102,7 @@ def _add_curvature(w: Workspace, dense: bool) -> None:
             continue
         for i in range(w.group_start[g], w.group_start[g + 1]):
             for j in range(w.group_start[g], w.group_start[g + 1]):
-                if w.inside[i] and w.inside[j] and (i == j or w.saturated[g]):
+                if w.active[i] and w.active[j] and (i == j or w.saturated[g]):
                     factor = w.stiffness[g] * ((i == j) - w.saturated[g] / w.count[g])
                     for a in range(w.row_start[i], w.row_start[i + 1]):
                         for b in range(w.row_start[j], w.row_start[j + 1]):
@@ -100,19 +111,20 @@ def _add_curvature(w: Workspace, dense: bool) -> None:
 
 @inner
 def _condensed_step(w: Workspace) -> None:
-    free, inputs, staged = w.free, w.horizon * w.m, (w.horizon + 1) * w.size
+    free, inputs, staged = w.free, len(w.slot), (w.horizon + 1) * w.size
     w.gain.fill(0.0)
     if not w.state[0].has_basis:
         w.move.fill(0.0)
         for k in range(inputs):
-            w.move[k] = 1.0
+            w.move[w.slot[k]] = 1.0
             _propagate(w)
-            w.move[k] = 0.0
+            w.move[w.slot[k]] = 0.0
             for a in range(staged):
                 w.basis[a, k] = w.direction[a]
         for k in range(free - inputs):
             w.basis[staged + k, inputs + k] = 1.0
         w.state[0].has_basis = True
+    w.move.fill(0.0)
     w.image.fill(0.0)
     w.dense.fill(0.0)
     w.reduced.fill(0.0)
@@ -127,9 +139,11 @@ def _condensed_step(w: Workspace) -> None:
             if entry != 0.0:
                 for k in range(w.free):
                     w.dense[i, k] += entry * w.image[a, k]
+    for k in range(free):  # Else rounding beside a stiff group could make the matrix indefinite.
+        w.dense[k, k] *= 1.0 + 1e-15 * free
     solve_positive(w.dense, w.reduced)
     for k in range(inputs):
-        w.move[k] = w.reduced[k]
+        w.move[w.slot[k]] = w.reduced[k]
     for k in range(free - inputs):
         w.direction[staged + k] = w.reduced[inputs + k]
     _propagate(w)

@@ -7,8 +7,9 @@ from typing import Any
 import casadi as ca
 import numpy as np
 
-from mpcc_hybrid.control.core.reading import Limit, Reading, Unsupported
+from mpcc_hybrid.control.core.reading import Limit, NotForSqpError, Reading
 from mpcc_hybrid.control.core.workspace import CLIPPED, FIXED, HARD, SOFT
+from mpcc_hybrid.control.problem.options import INFINITE
 from mpcc_hybrid.symbolic.tape import Tape, column_of
 
 
@@ -34,6 +35,7 @@ class Program:
         groups: The static groups, bounds last.
         extras: The positions in `reading.extras` of the variables that z keeps.
         extra_values: Every one of `reading.extras` as an expression of z.
+        held: (stages, inputs), whether an equality holds the input as it was. Such a one is no free variable.
         coupled: Whether the quadratic or an extra variable ties distant stages together.
     """
 
@@ -46,6 +48,7 @@ class Program:
         self.groups.sort(key=lambda group: group.is_bound)
         self.z = ca.vertcat(reading.stages, reading.extras[self.extras, 0])
         self._compress_rows(np.concatenate([movable.ravel(), np.ones(len(self.extras), bool)]))
+        self._find_held_inputs()
         self._split_quadratic()
 
     def _compress_rows(self, movable: Any) -> None:
@@ -53,7 +56,7 @@ class Program:
         slopes = ca.jacobian(rows, self.z).T
         self.row_start, self.column = (np.array(part, dtype=np.int64) for part in slopes.sparsity().get_ccs())
         self.coefficient = column_of(slopes.nonzeros())
-        self.constant = ca.substitute(rows, self.z, ca.SX.zeros(self.z.shape))
+        self.constant = ca.densify(ca.substitute(rows, self.z, ca.SX.zeros(self.z.shape)))
         self.group_start = np.cumsum([0, *(len(group.rows) for group in self.groups)])
         self.kind, self.stage_of = np.zeros((2, len(self.groups)), dtype=np.int64)
         self.clips: list[tuple[int, int, int]] = []  # (stage, row, entry of its input)
@@ -72,6 +75,35 @@ class Program:
                 self.kind[g] = HARD if movable[columns].any() else FIXED
         self.clips.sort()
 
+    def _find_held_inputs(self) -> None:
+        """A penalty could not keep a long block of an unstable model in place, so the recursion holds it exactly."""
+        size, m = self._size, self._m
+        self.held = np.zeros((self._staged // size, m), dtype=bool)
+        self.held[-1] = True
+        group_of = np.repeat(np.arange(len(self.groups)), np.diff(self.group_start))
+        slopes, constants = self.coefficient.nonzeros(), self.constant.nonzeros()
+        for stage, row, entry in self.clips:
+            g = group_of[row]
+            if row == self.group_start[g + 1] - 2 and constants[row].is_zero() and constants[row + 1].is_zero():
+                entries = slice(self.row_start[row], self.row_start[row + 1])
+                pair = [float(slope) if slope.is_constant() else np.nan for slope in slopes[entries]]
+                if np.diff(self.column[entries]).tolist() == [m] and pair[0] == -pair[1] != 0:
+                    self.held[stage, self.column[entry] % size - size], self.kind[g] = True, FIXED
+        # No rollout can clip a held input. Its bounds are only checked if they repeat those at the start of its block.
+        first = np.maximum.accumulate(~self.held * np.arange(len(self.held))[:, None])
+        limits: dict[int, list[Any]] = defaultdict(list)
+        for stage, row, entry in self.clips if self.held[:-1].any() else ():
+            j = self.column[entry] % size - size
+            alone = self.row_start[row + 1] - self.row_start[row] == 1
+            limits[group_of[row]].append(
+                (first[stage, j], j, (str(slopes[entry]), str(constants[row])) if alone else row)
+            )
+        clipped = {limit for g, own in limits.items() for limit in own if limit[0] == self.stage_of[g]}
+        for g, own in limits.items():
+            if self.kind[g] == CLIPPED and any(limit[0] != self.stage_of[g] for limit in own):
+                self.kind[g] = FIXED if clipped.issuperset(own) else HARD
+        self.clips = [clip for clip in self.clips if self.kind[group_of[clip[1]]] == CLIPPED]
+
     def _split_quadratic(self) -> None:
         self.gradient = ca.densify(ca.gradient(self.cost, self.z))
         self.hessian = ca.jacobian(self.gradient, self.z)
@@ -79,6 +111,17 @@ class Program:
         self.q_index = self.q_entries.T.copy()
         local = [self._localise(pair) >= 0 for pair in self.q_index]
         self.coupled = bool(self.extras) or not all(local)
+
+    def hessian_entries(self, by_stage: bool) -> tuple[ca.SX, Any]:
+        """(values, their rows and columns in z). `by_stage` adds entries that sum to nothing, so that the cost of a
+        move lies wholly in the stage that it leads to, and is convex there.
+        """
+        values, (rows, columns), m = column_of(self.hessian.nonzeros()), self.q_index.T, self._m
+        is_move = (columns == rows + m) & (columns < self._staged) & (columns % self._size >= self._size - m)
+        moves = np.flatnonzero(is_move & by_stage)
+        cross = values[moves.tolist(), 0]
+        places = np.concatenate([rows[moves], columns[moves] - self._size])
+        return ca.vertcat(values, -cross, cross), np.vstack([self.q_index, np.column_stack([places, places])])
 
     def _localise(self, columns: Any) -> int:
         """The one stage that holds all of these entries, or -1. Inputs of the stage before become its own copies."""
@@ -95,7 +138,8 @@ class Program:
 def _rows_of(limit: Limit) -> list[ca.SX]:
     """The sides of a limit that can be finite, each as an expression that may not be positive."""
     sides = ((1, limit.upper), (-1, limit.lower))
-    return [sign * (limit.body - side) for sign, side in sides if not (side.is_constant() and np.isinf(float(side)))]
+    finite = ((sign, side) for sign, side in sides if not (side.is_constant() and sign * float(side) >= INFINITE))
+    return [sign * (limit.body - side) for sign, side in finite]
 
 
 def _check_kinks(reading: Reading, groups: list[Group]) -> None:
@@ -108,19 +152,19 @@ def _check_kinks(reading: Reading, groups: list[Group]) -> None:
         lifting[k] += not (by_parameter or (slope.is_constant() and float(slope) >= 0))
     if (lifting != 2).any():
         source = reading.extra_sources[len(reading.extra_variables) + int((lifting != 2).argmax())]
-        raise Unsupported(f"the abs, max or min in {source.name}, as it is not convex there")
+        raise NotForSqpError(f"the abs, max or min in {source.name}, as it is not convex there")
 
 
 def _check_degrees(reading: Reading, groups: list[Group]) -> None:
-    inputs = [reading.stages, reading.extras, reading.given, reading.parameters]
+    inputs = [reading.stages, reading.extras, reading.step_data, reading.parameters]
     rows = column_of([group.rows[0] for group in groups])
     tape = Tape.of(ca.Function("f", inputs, [ca.densify(reading.cost), rows]))
     (cost,), degrees = tape.degrees([[int(k < 2)] * symbols.numel() for k, symbols in enumerate(inputs)])
     if cost > 2:
-        raise Unsupported("the cost, which is neither linear nor quadratic")
+        raise NotForSqpError("the cost, which is neither linear nor quadratic")
     for group, degree in zip(groups, degrees, strict=True):
         if degree > 1:
-            raise Unsupported(f"the nonlinear constraint {group.source.name}")
+            raise NotForSqpError(f"the nonlinear constraint {group.source.name}")
 
 
 def _without_epigraphs(reading: Reading, groups: list[Group]) -> tuple[ca.SX, list[Group], list[int], ca.SX]:
@@ -140,7 +184,9 @@ def _without_epigraphs(reading: Reading, groups: list[Group]) -> tuple[ca.SX, li
     kept = [group for g, group in enumerate(groups) if g not in replaced]
     bases, values = ca.SX(extras), ca.SX(extras)
     for k in gone:
-        base, *others = sorted((at_zero[g] / slope for g, slope in limits[k]), key=lambda row: not row.is_constant())
+        # Counted from a bound that is far away, the value would be lost to rounding.
+        rows = [(not at_zero[g].is_zero(), groups[g].is_bound, at_zero[g] / slope) for g, slope in limits[k]]
+        base, *others = (row[-1] for row in sorted(rows, key=lambda row: row[:2]))
         bases[k], values[k] = base, ca.mmax(ca.vertcat(base, *others))
         kept.append(Group(reading.extra_sources[k], [row - base for row in others] or [ca.SX(0)], cap=prices[k]))
     remaining = sorted(set(range(extras.numel())) - set(gone))

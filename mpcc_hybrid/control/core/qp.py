@@ -1,7 +1,7 @@
 """The QP of one iteration, by the method of multipliers.
 
 Each round minimises a convex piecewise quadratic by Newton steps. The first ones are taken whole and change every
-support at once, which from a warm start ends within a few. If it does not, the QP starts again with softer groups
+active set at once, which from a warm start ends within a few. If it does not, the QP starts again with softer groups
 and an exact line search, which cannot cycle. A duality gap decides when it is solved.
 """
 
@@ -19,7 +19,7 @@ from mpcc_hybrid.control.core.active_set import (
     toggle,
 )
 from mpcc_hybrid.control.core.newton import newton_step
-from mpcc_hybrid.control.core.workspace import Workspace
+from mpcc_hybrid.control.core.workspace import FEASIBLE, SOFT, Workspace
 from mpcc_hybrid.symbolic.jit.shared import inner
 
 # The stiffness of a group, relative to the curvature of the cost.
@@ -30,7 +30,7 @@ _ROUNDS = 20
 
 @inner
 def solve_qp(w: Workspace) -> None:
-    """Leaves the step in `dz`, the multipliers and supports, and `predicted`, `gap` and `feedback` in the state."""
+    """Leaves the step in `dz`, the multipliers and active sets, and `predicted`, `gap` and `feedback` in the state."""
     state = w.state[0]
     rigidity, whole_steps, rounds, last_gap = _STIFF, _WHOLE_STEPS, 0, np.inf
     _restart(w, rigidity)
@@ -54,7 +54,8 @@ def solve_qp(w: Workspace) -> None:
         gather(w)
         _assess(w)
         rounds += 1
-        if state.gap <= 0.02 * state.predicted or state.gap + state.predicted <= state.enough or rounds == _ROUNDS:
+        at_rest = state.gap + state.predicted <= state.enough
+        if (state.unsettled <= 0.1 if at_rest else state.gap <= 0.02 * state.predicted) or rounds == _ROUNDS:
             return
         if rigidity < _STIFF or state.gap > 0.1 * last_gap:
             rigidity = min(100 * rigidity, _STIFF if rigidity < _STIFF else _STIFFEST)
@@ -68,8 +69,8 @@ def solve_qp(w: Workspace) -> None:
 
 
 @inner
-def step_on_support(w: Workspace) -> None:
-    """After a QP: add to `dz` the answer to a change of `pull` or `level`, with every support kept."""
+def step_on_active_set(w: Workspace) -> None:
+    """After a QP: add to `dz` the answer to a change of `pull` or `level`, with every active set kept."""
     for row in range(len(w.multiplier)):
         w.kept[row] = w.multiplier[row]
     gather(w)
@@ -81,8 +82,8 @@ def step_on_support(w: Workspace) -> None:
 
 
 @inner
-def restart_on_support(w: Workspace) -> None:
-    """After a step: make `dz` zero at the new plan, with every support and multiplier kept."""
+def restart_on_active_set(w: Workspace) -> None:
+    """After a step: make `dz` zero at the new plan, with every active set and multiplier kept."""
     _restart(w, _STIFF)
 
 
@@ -97,12 +98,16 @@ def _restart(w: Workspace, rigidity: float) -> None:
 
 @inner
 def _recentre(w: Workspace, rigidity: float) -> None:
-    unit = w.state[0].unit
     for row in range(len(w.centre)):
         w.centre[row] = w.multiplier[row]
     for g in range(len(w.stiffness)):
+        size = w.worth[g]
+        if rigidity > _STIFF and w.count[g] > w.saturated[g]:  # Multipliers creep, and large ones most.
+            for row in range(w.group_start[g], w.group_start[g + 1]):
+                size = max(size, 1e-2 * w.multiplier[row] * w.length[g])
         # A light group is softer, or the band in which it is quadratic would be so thin that Newton steps jam.
-        size = min(unit, w.cap[g] * w.length[g]) if w.cap[g] > 0.0 else unit
+        if w.cap[g] > 0.0:
+            size = min(size, w.cap[g] * w.length[g])
         w.stiffness[g] = rigidity * size / w.length[g] ** 2
 
 
@@ -128,18 +133,18 @@ def _bend(w: Workspace) -> float:
 
 @inner
 def _jump(w: Workspace, waiting: int) -> None:
-    """Change each support that fails. A row that leaves may make room for another, as at an equality."""
+    """Change each active set that fails. A row that leaves may make room for another, as at an equality."""
     for k in range(waiting):
         g = w.waiting[k]
         row = w.event_row[g]
         toggle(w, g, row)
-        if row != FLIP and not w.inside[row] and next_event(w, g) < NEVER and w.event_row[g] != FLIP:
+        if row != FLIP and not w.active[row] and next_event(w, g) < NEVER and w.event_row[g] != FLIP:
             toggle(w, g, w.event_row[g])
 
 
 @inner
 def _line_search(w: Workspace, waiting: int, bend: float) -> float:
-    """Follow the step from one change of a support to the next, as long as the objective falls."""
+    """Follow the step from one change of an active set to the next, as long as the objective falls."""
     groups = w.waiting
     second = bend
     for g in range(len(w.event)):
@@ -176,7 +181,8 @@ def _advance(w: Workspace, length: float) -> None:
 @inner
 def _assess(w: Workspace) -> None:
     """Raise the merit's penalties above the multipliers. Find its predicted fall, and how much more is possible."""
-    predicted = gap = 0.0
+    state = w.state[0]
+    predicted = gap = rounding = misfit = left_over = unsettled = 0.0
     for a in range(len(w.dz)):
         predicted -= 0.5 * (w.gradient[a] + w.pull[a]) * w.dz[a]
     for g in range(len(w.count)):
@@ -188,7 +194,19 @@ def _assess(w: Workspace) -> None:
             if w.multiplier[row] != 0.0:
                 total += w.multiplier[row]
                 work += w.multiplier[row] * w.level[row]
-        w.penalty[g] = min(w.cap[g], max(w.penalty[g], 2 * total))
+        needed = min(w.cap[g], max(10 * w.worth[g] / w.length[g], 2 * total))
+        # Only where steps could cycle does a penalty never fall.
+        w.penalty[g] = needed if w.affine and not w.terms else max(needed, min(w.cap[g], w.penalty[g]))
         predicted += w.penalty[g] * (before - after)
         gap += w.penalty[g] * after - work
-    w.state[0].predicted, w.state[0].gap = predicted, gap
+        if w.count[g]:
+            rounding += 1e-15 * needed * w.length[g]
+        if g < w.static_groups and w.cap[g] > 0.0 and (before > 0.0 or after > 0.0):
+            allowed = FEASIBLE * w.length[g]
+            if w.kind[g] == SOFT:  # The objective charges the whole cap.
+                allowed = max(10 * state.resolution / (w.cap[g] - w.penalty[g]), 1e-14 * w.length[g])
+            misfit, left_over = max(misfit, before / allowed), max(left_over, after / allowed)
+            if not w.saturated[g]:
+                unsettled = max(unsettled, after / allowed)
+    state.predicted, state.gap, state.enough = predicted, gap, state.resolution + rounding
+    state.misfit, state.left_over, state.unsettled = misfit, left_over, unsettled

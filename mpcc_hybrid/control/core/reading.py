@@ -1,26 +1,23 @@
 """The Pyomo model of an OCP, less its dynamics, in the symbols of the solver's plan."""
 
-from __future__ import annotations
-
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import casadi as ca
 import numpy as np
 from pyomo.mpec import Complementarity
 
-from mpcc_hybrid.control.step_data import Given
+from mpcc_hybrid.control.problem.statement import Statement
+from mpcc_hybrid.control.problem.step_data import StepData
+from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.mpcc.problem.reading import read_problem
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.symbolic.from_pyomo import UnsupportedError
 
-if TYPE_CHECKING:
-    from mpcc_hybrid.control.ocp import OCP
-
 _VALUE = attrgetter("_value")
 
 
-class Unsupported(UnsupportedError):
+class NotForSqpError(UnsupportedError):
     """A part of an OCP that `sqp` cannot take."""
 
     def __init__(self, what: str, instead: str = "solver='ipopt'") -> None:
@@ -46,29 +43,33 @@ class Reading:
         extras: The symbols of the user's variables, and then of one for each abs, max or min of variables.
         extra_variables: The Pyomo variables of the first of those.
         extra_sources: The component that each of them comes from.
-        given: The symbols of `Given.values`, less the guess.
+        step_data: The symbols of `StepData.values`, less the guess.
         parameters: Those of the other mutable Params, which are `parameter_objects`.
         cost: To be minimised. The objective is `sense` times it.
         limits: Constraints and bounds. Each abs, max or min is relaxed to two of them.
     """
 
-    def __init__(self, ocp: OCP, given: Given, relaxed: bool) -> None:
-        m, dynamics, horizon = ocp.pyomo, ocp.dynamics, ocp.horizon
-        if not ocp.statement.dynamics_intact():
-            raise Unsupported("a change inside the block `dynamics`")
-        ports, own = [*m.x.values(), *m.y.values(), *m.u.values()], given.parameters(m)
+    def __init__(self, statement: Statement, data: StepData, relaxed: bool) -> None:
+        m, dynamics, horizon = statement.model, statement.dynamics, statement.horizon
+        if not isinstance(dynamics.model, Model):
+            raise NotForSqpError("an LC model")
+        if statement.block.edited():
+            raise NotForSqpError("a change inside the block `dynamics`")
+        ports, own = [*m.x.values(), *m.y.values(), *m.u.values()], data.parameters(m)
         problem = read_problem(m, skip=[m.dynamics], parameters=own, variables=ports)
         if problem.integer.any() and not relaxed:
             name = problem.variable_name(int(problem.integer.argmax()))
-            raise Unsupported(f"the integer variable {name}", "solver='highs' with norm=1, or solver='scip'")
+            raise NotForSqpError(f"the integer variable {name}", "solver='highs' with norm=1, or solver='scip'")
         for pair in problem.pairs:
             if pair.ctype is Complementarity:
-                raise Unsupported(f"the complementarity pair {pair.name}")
+                raise NotForSqpError(f"the complementarity pair {pair.name}")
         self._problem, self.watch = problem, problem.watch
-        self.watch.contents(m.dynamics._decl_order)
         self.cost, self.sense = problem.f, problem.sense
-        self.given, self.parameters = ca.vertsplit(problem.p, [0, len(own), problem.p.numel()])
+        self.step_data, self.parameters = ca.vertsplit(problem.p, [0, len(own), problem.p.numel()])
         self.parameter_objects, self.extra_variables = problem.parameters[len(own) :], problem.variables[len(ports) :]
+        for variable in self.extra_variables:
+            if variable.parent_block().parent_block() is m.dynamics:
+                raise NotForSqpError(f"{variable.name}, a variable inside the block `dynamics`")
         ends = np.cumsum([0, len(m.x), len(m.y), len(m.u)]).tolist()
         x, y, u, self.extras = ca.vertsplit(problem.x, [*ends, problem.x.numel()])
         copies = ca.SX.sym("previous", dynamics.m, horizon + 1)

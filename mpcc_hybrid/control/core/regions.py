@@ -26,9 +26,9 @@ def follow(w: Workspace) -> None:
 
 @inner
 def select(w: Workspace, g: int, piece: int) -> None:
-    """Let a term take this piece. If it was in the support, the tie is kept, seen from its other side."""
+    """Let a term take this piece. If it was in the active set, the tie is kept, seen from its other side."""
     before = w.mode[g]
-    if w.inside[piece]:
+    if w.active[piece]:
         left = w.weight[g]
         for row in range(w.group_start[g], w.group_start[g + 1]):
             left -= w.multiplier[row]
@@ -63,7 +63,7 @@ def tied_piece(w: Workspace, g: int) -> int:
 
 @inner
 def seed(w: Workspace, first: int, last: int) -> None:
-    """Start the empty supports of these groups with their tight or violated rows."""
+    """Start the empty active sets of these groups with their tight or violated rows."""
     for g in range(first, last):
         if w.count[g] or w.cap[g] <= 0.0:
             continue
@@ -87,7 +87,7 @@ def overloaded(w: Workspace) -> int:
     """
     found, noise = 0, w.state[0].force_noise
     for g in range(w.static_groups, len(w.count)):
-        spare = w.weight[g] * (1 + 1e-6) + noise / w.length[g]
+        spare = w.weight[g] * (1 + 1e-6) + noise * w.worth[g] / w.length[g]
         if w.count[g]:
             for row in range(w.group_start[g], w.group_start[g + 1]):
                 spare -= w.multiplier[row]

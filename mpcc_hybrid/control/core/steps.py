@@ -1,6 +1,6 @@
 """From a solved QP to a better plan: the line search, its corrections, and the damping that they set."""
 
-from mpcc_hybrid.control.core.qp import restart_on_support, step_on_support
+from mpcc_hybrid.control.core.qp import restart_on_active_set, step_on_active_set
 from mpcc_hybrid.control.core.regions import follow
 from mpcc_hybrid.control.core.trajectory import accept, linearise, penalised, roll_out, run_costate
 from mpcc_hybrid.control.core.workspace import CLIPPED, FAILED, FEASIBLE, RUNNING, STALLED, Workspace
@@ -47,7 +47,7 @@ def _try_corrected(w: Workspace) -> float:
                 w.level[row] = w.trial_value[row]
     if not active:
         return 0.0
-    step_on_support(w)
+    step_on_active_set(w)
     fall = try_step(w, 1.0, state.feedback, 0.05 * state.predicted)
     for a in range(len(w.dz)):
         w.dz[a] -= w.direction[a]
@@ -59,7 +59,7 @@ def curved_step(w: Workspace) -> None:
     """After a step of the QP, one more that knows the curvature of a smooth model, if that lowers the merit.
 
     Without it, steps creep where the cost stays large or a constraint pulls hard. It need not be convex, so it stays
-    out of the QP: this is a Newton step on the supports that the QP found, with a damping of its own.
+    out of the QP: this is a Newton step on the active sets that the QP found, with a damping of its own.
     """
     state = w.state[0]
     state.curved = True
@@ -73,8 +73,8 @@ def curved_step(w: Workspace) -> None:
                 w.level[row] = w.trial_value[row] - w.change[row]
         else:
             damp(w, state.curved_damping)
-            restart_on_support(w)
-        step_on_support(w)
+            restart_on_active_set(w)
+        step_on_active_set(w)
         if try_step(w, 1.0, state.feedback, 0.0):
             state.curved_damping = max(0.1 * state.curved_damping, state.least_damping)
             break
@@ -85,13 +85,14 @@ def curved_step(w: Workspace) -> None:
 
 @inner
 def damp(w: Workspace, damping: float) -> None:
-    for k in range(w.free):
-        w.q_value[k] = damping * w.state[0].unit / w.scale[w.q_row[k]] ** 2
+    for k in range(w.damped):
+        c = w.channel[w.q_row[k]]
+        w.q_value[k] = max(damping, w.floor[c]) / w.mobility[c]
 
 
 @inner
 def try_step(w: Workspace, length: float, feedback: bool, least: float) -> float:
-    """Take this share of `dz` if the merit falls by more than `least`. Returns that fall, or else 0."""
+    """Take this share of `dz` if the merit falls by more than `least`. Returns that fall, or 0 if it is not taken."""
     state = w.state[0]
     cost = roll_out(w, length, feedback)
     fall = state.cost + penalised(w, w.value, w.penalty) - cost - penalised(w, w.trial_value, w.penalty)
@@ -103,7 +104,7 @@ def try_step(w: Workspace, length: float, feedback: bool, least: float) -> float
     state.undamped = False
     if fall > 10 * state.enough:
         state.visits = 0
-    return fall
+    return max(fall, 1e-300)
 
 
 @inner

@@ -17,42 +17,47 @@ def roll_out(w: Workspace, length: float, feedback: bool) -> float:
     With feedback, each input also answers the state's drift from the linearised prediction. That keeps ties and
     active constraints in place, and an unstable model near its plan.
     """
-    value = w.trial_value
+    value, clipping = w.trial_value, w.state[0].clipping
     n, m, size = w.n, w.m, w.size
     for a in range(len(w.z)):
         w.trial[a] = w.z[a] + length * w.dz[a]
     for t in range(w.horizon + 1):
         x, u = t * size, (t + 1) * size - m
         for j in range(m):
-            w.trial[u - m + j] = w.trial[u - size + j] if t else w.given[w.previous_at + j]
+            w.trial[u - m + j] = w.trial[u - size + j] if t else w.step_data[w.previous_at + j]
         if feedback and 0 < t < w.horizon:
             for i in range(n + m):
                 a = x + i if i < n else x + i + w.p
                 drift = w.trial[a] - w.z[a] - length * w.dz[a]
                 for j in range(m):
                     w.trial[u + j] += w.gain[t, j * (n + m) + i] * drift
-        if t == w.horizon:
-            for j in range(m):
+        for j in range(m):
+            if w.live[t * m + j] == 0.0:
                 w.trial[u + j] = w.trial[u - m + j]
-        for k in range(w.clip_start[t], w.clip_start[t + 1]):
+        for k in range(w.clip_start[t], w.clip_start[t + 1] if clipping else 0):
             row, entry = w.clip_row[k], w.clip_entry[k]
             rest = w.constant[row]
             for other in range(w.row_start[row], w.row_start[row + 1]):
                 if other != entry:
                     rest += w.coefficient[other] * w.trial[w.column[other]]
-            near = 10 * TIE * abs(w.coefficient[entry]) * w.scale[w.column[entry]] if w.inside[row] else 0.0
+            near = 0.0
+            if w.active[row] and not w.unstable:  # where the feedback needs room
+                near = 10 * TIE * abs(w.coefficient[entry]) * w.scale[w.channel[w.column[entry]]]
             if rest + w.coefficient[entry] * w.trial[w.column[entry]] > -near and w.coefficient[entry] != 0.0:
                 w.trial[w.column[entry]] = 0.0 - rest / w.coefficient[entry]
-        known = (at(w.given, w.disturbance_at + min(t, w.horizon - 1) * w.disturbances), at(w.given, w.offset_at))
+        known = (
+            at(w.step_data, w.disturbance_at + min(t, w.horizon - 1) * w.disturbances),
+            at(w.step_data, w.offset_at),
+        )
         following = at(w.trial, x + size) if t < w.horizon else at(w.ds, 0)
         margins = at(value, w.static_rows + t * w.pieces)
-        call(w.step, (at(w.trial, x), at(w.trial, u), *known, following, at(w.trial, x + n), margins))
+        call(w.step, (w.step_constants, at(w.trial, x), at(w.trial, u), *known, following, at(w.trial, x + n), margins))
     for row in range(w.static_rows):
         total = w.constant[row]
         for k in range(w.row_start[row], w.row_start[row + 1]):
             total += w.coefficient[k] * w.trial[w.column[k]]
         value[row] = total
-    call(w.cost, (w.trial, w.given, w.parameters, w.trial_gradient))
+    call(w.cost, (w.trial, w.step_data, w.parameters, w.trial_gradient))
     finite = 0.0
     for a in range(len(w.trial)):
         finite += 0.0 * w.trial[a]
@@ -81,13 +86,20 @@ def _excess(w: Workspace, value: Floats, g: int) -> float:
 
 @inner
 def accept(w: Workspace, cost: float) -> None:
-    """Make the trial the plan, and note its objective and its worst hard constraint."""
-    state = w.state[0]
+    """Make the trial the plan."""
     for a in range(len(w.z)):
         w.z[a], w.gradient[a] = w.trial[a], w.trial_gradient[a]
     for row in range(len(w.value)):
         w.value[row] = w.trial_value[row]
-    state.cost, state.objective, state.violation = cost, cost, 0.0
+    w.state[0].cost = cost
+    appraise(w)
+
+
+@inner
+def appraise(w: Workspace) -> None:
+    """Note the plan's objective and its worst hard constraint."""
+    state = w.state[0]
+    state.objective, state.violation = state.cost, 0.0
     for g in range(w.static_groups):
         for row in range(w.group_start[g], w.group_start[g + 1]):
             if w.value[row] > 0.0:
@@ -104,9 +116,12 @@ def linearise(w: Workspace) -> None:
     """The slopes of the dynamics and of the margins along the plan, in the selected region."""
     for t in range(w.horizon + 1):
         row = w.static_rows + t * w.pieces
-        disturbance = at(w.given, w.disturbance_at + min(t, w.horizon - 1) * w.disturbances)
+        disturbance = at(w.step_data, w.disturbance_at + min(t, w.horizon - 1) * w.disturbances)
         point = (at(w.z, t * w.size), at(w.z, (t + 1) * w.size - w.m), disturbance, at(w.selected, row))
-        call(w.linearise, (*point, at(w.slopes, t * w.slopes.shape[1]), at(w.coefficient, w.row_start[row])))
+        call(
+            w.linearise,
+            (w.linearise_constants, *point, at(w.slopes, t * w.slopes.shape[1]), at(w.coefficient, w.row_start[row])),
+        )
     w.state[0].has_basis = False
 
 
@@ -124,13 +139,19 @@ def run_costate(w: Workspace) -> None:
         costate[(w.horizon + 1) % 2, i] = 0.0
     for t in range(w.horizon, -1, -1):
         row = w.static_rows + t * w.pieces
-        disturbance = at(w.given, w.disturbance_at + min(t, w.horizon - 1) * w.disturbances)
-        point = (at(w.z, t * w.size), at(w.z, (t + 1) * w.size - w.m), disturbance, at(w.selected, row), at(w.live, t))
+        disturbance = at(w.step_data, w.disturbance_at + min(t, w.horizon - 1) * w.disturbances)
+        point = (
+            at(w.z, t * w.size),
+            at(w.z, (t + 1) * w.size - w.m),
+            disturbance,
+            at(w.selected, row),
+            at(w.live, t * w.m),
+        )
         pulls = (at(costate, (t + 1) % 2 * ns), at(w.total, t * w.size), at(w.multiplier, row))
         results = (at(costate, t % 2 * ns), at(w.input_gradient, t * w.m), at(w.weight, w.static_groups + t * w.terms))
         if w.state[0].curved:
-            call(w.second_order, (*point, *pulls, at(w.second, t * w.second.shape[1])))
-        call(w.adjoint, (*point, *pulls, *results))
+            call(w.second_order, (w.second_order_constants, *point, *pulls, at(w.second, t * w.second.shape[1])))
+        call(w.adjoint, (w.adjoint_constants, *point, *pulls, *results))
 
 
 @inner

@@ -21,7 +21,7 @@ SOFT, HARD, CLIPPED, FIXED = range(4)
 """Kinds of static group. The last two are hard as well. A clipped one limits a single input, given the one before,
 and every rollout enforces it. No input can move a fixed one, so it is only checked."""
 
-RUNNING, CERTIFIED, STATIONARY, STALLED, FAILED, DIVERGED, BAD_INPUT = range(7)
+RUNNING, CERTIFIED, STATIONARY, STALLED, FAILED, DIVERGED, BAD_INPUT, UNBOUNDED = range(8)
 """Why the iterations stop."""
 
 FEASIBLE = 1e-7
@@ -34,17 +34,27 @@ STATE = np.dtype(
         ("iterations", "i8"),
         ("best_objective", "f8"),  # of the plan in `best`
         ("cost", "f8"),  # f(z)
-        ("unit", "f8"),  # the size of the cost when the variables change by their typical sizes
+        ("unit", "f8"),  # the most that it costs to move one channel by its scale
+        ("lightest", "f8"),  # and the least, among the channels that have a cost
+        ("hard_force", "f8"),  # the cap of a hard group, times its length
+        ("hardness", "f8"),  # by how much that has been raised
+        ("spread", "f8"),  # by how much the scales have grown since the start
         ("tolerance", "f8"),
         ("enough", "f8"),  # a fall in cost too small to go after
-        ("force_noise", "f8"),  # a multiplier times a length that counts as zero
-        ("damping", "f8"),  # a proximal term on the step, relative to `unit`
+        ("resolution", "f8"),  # that, but for the rounding in the active rows
+        ("force_noise", "f8"),  # a multiplier times a length that counts as zero, as a share of the group's worth
+        ("damping", "f8"),  # a proximal term on the step, relative to the curvature of the cost
         ("least_damping", "f8"),
         ("curved_damping", "f8"),  # that of a step with `second`
         ("predicted", "f8"),  # the fall in merit along the QP's step
         ("gap", "f8"),  # the QP's duality gap: how much more an exact solution might gain
+        ("misfit", "f8"),  # the worst violation that the merit makes light of, as a share of what is allowed
+        ("left_over", "f8"),  # the same after the QP's step
+        ("unsettled", "f8"),  # and of the groups that are below their caps
+        ("refinements", "i8"),  # steps that were taken although the merit could not tell their gain
         ("visits", "i8"),  # how many of `visited` are in use
         ("check_only", "?"),  # take no step
+        ("clipping", "?"),  # rollouts keep the inputs within their limits
         ("walls", "?"),  # the QP may not cross a tie
         ("undamped", "?"),  # the damping was dropped at this plan
         ("curved", "?"),  # `second` is a part of the Hessian
@@ -66,15 +76,17 @@ class Workspace(Shared):
     m: int  # inputs
     p: int  # outputs
     size: int  # of a stage
-    free: int  # inputs over the horizon, and extra variables
+    free: int  # inputs over the horizon that are not held, and extra variables
+    damped: int  # those, and the states of an unstable model
     pieces: int  # margins of a stage
     terms: int  # max terms of a stage
     static_rows: int
     static_groups: int
     affine: int  # whether the model is affine within each region
     coupled: int  # whether the Newton step is always dense
+    unstable: int  # whether a rollout without feedback may blow up
 
-    # Addresses of compiled code.
+    # Addresses of compiled code. That of a stage comes with the constants that it takes first.
     data: int
     cost: int
     step: int
@@ -84,8 +96,16 @@ class Workspace(Shared):
     adjoint: int
     second_order: int  # 0 if there is none
 
-    given: Floats  # `Given.values`, and where its parts start
+    step_constants: Floats
+    linearise_constants: Floats
+    backward_constants: Floats
+    forward_constants: Floats
+    adjoint_constants: Floats
+    second_order_constants: Floats
+
+    step_data: Floats  # `StepData.values`, and where its parts start
     x0_at: int
+    reference_at: int
     previous_at: int
     disturbance_at: int
     disturbances: int
@@ -93,10 +113,29 @@ class Workspace(Shared):
     parameters: Floats
     extras: Floats  # where the extra variables start
 
-    # The Hessian of f by entries. The first `free` are the diagonal of the free variables, and hold the damping.
+    # The Hessian of f by entries. The first `damped` are on the diagonal, free variables first, and hold the damping.
     q_row: Positions
     q_column: Positions
     q_value: Floats
+    slot: Integers  # where each free input is among all inputs over the horizon
+
+    # By channel: the states, the outputs, the inputs, and each extra variable. See `scaling`.
+    channel: Positions  # of each entry of z
+    typical: Floats  # its size as the model has it
+    middle: Floats  # its mean in training, or 0
+    smallest: Floats  # the least scale that it may have
+    scale: Floats
+    sized: Floats  # the scale that the present plan calls for
+    inferred: Floats  # its size as other channels and the constraints suggest
+    curving: Floats  # the cost's second derivative in it
+    sloping: Floats  # the slope of the cost's linear and piecewise-linear terms
+    mobility: Floats  # how far it gives way to a unit force
+    floor: Floats  # its least damping
+    reach: Matrix  # (states and outputs, inputs): how far a unit of an input moves it
+    to_input: Matrix  # (inputs, outputs): the input that moves the outputs by a unit
+    term_slopes: Matrix  # (terms, states and inputs)
+    span: Floats  # of the inputs' bounds
+    tracked: Flags  # of the outputs
 
     # Rows, in compressed form.
     row_start: Integers
@@ -111,7 +150,7 @@ class Workspace(Shared):
     multiplier: Floats
     centre: Floats  # the multiplier of the last round
     kept: Floats  # a copy of the multiplier
-    inside: Flags  # whether it is in its group's support
+    active: Flags  # whether it is in its group's active set
     selected: Floats  # 1 for the piece that a term takes
 
     # Stage t clips its inputs by the rows clip_row[clip_start[t]:clip_start[t + 1]], each through its clip_entry.
@@ -125,9 +164,10 @@ class Workspace(Shared):
     stage_of: Integers  # -1 if it spans distant stages
     cap: Floats
     penalty: Floats  # its weight in the merit: the cap, or less while that is above its multipliers
-    length: Floats  # how much its rows change when the variables do by their typical sizes
+    length: Floats  # how much its rows change when the channels do by their scales
+    worth: Floats  # what that costs
     stiffness: Floats
-    count: Integers  # rows in the support
+    count: Integers  # rows in the active set
     saturated: Integers
     mode: Integers  # the row of the piece that a term takes
     weight: Floats  # of a term, in the costate
@@ -137,7 +177,6 @@ class Workspace(Shared):
     promise: Floats  # by piece of a stage
 
     # Vectors like z.
-    scale: Floats
     z: Floats
     trial: Floats
     best: Floats  # the best feasible plan so far

@@ -1,28 +1,23 @@
 """An OCP on the solvers for any MPCC: IPOPT, HiGHS, SCIP."""
 
-from __future__ import annotations
-
 import time
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyomo.core as pyo
 
-from mpcc_hybrid.control.core.reading import Unsupported
-from mpcc_hybrid.control.engines.settings import SQP
+from mpcc_hybrid.control.core.reading import NotForSqpError
 from mpcc_hybrid.control.engines.sqp import SqpEngine
 from mpcc_hybrid.control.plan import Plan, Setting
-from mpcc_hybrid.control.step_data import Given
+from mpcc_hybrid.control.problem.statement import Statement
+from mpcc_hybrid.control.problem.step_data import StepData
 from mpcc_hybrid.mpcc.local.reformulations import Penalty, Product
 from mpcc_hybrid.mpcc.local.solvers import Ipopt
 from mpcc_hybrid.mpcc.result import Proof, Result, Status
 from mpcc_hybrid.mpcc.solve import Prepared, prepare
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.symbolic.from_pyomo import UnsupportedError
-
-if TYPE_CHECKING:
-    from mpcc_hybrid.control.ocp import OCP
 
 _AGREEMENT = 1e-4  # of an output's size: how far a solver's trajectory may lie from the simulation of its inputs
 
@@ -34,44 +29,48 @@ class _OwnBranch(Product):
         return []
 
 
-class GeneralEngine:
+class MpccEngine:
     """It starts from a simulation of the guess, and judges the answer by a simulation of its inputs.
 
     Where `sqp` can read the problem, that gives the plan its local-optimality check, and a failure its cause.
     """
 
-    def __init__(self, ocp: OCP, given: Given, solver: Any) -> None:
-        self._ocp, self._given = ocp, given
+    def __init__(self, statement: Statement, data: StepData, solver: Any) -> None:
+        self._statement, self._data, m = statement, data, statement.model
+        statement.block.fill()
         try:
-            self._checker: SqpEngine | None = SqpEngine(ocp, given, SQP(), relaxed=True)
-        except Unsupported:
+            self._checker: SqpEngine | None = SqpEngine(statement, data, relaxed=True)
+        except NotForSqpError:
             self._checker = None
         self._on_branch: Prepared | None = None
-        if solver is None and any(v.is_integer() and not v.fixed for v in ocp.pyomo.component_data_objects(pyo.Var)):
+        if solver is None and any(v.is_integer() and not v.fixed for v in m.component_data_objects(pyo.Var)):
             try:
-                self._prepared = prepare(ocp.pyomo, "highs")
+                self._prepared = prepare(m, "highs")
             except UnsupportedError:
-                self._prepared = prepare(ocp.pyomo, "scip")
+                self._prepared = prepare(m, "scip")
         else:
             rising = Ipopt(method=Penalty(0.1, 1e4), certify=self._checker is None, nodes=0)
-            self._prepared = prepare(ocp.pyomo, rising if solver in (None, "ipopt") else solver)
+            self._prepared = prepare(m, rising if solver in (None, "ipopt") else solver)
             if solver in (None, "ipopt") and self._checker and self._prepared.problem.pairs:
                 self._on_branch = self._prepared.for_solver(Ipopt(method=_OwnBranch(), certify=False, nodes=0))
-        self._y_size = ocp.dynamics.sizes(ocp.input_sizes(), ocp.horizon)[1]
-        self.setting = Setting.of(ocp, self._prepared.solver.name)
+        self.setting = Setting.of(statement, self._prepared.solver.name)
 
     def stale(self) -> bool:
-        self.setting = Setting.of(self._ocp, self._prepared.solver.name)
+        self.setting = Setting.of(self._statement, self._prepared.solver.name)
         return self._prepared.problem.watch.changed() or bool(self._checker and self._checker.stale())
 
     def load(self, plan: Plan) -> None:
         """A solve has loaded its variables already."""
 
     def solve(self, explore: bool, deadline: float | None) -> Plan:
-        given, ocp = self._given, self._ocp
-        given.check()
-        given.store(ocp.pyomo)
-        start = self._simulated(given.guess)
+        with self._statement.lock:  # The solve goes through the Pyomo model, which every solver of the OCP shares.
+            return self._solve(explore, deadline)
+
+    def _solve(self, explore: bool, deadline: float | None) -> Plan:
+        data = self._data
+        data.check()
+        data.store(self._statement.model)
+        start = self._simulated(data.guess)
         if not np.isfinite(start.y).all():
             start.status = Status.INVALID_NUMBER
             return start
@@ -83,7 +82,7 @@ class GeneralEngine:
         return self._solve_from(start, self._prepared, deadline)
 
     def _solve_from(self, start: Plan, prepared: Prepared, deadline: float | None) -> Plan:
-        self._ocp.load(start.x, start.y, start.u, self._given.disturbance)
+        self._statement.load(start.x, start.y, start.u)
         if self._checker:
             self._checker.load(self._checker.check(start.u, prove=False))
         result = prepared.solve(time_limit=None if deadline is None else max(deadline - time.perf_counter(), 1e-6))
@@ -93,36 +92,49 @@ class GeneralEngine:
 
     def _simulated(self, u: Array) -> Plan:
         """The plan of the nearest admissible inputs, with nothing proved."""
-        given = self._given
-        u = self._ocp.admissible(u, given.last_input)
-        x, y = self._ocp.dynamics.replay(given.x0, u, given.disturbance, given.offset)
+        data = self._data
+        u = self._statement.admissible(u, data.last_input)
+        x, y = self._statement.dynamics.replay(data.x0, u, data.disturbance, data.offset)
         return Plan(u, y, x, np.nan, Status.FAILED, Proof.NOTHING, 0, self.setting)
 
     def _judged(self, result: Result) -> Plan:
         result.load()
-        m, shape = self._ocp.pyomo, self._given.guess.shape
+        m, shape = self._statement.model, self._data.guess.shape
         plan = self._simulated(np.reshape([entry.value for entry in m.u.values()], shape))
         claimed = np.reshape([entry.value for entry in m.y.values()], plan.y.shape)
-        agrees = (np.abs(plan.y - claimed) <= _AGREEMENT * (self._y_size + np.abs(claimed) * 1e-3)).all()
+        agrees = (np.abs(plan.y - claimed) <= _AGREEMENT * self._output_sizes(plan)).all()
         if self._checker:
             plan = self._checker.check(plan.u)
+            if result.status is Status.CONVERGED and self._checker.refutes(plan):
+                return plan
             if agrees and plan.feasible and result.proof is Proof.GLOBAL_OPTIMUM:
                 plan.proof = result.proof
         elif agrees:
             # At a tie, the paper's form can be stationary in its multipliers and still not be in the inputs.
-            exact = self._ocp.form == "chain" or result.proof is Proof.GLOBAL_OPTIMUM
+            exact = self._statement.block.is_chain or result.proof is Proof.GLOBAL_OPTIMUM
             plan.objective, plan.proof = result.objective, result.proof if exact else Proof.FEASIBLE
         plan.status = result.status if plan.feasible and agrees else Status.FAILED
         if plan.status is Status.FAILED and plan.proof not in (Proof.FEASIBLE, Proof.NOTHING):
             plan.status = Status.CONVERGED  # the check counts for more than a back end that degeneracy has stalled
+        elif not agrees:
+            plan.detail = "The solver's outputs are not those of a simulation of its inputs."
         return plan
+
+    def _output_sizes(self, plan: Plan) -> Array:
+        dynamics, scales = self._statement.dynamics, self._statement.scales
+        moved = scales.reach[dynamics.n :] @ np.abs(plan.u).max(axis=0)
+        largest = np.abs(np.vstack([plan.y, self._data.reference])).max(axis=0)
+        return scales.y + 1e-3 * largest if dynamics.fitted else np.maximum(largest, moved)
 
     def _failed(self, result: Result, start: Plan, deadline: float | None) -> Plan:
         """The plan that violates least, or else the start."""
         plan = replace(start)
         if self._checker and result.status in (Status.INFEASIBLE, Status.LOCALLY_INFEASIBLE):
-            self._given.guess[:] = start.u
+            self._data.guess[:] = start.u
             nearest = self._checker.solve(False, deadline)
+            if nearest.feasible:  # which contradicts the solver
+                plan.status, plan.detail = Status.FAILED, "The solver found no feasible point, but sqp finds one."
+                return plan
             if nearest.violated:
                 plan = self._simulated(nearest.u)
                 plan.objective, plan.violated = nearest.objective, nearest.violated

@@ -1,85 +1,84 @@
 """SciPy's SLSQP and DIRECT-L on the simulated cost, as in section 6.3 of the paper."""
 
-from __future__ import annotations
-
 import time
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from scipy import optimize
 
-from mpcc_hybrid.control.core.entry import read_data, simulated_cost
-from mpcc_hybrid.control.core.reading import Unsupported
-from mpcc_hybrid.control.engines.settings import SLSQP, SQP, DirectL
+from mpcc_hybrid.control.core.entry import simulated_cost
+from mpcc_hybrid.control.core.reading import NotForSqpError
 from mpcc_hybrid.control.engines.sqp import SqpEngine
 from mpcc_hybrid.control.plan import Plan
-from mpcc_hybrid.control.step_data import Given
+from mpcc_hybrid.control.problem.statement import Statement
+from mpcc_hybrid.control.problem.step_data import StepData
 from mpcc_hybrid.mpcc.result import Status
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.symbolic.from_pyomo import UnsupportedError
 
-if TYPE_CHECKING:
-    from mpcc_hybrid.control.ocp import OCP
+Method = Callable[[Any, Array, optimize.Bounds, dict[str, Any]], tuple[Status, int]]
+"""(cost, start, bounds, options) -> (status, iterations). The cost is (u, with_gradient) -> its value, or both."""
 
 
 class ShootingEngine(SqpEngine):
-    """It borrows the rollout, the costate and the final check of `sqp`."""
+    """It borrows the scales, the rollout, the costate and the final check of `sqp`."""
 
-    def __init__(self, ocp: OCP, given: Given, method: SLSQP | DirectL) -> None:
-        name = "slsqp" if isinstance(method, SLSQP) else "direct"
+    def __init__(
+        self, statement: Statement, data: StepData, name: str, method: Method, options: dict[str, Any]
+    ) -> None:
         try:
-            super().__init__(ocp, given, SQP(), name)
-            others = [g.source for g in self.program.groups if g.source.parent_component() is not ocp.pyomo.u]
+            super().__init__(statement, data, name)
+            others = [g.source for g in self.program.groups if g.source.parent_component() is not statement.model.u]
             if others or self.program.extras:
-                raise Unsupported(others[0].name if others else "extra variables")
-        except Unsupported as error:
+                raise NotForSqpError(others[0].name if others else "extra variables")
+        except NotForSqpError as error:
             message = f"The {name} solver takes a quadratic cost and input bounds only, not {error.what}."
             raise UnsupportedError(message) from None
-        self._method = method
+        self._method, self._options = method, options
 
     def solve(self, explore: bool, deadline: float | None) -> Plan:
-        self._given.check()
-        read_data(self._address)
-        shape, method = self._given.guess.shape, self._method
-        low, high = (self._ocp.admissible(np.full(shape, side), None).ravel() for side in (-np.inf, np.inf))
-        best = [np.inf, np.clip(self._given.guess.ravel(), low, high)]
+        data, w, shape = self._data, self.arrays, self._data.guess.shape
+        low, high = (self._statement.admissible(np.full(shape, side), None).ravel() for side in (-np.inf, np.inf))
+        start = np.clip(data.guess.ravel(), low, high)
+        first = self.check(start.reshape(shape), prove=False)
+        if not np.isfinite(first.objective):
+            return first
+        # In these units the cost starts at about 1, and has about unit curvature in each input.
+        unit = max(abs(first.objective), 1e-6 * w.state["unit"][0])
+        size = np.tile(np.sqrt(unit * w.mobility[-w.m :]), len(data.guess))
+        best = [np.inf, start]
 
-        def cost(u: Array, with_gradient: bool = False) -> float:
+        def cost(scaled: Array, with_gradient: bool = False) -> Any:
             if deadline is not None and time.perf_counter() > deadline:
                 raise TimeoutError
-            self._given.guess[:] = u.reshape(shape)
+            u = scaled * size
+            data.guess[:] = u.reshape(shape)
             value = simulated_cost(self._address, with_gradient)
             if value < best[0]:
-                best[:] = value, u.copy()
-            return value
-
-        def with_gradient(u: Array) -> tuple[float, Array]:
-            return cost(u, True), self.arrays.input_gradient[: len(u)].copy()
+                best[:] = value, u
+            return (value / unit, w.input_gradient[: len(u)] * size / unit) if with_gradient else value / unit
 
         try:
-            if isinstance(method, SLSQP):
-                status, iterations = _slsqp(method, with_gradient, best[1], low, high)
-            else:
-                status, iterations = _direct(method, cost, low, high)
+            bounds = optimize.Bounds(low / size, high / size)
+            status, iterations = self._method(cost, start / size, bounds, self._options)
         except TimeoutError:
             status, iterations = Status.TIME_LIMIT, 0
         plan = self.check(np.reshape(best[1], shape))
-        plan.status, plan.iterations = status if plan.feasible else plan.status, iterations
+        if plan.feasible and not (status is Status.CONVERGED and self.refutes(plan)):
+            plan.status = status
+        plan.iterations = iterations
         return plan
 
 
-def _slsqp(method: SLSQP, function: Any, start: Any, low: Array, high: Array) -> tuple[Status, int]:
-    options = {"ftol": method.tolerance, "maxiter": method.max_iterations}
-    found = optimize.minimize(
-        function, start, jac=True, method="SLSQP", bounds=optimize.Bounds(low, high), options=options
-    )
+def slsqp(cost: Any, start: Array, bounds: optimize.Bounds, options: dict[str, Any]) -> tuple[Status, int]:
+    found = optimize.minimize(cost, start, (True,), jac=True, method="SLSQP", bounds=bounds, options=options)
     return {0: Status.CONVERGED, 9: Status.ITERATION_LIMIT}.get(found.status, Status.FAILED), found.get("nit", 0)
 
 
-def _direct(method: DirectL, function: Any, low: Array, high: Array) -> tuple[Status, int]:
+def direct(cost: Any, start: Array, bounds: optimize.Bounds, options: dict[str, Any]) -> tuple[Status, int]:
     """Spending its evaluations is how this method ends."""
-    if not (np.isfinite([low, high]).all() and (low < high).all()):
+    if not (np.isfinite([bounds.lb, bounds.ub]).all() and (bounds.lb < bounds.ub).all()):
         raise UnsupportedError("The direct solver needs finite u_bounds, each lower below its upper.")
-    budget = {"maxfun": method.max_evaluations, "maxiter": method.max_evaluations, "vol_tol": 0.0}
-    found = optimize.direct(function, optimize.Bounds(low, high), locally_biased=True, **budget)
+    found = optimize.direct(cost, bounds, locally_biased=True, **options)
     return Status.CONVERGED if found.status > 0 else Status.FAILED, found.nit

@@ -1,9 +1,7 @@
 """The compiled solver for one OCP: its starts, its deadline, and the plan that it leaves."""
 
-from __future__ import annotations
-
 import time
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
 
 import casadi as ca
 import numpy as np
@@ -11,42 +9,60 @@ import numpy as np
 from mpcc_hybrid.control.core import entry
 from mpcc_hybrid.control.core.assembly import assemble
 from mpcc_hybrid.control.core.program import Program
-from mpcc_hybrid.control.core.reading import Reading, Unsupported
-from mpcc_hybrid.control.core.stage import Stage
-from mpcc_hybrid.control.core.workspace import BAD_INPUT, CERTIFIED, DIVERGED, FAILED, FEASIBLE, RUNNING, SOFT
-from mpcc_hybrid.control.engines.settings import SQP
+from mpcc_hybrid.control.core.reading import NotForSqpError, Reading
+from mpcc_hybrid.control.core.stage import stage_of
+from mpcc_hybrid.control.core.workspace import (
+    BAD_INPUT,
+    CERTIFIED,
+    DIVERGED,
+    FAILED,
+    FEASIBLE,
+    RUNNING,
+    SOFT,
+    UNBOUNDED,
+)
 from mpcc_hybrid.control.plan import Plan, Setting
-from mpcc_hybrid.control.step_data import Given
+from mpcc_hybrid.control.problem.statement import Statement
+from mpcc_hybrid.control.problem.step_data import StepData
 from mpcc_hybrid.mpcc.result import Proof, Status
 from mpcc_hybrid.signals.arrays import Array
 
-if TYPE_CHECKING:
-    from mpcc_hybrid.control.ocp import OCP
-
 _CHECK_TOLERANCE = 1e-6  # another solver's plan is only as exact as that solver
+_DESCENT = 1e-4  # a share of the cost, by which no plan that is called converged can be bettered in a few steps
+_WIDE = 100  # bounds this many times wider than the plan and its reference call for say nothing of where to start
 
 
 class SqpEngine:
-    """Solves the problem whose numbers are in `given`. Raises `Unsupported` for what it cannot take.
+    """Solves the problem whose numbers are in `data`. Raises `NotForSqpError` for what it cannot take.
 
     With `relaxed` it takes integer variables as continuous, which serves to check another solver's plan.
     """
 
-    def __init__(self, ocp: OCP, given: Given, settings: SQP, name: str = "sqp", *, relaxed: bool = False) -> None:
-        self._ocp, self._given, self._settings, self._name = ocp, given, settings, name
-        reading = self._reading = Reading(ocp, given, relaxed)
-        stage: Stage = ocp.stage
-        self.program = Program(reading, stage.size, stage.m, stage.movable(ocp.horizon)[0])
-        self._u_size = ocp.input_sizes()
-        sizes = np.concatenate([*ocp.dynamics.sizes(self._u_size, ocp.horizon), self._u_size, self._u_size])
-        w, self._code = assemble(stage, self.program, reading, given, sizes)
+    def __init__(
+        self,
+        statement: Statement,
+        data: StepData,
+        name: str = "sqp",
+        max_iterations: int = 300,
+        tolerance: float = 1e-8,
+        starts: int = 1,
+        *,
+        relaxed: bool = False,
+    ) -> None:
+        self._statement, self._data, self._name = statement, data, name
+        self._max_iterations, self._tolerance, self._starts = max_iterations, tolerance, starts
+        reading = self._reading = Reading(statement, data, relaxed)
+        dynamics, horizon = statement.dynamics, statement.horizon
+        stage = stage_of(dynamics.model.parametric, tuple(dynamics.measured))
+        self.program = Program(reading, stage.size, stage.m, stage.movable(horizon)[0])
+        w, self._code = assemble(stage, self.program, reading, statement, data)
         self.arrays, self._address = w, w.seal()
         exact = stage.affine and stage.continuous
         self._convex = exact and not w.terms
         self._certified = Proof.GLOBAL_OPTIMUM if self._convex else Proof.LOCAL_OPTIMUM if exact else Proof.STATIONARY
-        self._shape, self._staged = (ocp.horizon + 1, stage.size), (ocp.horizon + 1) * stage.size
+        self._shape, self._staged = (horizon + 1, stage.size), (horizon + 1) * stage.size
         self._parts = (np.s_[:-1, -stage.m :], np.s_[:, stage.n : stage.n + stage.p], np.s_[:, : stage.n])
-        symbols = [self.program.z, reading.given, reading.parameters]
+        symbols = [self.program.z, reading.step_data, reading.parameters]
         self._extra_values = ca.Function("extras", symbols, [self.program.extra_values])
         self._outcome = w.state[["objective", "violation", "iterations"]]
         self._parameters: list[float] | None = None
@@ -55,7 +71,7 @@ class SqpEngine:
 
     def stale(self) -> bool:
         """Whether the Pyomo model has changed in more than its Params. Those are taken up here."""
-        if self._reading.watch.changed():
+        if self._reading.watch.changed() or (self._statement.shared and self._statement.block.edited()):
             return True
         self._read_parameters()
         return False
@@ -65,10 +81,10 @@ class SqpEngine:
         plan, rank = self._run(deadline)
         if self._convex or not (explore or plan.proof is Proof.NOTHING):
             return plan
-        for guess in self._other_starts():
+        for guess in self._other_starts(plan):
             if deadline is not None and time.perf_counter() > deadline:
                 break
-            self._given.guess[:] = guess
+            self._data.guess[:] = guess
             other, other_rank = self._run(deadline)
             other.iterations = plan.iterations = plan.iterations + other.iterations
             if other_rank[0] < 0.99 * rank[0] or (
@@ -80,36 +96,48 @@ class SqpEngine:
     def check(self, u: Array, *, prove: bool = True) -> Plan:
         """The plan of these inputs, with what the local-optimality check proves of it. No step is taken."""
         w = self.arrays
-        self._given.guess[:] = u
+        self._data.guess[:] = u
         if self.program.extras:
             w.extras[:] = self._reading.extra_values()[self.program.extras]
         plan = self._plan(entry.solve(self._address, True, int(prove), _CHECK_TOLERANCE, True), 10 * FEASIBLE)[0]
         w.extras[:] = 0.0
         return plan
 
+    def refutes(self, plan: Plan) -> bool:
+        """After `check`: whether a few steps better a plan that has no certificate. It is then marked as failed."""
+        if plan.proof is not Proof.FEASIBLE:
+            return False
+        state = self.arrays.state[0]
+        before, least = float(state["objective"]), 1e-4 * float(state["unit"])
+        entry.solve(self._address, True, 5, self._tolerance, False)
+        if not state["best_objective"] < before - _DESCENT * (abs(before) + least):
+            return False
+        better = self._reading.sense * state["best_objective"]
+        plan.status, plan.detail = Status.FAILED, f"A few steps of sqp from this plan reach {better:.6g}."
+        return True
+
     def load(self, plan: Plan) -> None:
         """Give the extra variables of the Pyomo model their values in this plan."""
-        values = self._extra_values(
-            plan.x.base, self._given.values[: self._given.start["guess"]], self.arrays.parameters
-        )
+        values = self._extra_values(plan.x.base, self._data.values[: self._data.start["guess"]], self.arrays.parameters)
         for variable, value in zip(self._reading.extra_variables, values.nonzeros(), strict=False):
             variable.set_value(value, skip_validation=True)
 
     def _run(self, deadline: float | None) -> tuple[Plan, tuple[float, float]]:
-        settings, w = self._settings, self.arrays
+        tolerance, w = self._tolerance, self.arrays
         if deadline is None:
-            stop, limit = entry.solve(self._address, True, settings.max_iterations, settings.tolerance, False), None
+            stop, limit = entry.solve(self._address, True, self._max_iterations, tolerance, False), None
         else:
-            stop, limit = entry.solve(self._address, True, 0, settings.tolerance, False), Status.TIME_LIMIT
+            stop, limit = entry.solve(self._address, True, 0, tolerance, False), Status.TIME_LIMIT
             while stop == RUNNING and limit and time.perf_counter() < deadline:
-                stop = entry.solve(self._address, False, 1, settings.tolerance, False)
-                limit = limit if w.state["iterations"][0] < settings.max_iterations else None
-        if stop != RUNNING:
+                stop = entry.solve(self._address, False, 1, tolerance, False)
+                limit = limit if w.state["iterations"][0] < self._max_iterations else None
+        if stop not in (RUNNING, UNBOUNDED):
             return self._plan(stop, FEASIBLE)
         if np.isfinite(w.state["best_objective"][0]):
             w.z[:], w.state["objective"], w.state["violation"] = w.best, w.state["best_objective"], 0.0
         plan, rank = self._plan(stop, FEASIBLE)
-        runaway = np.abs(w.z[w.q_row] / w.scale[w.q_row]).max() > 1e6 and limit is None
+        # Along a direction without curvature, each step goes only as far as the damping lets it.
+        runaway = stop == UNBOUNDED or (limit is None and rank[1] < 0 and w.state["spread"][0] > 1e6)
         plan.status = Status.UNBOUNDED if runaway else limit or Status.ITERATION_LIMIT
         if runaway:
             plan.proof, plan.objective = Proof.NOTHING, -np.inf
@@ -118,7 +146,7 @@ class SqpEngine:
     def _plan(self, stop: int, allowed: float) -> tuple[Plan, tuple[float, float]]:
         """The plan in the workspace, and (violation, objective) to rank it by."""
         if stop == BAD_INPUT:
-            self._given.check()
+            self._data.check()
         objective, violation, iterations = self._outcome.item(0)
         stages = self.arrays.z.copy()[: self._staged].reshape(self._shape)
         u, y, x = self._parts
@@ -135,12 +163,14 @@ class SqpEngine:
         )
         if stop == DIVERGED:
             plan.status, plan.proof, plan.objective = Status.INVALID_NUMBER, Proof.NOTHING, np.nan
-            plan.u = self._ocp.admissible(self._given.guess, self._given.last_input)
+            plan.u = self._statement.admissible(self._data.guess, self._data.last_input)
             return plan, (np.inf, np.inf)
         if violation <= allowed:
             if stop == FAILED:
                 plan.status = Status.FAILED
             return plan, (0.0, objective)
+        if self.arrays.unstable:  # its start may have left the bounds
+            plan.u = self._statement.admissible(plan.u, self._data.last_input)
         plan.status, plan.proof, plan.violated = Status.LOCALLY_INFEASIBLE, Proof.NOTHING, self._most_violated()
         return plan, (violation, objective)
 
@@ -148,45 +178,54 @@ class SqpEngine:
         w = self.arrays
         excess = np.maximum.reduceat(w.value[: w.static_rows], w.group_start[: w.static_groups])
         g = int(np.argmax(np.where(w.kind == SOFT, -np.inf, excess / w.length[: w.static_groups])))
-        return f"{self._ocp.statement.describe(self.program.groups[g].source)} by {excess[g]:.4g}"
+        return f"{self._statement.describe(self.program.groups[g].source)} by {excess[g]:.4g}"
 
-    def _other_starts(self) -> Array:
-        """Held levels that cover the inputs' range, then random sequences. The same on every call."""
-        if self._starts is None:
-            now, mean = self._ocp.statement.get, self._ocp.dynamics.u_mean
-            span = 4 * self._u_size
-            low = np.where(np.isfinite(now("u_min")), now("u_min"), np.minimum(mean - span / 2, now("u_max") - span))
-            high = np.where(np.isfinite(now("u_max")), now("u_max"), np.maximum(mean + span / 2, low + span))
-            rng, count = np.random.default_rng(0), self._settings.starts - 1
-            shares = rng.random((count, *self._given.guess.shape))
-            held = (count + 1) // 2
-            shares[:held] = rng.permuted(np.tile(np.linspace(0.02, 0.98, held)[:, None], len(mean)), axis=0)[:, None]
-            self._starts: Any = low + shares * (high - low)
-        return self._starts
+    def _other_starts(self, plan: Plan) -> Array:
+        """Held levels that cover the inputs' range, then random sequences. The same for the same call."""
+        dynamics, (lowest, highest) = self._statement.dynamics, self._bounds
+        middle, span = dynamics.u_mean, 4 * self._statement.scales.u
+        if not dynamics.fitted:
+            wanted = np.abs(np.vstack([plan.y[0], self._data.reference])).max(axis=0)
+            called_for = np.fmax(np.abs(self._data.u_prev), self.arrays.to_input @ wanted)
+            span = np.where(called_for > 0, 4 * called_for, span)
+        narrow = highest - lowest <= _WIDE * span
+        low = np.where(narrow, lowest, np.maximum(lowest, np.minimum(middle - span / 2, highest - span)))
+        high = np.where(narrow, highest, np.minimum(highest, low + span))
+        return low + self._shares * (high - low)
+
+    @cached_property
+    def _shares(self) -> Array:
+        rng, count, held = np.random.default_rng(0), self._starts - 1, self._starts // 2
+        shares = rng.random((count, *self._data.guess.shape))
+        shares[:held] = rng.permuted(np.tile(np.linspace(0.02, 0.98, held)[:, None], self.arrays.m), axis=0)[:, None]
+        return shares
 
     def _read_parameters(self) -> None:
         values = self._reading.parameter_values()
         if values != self._parameters:
             self.arrays.parameters[:] = values
             self._check_convex()
-            self._parameters, self._starts = values, None
-            self.setting = Setting.of(self._ocp, self._name)
+            self._parameters, now = values, self._statement.get
+            self._bounds = now("u_min"), now("u_max")
+            self.arrays.span[:], self.arrays.tracked[:] = now("u_max") - now("u_min"), self._statement.tracked
+            self.setting = Setting.of(self._statement, self._name)
 
     def _check_convex(self) -> None:
-        w, free = self.arrays, self.arrays.free
+        w = self.arrays
         if np.isnan(w.parameters).any():
             raise ValueError(f"{self._reading.parameter_objects[np.isnan(w.parameters).argmax()].name} is NaN.")
         entry.read_data(self._address)
         if (negative := w.cap[: w.static_groups] < 0).any():
-            raise Unsupported(
+            raise NotForSqpError(
                 f"{self.program.groups[negative.argmax()].source.name}, which the cost drives to infinity"
             )
-        (rows, columns), values = self.program.q_entries, w.q_value[free:]
-        slack = np.bincount(rows, np.where(rows == columns, values, -np.abs(values)), minlength=1)
-        if slack.min() >= -1e-12 * np.abs(values).max(initial=0.0):
+        (rows, columns), values = self.program.q_entries, w.q_value[w.damped :][: len(self.program.q_index)]
+        own = np.bincount(rows, np.where(rows == columns, values, 0.0), minlength=1)
+        if (np.bincount(rows, np.abs(values), minlength=1) <= (2 + 1e-12) * own).all():
             return  # diagonally dominant, as the OCP's own costs are
         used, index = np.unique([rows, columns], return_inverse=True)
         matrix = np.zeros((len(used), len(used)))
-        matrix[tuple(index)] = values * w.scale[rows] * w.scale[columns]
-        if np.linalg.eigvalsh(matrix)[0] < -1e-10 * np.abs(matrix).max():
-            raise Unsupported("the cost, which is not convex")
+        root = np.sqrt(np.where(own > 0, own, 1.0))
+        matrix[tuple(index)] = values / root[rows] / root[columns]
+        if (values[own[rows] <= 0] != 0).any() or np.linalg.eigvalsh(matrix)[0] < -1e-10 * len(used):
+            raise NotForSqpError("the cost, which is not convex")

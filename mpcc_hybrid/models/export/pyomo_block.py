@@ -13,7 +13,7 @@ from mpcc_hybrid.symbolic.to_pyomo import Lifting
 Rows = Sequence[Sequence[Any]]
 
 
-class Step(Protocol):
+class Formulation(Protocol):
     """One way to state x+ = f(x, u), y = h(x, u) in Pyomo, in the user's units."""
 
     def add(self, block: Any, x: Sequence[Any], u: Sequence[Any], *, last: bool = False) -> list[list[Any]]:
@@ -38,7 +38,9 @@ class Chain:
         self._liftings[last].start(block, x, u)
 
 
-def add_steps(block: Any, step: Step, x: Rows, u: Rows, y: Rows, scales: tuple[Array, Array], shift: Any = 0) -> None:
+def add_steps(
+    block: Any, step: Formulation, x: Rows, u: Rows, y: Rows, scales: tuple[Array, Array], shift: Any = 0
+) -> None:
     """Add `step[t]` for each row of u, with the constraints
 
         step[t].state[i]:   x[t+1][i] = f(x[t], u[t])[i] + shift[i],  unless x has no row t + 1
@@ -64,8 +66,8 @@ def to_pyomo(model: Model, steps: int = 1) -> Any:
     as_count(steps, "steps")
     block = pyo.Block(concrete=True)
     block.x = pyo.Var(range(steps + 1), range(len(model.state_names)), initialize=0.0)
-    block.u = pyo.Var(range(steps), range(len(model.inputs)), initialize=lambda _, t, j: model.inputs.mean[j])
-    block.y = pyo.Var(range(steps), range(len(model.outputs)), initialize=lambda _, t, i: model.outputs.mean[i])
+    block.u = pyo.Var(range(steps), range(len(model.inputs)), initialize=_held(model.inputs.mean, steps))
+    block.y = pyo.Var(range(steps), range(len(model.outputs)), initialize=_held(model.outputs.mean, steps))
     scales = model.scaling["x"][1], model.outputs.scale
     add_steps(block, Chain(model), rows_of(block.x), rows_of(block.u), rows_of(block.y), scales)
     return block
@@ -79,5 +81,10 @@ def rows_of(component: Any) -> list[list[Any]]:
     return list(rows.values())
 
 
+def _held(values: Array, steps: int) -> dict[tuple[int, int], float]:
+    return {(t, k): float(value) for t in range(steps) for k, value in enumerate(values)}
+
+
 def _equalities(left: Any, right: Sequence[Any], scale: Array) -> Any:
-    return pyo.Constraint(range(len(right)), rule=lambda _, i: (left[i] - right[i]) / float(scale[i]) == 0)
+    rows = {i: (left[i] - right[i]) / float(scale[i]) == 0 for i in range(len(right))}
+    return pyo.Constraint(range(len(right)), rule=rows)

@@ -139,11 +139,10 @@ class PaperForm:
         def times(row: Array) -> Any:
             return sum(float(row[j]) * z[j] for j in np.flatnonzero(row))
 
-        def pair(_: Any, i: int) -> Any:
+        block.pair = Complementarity(list(block.w))
+        for i, w in block.w.items():
             # The zero term keeps a side that is a plain number from being judged True or False on the spot.
-            return complements(times(model._slack[i]) + 0 * block.w[i] >= 0, block.w[i] >= 0)
-
-        block.pair = Complementarity(list(block.w), rule=pair)
+            block.pair.add(i, complements(times(model._slack[i]) + 0 * w >= 0, w >= 0))
         return [[] if last else list(map(times, model._following)), list(map(times, model._output))]
 
     def start(self, block: Any, x: Array, u: Array, *, last: bool = False) -> None:

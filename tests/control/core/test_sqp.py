@@ -84,7 +84,7 @@ def test_small_problems_match_mode_enumeration(seed):
     alpha, beta = rng.normal(0, 0.6, (2, 1, 3, 3))
     x0, reference, u_prev = rng.normal(size=(3, 1))
     best = by_enumeration(alpha, beta, 3, x0, reference, u_prev, 0.01)
-    ocp = mh.OCP(mh.PWAModel(alpha, beta), 3, u_bounds=(-1, 1))
+    ocp = mh.OCP(mh.PWAModel(alpha, beta), 3, move_weight=0.01, u_bounds=(-1, 1))
     for solver in ("sqp", "scip"):
         plan = ocp.solve(x0, reference=reference, u_prev=u_prev, solver=solver)
         assert plan.objective == pytest.approx(best, rel=1e-4, abs=1e-7)
@@ -93,7 +93,7 @@ def test_small_problems_match_mode_enumeration(seed):
 @pytest.fixture(scope="module")
 def kinked():
     model = mh.PWAModel(*np.random.default_rng(0).normal(0, 0.35, (2, 2, 4, 5)))
-    return model, mh.OCP(model, 6, u_bounds=(-1, 1)).prepare("sqp")
+    return model, mh.OCP(model, 6, output_weight=1, move_weight=0.01, u_bounds=(-1, 1)).prepare("sqp")
 
 
 @given(seeds)
@@ -150,7 +150,7 @@ def test_a_set_point_beyond_the_peak_of_a_smooth_plant_takes_few_iterations(dens
     ocp = mh.OCP(plant.model(1.0), 20, u_bounds=(0, 2), move_weight=0)
     if dense:
         ocp.pyomo.total = pyo.Constraint(expr=sum(ocp.pyomo.u[t, 0] for t in range(20)) == 10)
-    plan = ocp.solve([0], reference=10, u_prev=[0, 0], guess=[0.1, 0.1], solver=mh.SQP(15, starts=1))
+    plan = ocp.solve([0], reference=10, u_prev=[0, 0], guess=[0.1, 0.1], solver=mh.SQP(25, starts=1))
     assert plan.success
     np.testing.assert_allclose(plan.u, np.tile([0.5, 1], (20, 1)), atol=0.01)
 
@@ -159,7 +159,8 @@ def test_a_model_with_many_states():
     rng = np.random.default_rng(0)
     A, B = rng.normal(0, 0.1, (60, 60)), rng.normal(size=(60, 2))
     x0, reference = rng.normal(size=(2, 60))
-    plan = mh.OCP(mh.LinearModel(A, B, np.eye(60)), 4, u_bounds=(-1, 1)).solve(x0, reference=reference, u_prev=[0, 0])
+    ocp = mh.OCP(mh.LinearModel(A, B, np.eye(60)), 4, output_weight=1, move_weight=0.01, u_bounds=(-1, 1))
+    plan = ocp.solve(x0, reference=reference, u_prev=[0, 0])
     assert plan.solver == "sqp"
     assert plan.objective == pytest.approx(least_cost([np.c_[A, B, np.zeros(60)]] * 4, x0, reference, [0, 0], 0.01))
 

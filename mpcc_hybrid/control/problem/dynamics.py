@@ -1,13 +1,12 @@
 """A model as the controller sees it."""
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import casadi as ca
 import numpy as np
 
-from mpcc_hybrid.estimation.operating_point import slopes_at_typical_state
+from mpcc_hybrid.estimation.operating_point import typical_state
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.signals.arrays import Array
 
@@ -29,7 +28,7 @@ class Dynamics:
         self.disturbance_names = tuple(model.inputs.names[j] for j in self.measured)
         self.output_names: tuple[str, ...] = model.outputs.names
         self.n, self.m, self.p = len(model.state_names), len(self.moved), len(model.outputs)
-        self.u_mean, self.u_scale = model.inputs.mean[self.moved], model.inputs.scale[self.moved]
+        self.u_mean = model.inputs.mean[self.moved]
         self.fitted = bool(np.isfinite(model.outputs.low).all())
         self.order = np.argsort(self.moved + self.measured)
 
@@ -37,14 +36,6 @@ class Dynamics:
         """The model's inputs, in its order."""
         both = [*u, *v]
         return [both[k] for k in self.order]
-
-    @cached_property
-    def graph(self) -> ca.Function:
-        """(x, u, v, offset) -> (x+, y)."""
-        sizes = {"x": self.n, "u": self.m, "v": len(self.measured), "offset": self.n + self.p}
-        x, u, v, offset = symbols = [ca.SX.sym(name, size) for name, size in sizes.items()]
-        following, y = self.model.graph(x, ca.vertcat(*self.joined(ca.vertsplit(u), ca.vertsplit(v))))
-        return ca.Function("dynamics", symbols, [following + offset[: self.n], y + offset[self.n :]])
 
     def replay(self, x0: Array, u: Array, v: Array, offset: Array) -> tuple[Array, Array]:
         """x[0..T] and y[0..T] by the model's own simulator, NaN once it has diverged. y[T] holds the last input."""
@@ -58,31 +49,44 @@ class Dynamics:
                 x[t + 1], y[t] = run.final_state + offset[: self.n], run.y[0] + offset[self.n :]
         return x[:-1], y
 
-    def sizes(self, u_size: Array, horizon: int) -> tuple[Array, Array]:
-        """The typical sizes of x and y: those in training, or else how far inputs of this size move them."""
+    def typical_point(self) -> list[Array]:
+        """[x, the model's inputs]: their means in training, or else zero."""
+        model = self.model
+        return [typical_state(model) if isinstance(model, Model) else np.zeros(self.n), model.inputs.mean]
+
+    def state_spread(self) -> Array:
+        """The standard deviation of each state of a fitted model."""
         model = self.model
         if not isinstance(model, Model):
-            return np.ones(self.n), np.ones(self.p)
-        if model.statistics is not None:
-            x_size, y_size = (
-                np.sqrt(np.diag(model.statistics.state_covariance)) * model.scaling["x"][1],
-                model.outputs.scale,
-            )
-        elif self.fitted:
-            x_size, y_size = model.scaling["x"][1], model.outputs.scale
-        else:
-            A, B, C, D = slopes_at_typical_state(model)
-            A = A / max(1.0, np.abs(np.linalg.eigvals(A)).max())
-            moved = [B[:, self.moved] * u_size]
-            for _ in range(min(horizon, 100)):
-                moved.append(A @ moved[-1])
-            x_size = np.linalg.norm(np.hstack(moved), axis=1)
-            y_size = np.linalg.norm(np.hstack([C @ np.hstack(moved), D[:, self.moved] * u_size]), axis=1)
-        return _positive(x_size), _positive(y_size)
+            return model.outputs.scale if model.state_names == model.output_names else np.ones(self.n)
+        spread = np.sqrt(np.diag(model.statistics.state_covariance)) if model.statistics else np.ones(self.n)
+        return np.where(spread > 1e-9 * spread.max(), spread, spread.max() or 1.0) * model.scaling["x"][1]
+
+    def linearisations(self) -> Iterator[list[Array]]:
+        """[A, B, C, D] at the typical point, and then one sample later under inputs that are ever farther from it."""
+        x, mean = self.typical_point()
+        yield self._slopes(x, mean)
+        for size in (1.0, -1.0, 2.0, -2.0, 10.0, -10.0, 1e3, -1e3, 1e6, -1e6):
+            u = mean + size * self.model.inputs.scale
+            yield self._slopes(self.model.simulate([u], x0=x).final_state, u)
+
+    def _slopes(self, x: Array, u: Array) -> list[Array]:
+        model = self.model
+        if isinstance(model, Model):
+            slopes = [part.full() for part in model.parametric.slopes(x, u, model.numbers)]
+        else:  # An LC model is piecewise affine and has no graph, so central differences do.
+            point, steps = np.append(x, u), 1e-5 * np.diag(np.append(np.ones(self.n), model.inputs.scale))
+            runs = [model.simulate([at[self.n :]], x0=at[: self.n]) for at in (*(point + steps), *(point - steps))]
+            ahead, behind = np.split(np.array([np.append(run.final_state, run.y) for run in runs]), 2)
+            rows = np.vsplit((ahead - behind).T / (2 * np.diag(steps)), [self.n])
+            slopes = [part for row in rows for part in np.hsplit(row, [self.n])]
+        return [np.nan_to_num(part, posinf=0.0, neginf=0.0) for part in slopes]
 
     def first_effect(self) -> int | None:
         """After how many samples a move can first show in an output. None if it never can."""
-        A, B, C, D = (np.array(ca.DM(self.graph.jac_sparsity(i, j), 1)) > 0 for i in (0, 1) for j in (0, 1))
+        graph = self.model.parametric.graph
+        A, B, C, D = (np.array(ca.DM(graph.jac_sparsity(i, j), 1)) > 0 for i in (0, 1) for j in (0, 1))
+        B, D = B[:, self.moved], D[:, self.moved]
         if D.any():
             return 0
         reached = B.any(axis=1)
@@ -91,7 +95,3 @@ class Dynamics:
                 return samples
             reached = A @ reached
         return None
-
-
-def _positive(sizes: Array) -> Array:
-    return np.where(sizes > 1e-9 * sizes.max(), sizes, sizes.max() or 1.0)

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from mpcc_hybrid.control.dynamics import Dynamics
+from mpcc_hybrid.control.problem.dynamics import Dynamics
 from mpcc_hybrid.signals.arrays import Array, as_floats
 
 
-class Given:
+class StepData:
     """Views into `values`, whose order is that of `PARTS`. Each part is also a Param of the Pyomo model.
 
     Attributes:

@@ -8,6 +8,9 @@ import numpy as np
 
 from mpcc_hybrid.signals.arrays import Array, as_count, as_floats
 
+INFINITE = 1e20
+"""A bound or limit of this size is none, as in most solvers."""
+
 
 def positions(chosen: Any, names: Sequence[str], what: str) -> list[int]:
     """The positions of channels that are given by name or position."""
@@ -47,7 +50,7 @@ def weights(given: Any, names: Sequence[str], default: Any, what: str, *, infini
     for name, value in zip(names, values, strict=True):
         if value < 0 or (value == np.inf and not infinite):
             raise ValueError(f"{what} of {name!r} is {value:g}, but it must be finite and not negative.")
-    return values
+    return np.where(infinite & (values >= INFINITE), np.inf, values)
 
 
 def bounds(given: Any, names: Sequence[str], default: tuple[Any, Any], what: str) -> tuple[Array, Array]:
@@ -61,6 +64,7 @@ def bounds(given: Any, names: Sequence[str], default: tuple[Any, Any], what: str
     if isinstance(given, Mapping):
         for key, pair in zip(positions(given, names, what), pairs.values(), strict=True):
             low[key], high[key] = -np.inf if pair[0] is None else low[key], np.inf if pair[1] is None else high[key]
+    low[low <= -INFINITE], high[high >= INFINITE] = -np.inf, np.inf
     for name, lower, upper in zip(names, low, high, strict=True):
         if lower > upper or lower == np.inf or upper == -np.inf:
             raise ValueError(f"{what} of {name!r} are crossed: the lower is {lower:g} and the upper is {upper:g}.")
@@ -72,9 +76,11 @@ def held_steps(blocks: Any, horizon: int) -> list[int]:
     if blocks is None:
         return []
     single = isinstance(blocks, Integral)
-    lengths = [1] * as_count(blocks, "blocks") if single else [as_count(n, "The length of a block") for n in blocks]
-    if not 0 < sum(lengths) <= horizon:
-        raise ValueError(f"The blocks {blocks} cover {sum(lengths)} steps, but the horizon has {horizon}.")
+    lengths = [] if single else [as_count(n, "The length of a block") for n in blocks]
+    covered = as_count(blocks, "blocks") if single else sum(lengths)
+    if not 0 < covered <= horizon:
+        raise ValueError(f"The blocks {blocks} cover {covered} steps, but the horizon has {horizon}.")
+    lengths = lengths or [1] * covered
     return sorted(set(range(horizon)) - set(np.cumsum([0, *lengths[:-1]]).tolist()))
 
 

@@ -1,0 +1,122 @@
+"""The first plan of a solve."""
+
+import numpy as np
+
+from mpcc_hybrid.control.core.newton import newton_step
+from mpcc_hybrid.control.core.regions import follow, seed
+from mpcc_hybrid.control.core.scaling import rescale
+from mpcc_hybrid.control.core.steps import damp, keep_if_best
+from mpcc_hybrid.control.core.trajectory import accept, all_finite, linearise, roll_out
+from mpcc_hybrid.control.core.workspace import BAD_INPUT, DIVERGED, RUNNING, Workspace
+from mpcc_hybrid.symbolic.jit.machine import at, call
+from mpcc_hybrid.symbolic.jit.shared import inlined, inner
+
+_BLOWN_UP = 1e3  # the growth of the state from the first stages to any other
+
+
+@inlined
+def begin(w: Workspace, tolerance: float, check_only: bool) -> int:
+    """Start from the guess at the end of `step_data`."""
+    if not all_finite(w.step_data[1:]):
+        return BAD_INPUT
+    state = w.state[0]
+    state.tolerance, state.check_only, state.hardness = tolerance, check_only, 1.0
+    state.force_noise = 1e-6 if check_only else 1e-8
+    load_data(w)
+    evaluate(w)
+    if w.unstable and not (w.coupled or check_only) and _blown_up(w):
+        _stabilise(w)
+    if not np.isfinite(state.cost):
+        return DIVERGED
+    rescale(w, True)
+    follow(w)
+    state.iterations = state.visits = state.refinements = 0
+    state.undamped, state.curved_damping = False, 1e-4
+    state.best_objective, state.walls, state.damping = np.inf, state.check_only, state.least_damping
+    keep_if_best(w)
+    seed(w, 0, w.static_groups)
+    return RUNNING
+
+
+@inner
+def load_data(w: Workspace) -> None:
+    """The quadratic, the static rows and their caps, from the step's data and the Params."""
+    call(w.data, (w.step_data, w.parameters, at(w.q_value, w.damped), w.coefficient, w.constant, w.cap))
+
+
+@inner
+def evaluate(w: Workspace) -> bool:
+    """Make the guess the plan, with empty active sets. False if its simulation is not finite."""
+    _put_guess(w)
+    w.active.fill(False)
+    w.multiplier.fill(0.0)
+    w.count.fill(0)
+    w.saturated.fill(0)
+    # No trace of the last solve, so that the same call gives the same plan.
+    for g in range(w.static_groups, len(w.mode)):
+        w.selected[w.mode[g]], w.selected[w.group_start[g]], w.mode[g] = 0.0, 1.0, w.group_start[g]
+        w.length[g] = 0.0
+    w.state[0].clipping = True
+    accept(w, roll_out(w, 0.0, False))
+    follow(w)
+    return np.isfinite(w.state[0].cost)
+
+
+@inner
+def _put_guess(w: Workspace) -> None:
+    guess, inputs = len(w.step_data) - w.horizon * w.m, len(w.slot)
+    w.z.fill(0.0)
+    w.dz.fill(0.0)
+    for k in range(w.free):
+        w.z[w.q_row[k]] = w.step_data[guess + w.slot[k]] if k < inputs else w.extras[k - inputs]
+    for i in range(w.n):
+        w.z[i] = w.step_data[w.x0_at + i]
+
+
+@inner
+def _blown_up(w: Workspace) -> bool:
+    """Whether the state in the last rollout has grown far beyond its size in the first stages."""
+    early = late = 0.0
+    for t in range(w.horizon + 1):
+        for i in range(w.n):
+            size = abs(w.trial[t * w.size + i] - w.middle[i]) / w.typical[i]
+            if not size < np.inf:
+                return True
+            late = max(late, size)
+        if t <= min(w.n, w.horizon // 2) or early == 0.0:
+            early = late
+    return late > _BLOWN_UP * early
+
+
+@inlined
+def _stabilise(w: Workspace) -> None:
+    """Simulate the guess under LQ feedback about the first state, if need be without the limits on the inputs.
+
+    The step from a plan that has blown up to the optimum would be lost to rounding.
+    """
+    state = w.state[0]
+    _put_guess(w)
+    for a in range(w.size, (w.horizon + 1) * w.size):
+        if a % w.size < w.n:
+            w.z[a] = w.z[a % w.size]
+        elif a % w.size >= w.size - w.m:
+            if w.live[a // w.size * w.m + a % w.size - w.size + w.m] == 0.0:
+                w.z[a] = w.z[a - w.size]
+        elif a % w.size >= w.n + w.p:
+            w.z[a] = w.z[a - w.size + w.m]
+    w.value.fill(0.0)
+    w.gradient.fill(0.0)
+    w.total.fill(0.0)
+    rescale(w, True)
+    damp(w, 1.0)
+    linearise(w)
+    newton_step(w)
+    cost = roll_out(w, 0.0, True)
+    if _blown_up(w):
+        state.clipping = False
+        cost = roll_out(w, 0.0, True)
+        state.clipping = True
+    if np.isfinite(cost) and (w.affine or not _blown_up(w)):
+        accept(w, cost)
+    else:
+        evaluate(w)

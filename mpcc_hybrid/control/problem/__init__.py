@@ -1,0 +1,1 @@
+"""The statement of an optimal control problem, which knows nothing of its solvers."""

@@ -1,0 +1,81 @@
+"""The block `dynamics` of an OCP's Pyomo model."""
+
+from typing import Any
+
+import numpy as np
+import pyomo.core as pyo
+from pyomo.mpec import Complementarity
+
+from mpcc_hybrid.control.problem.dynamics import Dynamics
+from mpcc_hybrid.control.problem.scales import Scales
+from mpcc_hybrid.models.export.pyomo_block import Chain, Formulation, add_steps, rows_of
+from mpcc_hybrid.mpcc.problem.watch import Watch
+
+
+class ModelBlock:
+    """`sqp` takes the dynamics from the model's graph, so the block stays empty until someone else may look at it."""
+
+    def __init__(self, model: Any, dynamics: Dynamics, scales: Scales, formulation: Formulation | None) -> None:
+        self._model, self._dynamics, self._scales, self._formulation = model, dynamics, scales, formulation
+        self.is_chain = formulation is None
+        self._block = model.dynamics = pyo.Block()
+        self._filled = self._edited = self._loaded = False
+        self._watch = Watch()
+
+    def fill(self) -> None:
+        """State the model's equations, unless that has been done."""
+        if self._filled:
+            return
+        m, dynamics, scales, n = self._model, self._dynamics, self._scales, self._dynamics.n
+        self._formulation = self._formulation or Chain(dynamics.model)
+        offset = list(m.offset.values())
+        y = [[entry - offset[n + i] for i, entry in enumerate(row)] for row in rows_of(m.y)]
+        start = {i: (m.x[0, i] - m.x0[i]) / float(scales.x[i]) == 0 for i in range(n)}
+        self._block.start = pyo.Constraint(range(n), rule=start)
+        shift = np.array(offset[:n], dtype=object)
+        add_steps(self._block, self._formulation, rows_of(m.x), self._inputs(), y, (scales.x, scales.y), shift)
+        self._filled, self._watch = True, _watch_of(self._block)
+        if self._loaded:
+            self.load()
+
+    def load(self) -> None:
+        """Give the variables inside the values that follow from those of x and u."""
+        self._loaded = True
+        if not (self._filled and self._formulation):
+            return
+        x, inputs = rows_of(self._model.x), self._inputs()
+        for t, block in self._block.step.items():
+            point = (np.array([entry.value for entry in row[t]], dtype=np.float64) for row in (x, inputs))
+            self._formulation.start(block, *point, last=t == len(x) - 1)
+
+    def edited(self) -> bool:
+        """Whether the block says anything else than the model does."""
+        return self._edited or getattr(self._model, "dynamics", None) is not self._block or self._watch.changed()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_edited": self.edited(), "_watch": Watch()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if self._filled:
+            self._watch = _watch_of(self._block)
+
+    def _inputs(self) -> list[list[Any]]:
+        u = rows_of(self._model.u)
+        v = rows_of(self._model.disturbance) or [[]] * len(u)
+        return [self._dynamics.joined(u[t], v[t]) for t in (*range(len(u)), -1)]
+
+
+def _watch_of(root: Any) -> Watch:
+    watch, blocks = Watch(), list(root.block_data_objects())
+    parts: dict[Any, list[Any]] = {pyo.Block: [], pyo.Constraint: [], pyo.Var: [], Complementarity: []}
+    for block in blocks:
+        watch.contents(block._decl_order)
+        for component in block.component_objects(descend_into=False):
+            watch.contents(component._data)
+            parts.get(component.ctype, []).extend(component.values())
+    watch.attributes(blocks, "_active")
+    watch.attributes(parts[pyo.Constraint], "_active", "_expr")
+    watch.attributes(parts[pyo.Var], "_fixed", "_lb", "_ub", "_domain")
+    watch.attributes(parts[Complementarity], "_active", "_args")
+    return watch

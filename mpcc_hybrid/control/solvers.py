@@ -1,0 +1,123 @@
+"""The solvers that are particular to control. `Ipopt`, `Highs`, `Scip` and any other `Solver` work on an OCP too."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from mpcc_hybrid.control.core.reading import NotForSqpError
+from mpcc_hybrid.control.engines.engine import Engine
+from mpcc_hybrid.control.engines.sqp import SqpEngine
+from mpcc_hybrid.control.problem.statement import Statement
+from mpcc_hybrid.control.problem.step_data import StepData
+from mpcc_hybrid.mpcc.solver import Solver
+from mpcc_hybrid.signals.arrays import as_count, as_positive
+from mpcc_hybrid.symbolic.from_pyomo import UnsupportedError
+
+
+@dataclass(frozen=True)
+class OCPSolver(Solver):
+    """A solver that works on the stages of an OCP, and not on any Pyomo model."""
+
+    name: ClassVar[str] = ""
+
+    def bind(self, functions: Any) -> Any:
+        raise UnsupportedError(f"The {self.name} solver takes an OCP only. Use ocp.solve(...), or solver='ipopt'.")
+
+    @abstractmethod
+    def engine(self, statement: Statement, data: StepData) -> Engine:
+        """Refuse a problem that this solver cannot take, or get ready for any number of solves of it."""
+
+
+@dataclass(frozen=True)
+class SQP(OCPSolver):
+    """Sequential quadratic programming in the inputs, with the model's kinks kept exact.
+
+    It takes linear constraints, a convex quadratic or piecewise-linear cost, and extra continuous variables.
+
+    Attributes:
+        max_iterations: For each start.
+        tolerance: It stops when a step could lower the cost by no more than this share.
+        starts: How many starts a solve without a guess tries on a nonlinear model.
+    """
+
+    max_iterations: int = 300
+    tolerance: float = 1e-8
+    starts: int = 12
+    name: ClassVar[str] = "sqp"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        as_count(self.max_iterations, "max_iterations")
+        as_count(self.starts, "starts")
+        as_positive(self.tolerance, "tolerance")
+        if self.options:
+            raise ValueError(f"SQP has no back end to take the options {list(self.options)}.")
+
+    def engine(self, statement: Statement, data: StepData) -> Engine:
+        return SqpEngine(statement, data, self.name, self.max_iterations, self.tolerance, self.starts)
+
+
+@dataclass(frozen=True)
+class SLSQP(OCPSolver):
+    """SciPy's SLSQP on the simulated cost, with its exact gradient. Input bounds are the only constraints."""
+
+    max_iterations: int = 200
+    tolerance: float = 1e-9
+    name: ClassVar[str] = "slsqp"
+
+    def engine(self, statement: Statement, data: StepData) -> Engine:
+        from mpcc_hybrid.control.engines.shooting import ShootingEngine, slsqp
+
+        options = {"ftol": self.tolerance, "maxiter": self.max_iterations, **self.options}
+        return ShootingEngine(statement, data, self.name, slsqp, options)
+
+
+@dataclass(frozen=True)
+class DirectL(OCPSolver):
+    """SciPy's locally biased DIRECT, a global search without derivatives. Finite input bounds only."""
+
+    max_evaluations: int = 5000
+    name: ClassVar[str] = "direct"
+
+    def engine(self, statement: Statement, data: StepData) -> Engine:
+        from mpcc_hybrid.control.engines.shooting import ShootingEngine, direct
+
+        options = {"maxfun": self.max_evaluations, "maxiter": self.max_evaluations, "vol_tol": 0.0, **self.options}
+        return ShootingEngine(statement, data, self.name, direct, options)
+
+
+@dataclass(frozen=True)
+class _AsMpcc(OCPSolver):
+    """The whole Pyomo model on a solver for any MPCC. None picks that by the kind of variables."""
+
+    solver: Solver | str | None
+
+    def engine(self, statement: Statement, data: StepData) -> Engine:
+        from mpcc_hybrid.control.engines.mpcc import MpccEngine
+
+        return MpccEngine(statement, data, self.solver)
+
+
+@dataclass(frozen=True)
+class _Automatic(OCPSolver):
+    def engine(self, statement: Statement, data: StepData) -> Engine:
+        try:
+            return SQP().engine(statement, data)
+        except NotForSqpError:
+            return _AsMpcc(None).engine(statement, data)
+
+
+_NAMED: dict[str | None, OCPSolver] = {
+    None: _Automatic(),
+    **{solver.name: solver for solver in (SQP(), SLSQP(), DirectL())},
+}
+_NAMED |= {name: _AsMpcc(name) for name in ("ipopt", "highs", "scip")}
+
+
+def as_ocp_solver(solver: Any) -> OCPSolver:
+    """From a name, None or any solver object."""
+    if solver is not None and not isinstance(solver, str):
+        return solver if isinstance(solver, OCPSolver) else _AsMpcc(solver)
+    if solver not in _NAMED:
+        raise ValueError(f"solver must be one of {list(_NAMED)[1:]} or a solver object, not {solver!r}.")
+    return _NAMED[solver]
