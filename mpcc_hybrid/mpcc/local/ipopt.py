@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mpcc_hybrid.mpcc.budget import Budget
-from mpcc_hybrid.mpcc.local.nlp import Bounds, Iterate, Nlp, Outcome
+from mpcc_hybrid.mpcc.local.nlp import Bounds, Iterate, Nlp, NlpResult
 from mpcc_hybrid.mpcc.problem.instance import Evaluator
 from mpcc_hybrid.mpcc.result import Status
 from mpcc_hybrid.signals.arrays import Array
@@ -69,7 +69,7 @@ class Cyipopt:
         self._jacobian_entries = np.array(nlp.jacobian.sparsity().get_triplet(), dtype=np.int32)
         self._hessian_entries = np.array(hessian.sparsity().get_triplet()[::-1], dtype=np.int32)  # lower triangle
 
-    def solve(self, start: Iterate, p: Array, bounds: Bounds, budget: Budget, *, final: bool) -> Outcome:
+    def solve(self, start: Iterate, p: Array, bounds: Bounds, budget: Budget, *, final: bool) -> NlpResult:
         import cyipopt
 
         self._p, self._budget, self._iterations = p, budget, 0
@@ -84,7 +84,7 @@ class Cyipopt:
             x, info = solver.solve(start.x, *warm)
         solver.close()
         message, status = RETURNS.get(info["status"], (info["status_msg"].decode(), Status.FAILED))
-        return Outcome(
+        return NlpResult(
             Iterate(x, info["mult_x_U"] - info["mult_x_L"], info["mult_g"]), status, self._iterations, message
         )
 

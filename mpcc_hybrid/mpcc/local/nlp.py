@@ -44,7 +44,7 @@ class Iterate:
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome:
+class NlpResult:
     """Where a back end stopped, and its word for why."""
 
     iterate: Iterate
@@ -60,5 +60,5 @@ Bounds = tuple[Array, Array, Array, Array]
 class Backend(Protocol):
     """A solver bound to one Nlp."""
 
-    def solve(self, start: Iterate, p: Array, bounds: Bounds, budget: Budget, *, final: bool) -> Outcome:
+    def solve(self, start: Iterate, p: Array, bounds: Bounds, budget: Budget, *, final: bool) -> NlpResult:
         """Solve from `start`: roughly, or if `final` to full accuracy from a point that is close already."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from mpcc_hybrid.mpcc.budget import Budget
 from mpcc_hybrid.mpcc.local.ipopt import RETURNS, ipopt_options
-from mpcc_hybrid.mpcc.local.nlp import Bounds, Iterate, Nlp, Outcome
+from mpcc_hybrid.mpcc.local.nlp import Bounds, Iterate, Nlp, NlpResult
 from mpcc_hybrid.mpcc.result import Status
 from mpcc_hybrid.signals.arrays import Array
 
@@ -38,7 +38,7 @@ class Nlpsol:
         self._solvers: dict[tuple[bool, bool], ca.Function] = {}
         self._derivatives = _derivatives(nlp) if plugin == "ipopt" else {}
 
-    def solve(self, start: Iterate, p: Array, bounds: Bounds, budget: Budget, *, final: bool) -> Outcome:
+    def solve(self, start: Iterate, p: Array, bounds: Bounds, budget: Budget, *, final: bool) -> NlpResult:
         warm = start.lam_x is not None
         solver = self._solver(final, warm)
         arguments = dict(zip(("lbx", "ubx", "lbg", "ubg"), bounds, strict=True), x0=start.x, p=p)
@@ -51,7 +51,7 @@ class Nlpsol:
         message = str(stats.get("return_status", stats["unified_return_status"]))
         status = _STATUSES.get(message) or _STATUSES.get(stats["unified_return_status"], Status.FAILED)
         iterate = Iterate(*(np.array(found[name].nonzeros()) for name in ("x", "lam_x", "lam_g")))
-        return Outcome(iterate, status, max(stats.get("iter_count", 0), 0), message)
+        return NlpResult(iterate, status, max(stats.get("iter_count", 0), 0), message)
 
     def _solver(self, final: bool, warm: bool) -> ca.Function:
         """CasADi fixes the options when it makes a solver, so there is one for each set."""

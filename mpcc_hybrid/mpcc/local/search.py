@@ -10,7 +10,7 @@ import numpy as np
 
 from mpcc_hybrid.mpcc.budget import Budget
 from mpcc_hybrid.mpcc.local.certificate import Certificate, Neighbourhood
-from mpcc_hybrid.mpcc.local.nlp import Iterate, Outcome
+from mpcc_hybrid.mpcc.local.nlp import Iterate, NlpResult
 from mpcc_hybrid.mpcc.local.reformulations import Reformulation
 from mpcc_hybrid.mpcc.local.subproblems import Programs, Subproblems
 from mpcc_hybrid.mpcc.problem.instance import Answer, Instance, Point
@@ -28,7 +28,7 @@ _NODE_ITERATIONS = 30  # Most nodes take a third of this. One that takes more is
 
 
 @dataclass(frozen=True, eq=False)
-class Candidate:
+class Attempt:
     """A point, and how the solve that led to it ended."""
 
     point: Point
@@ -41,7 +41,7 @@ class Candidate:
     def solved(self) -> bool:
         return self.status is Status.CONVERGED and self.point.feasible
 
-    def beats(self, other: "Candidate") -> bool:
+    def beats(self, other: "Attempt") -> bool:
         """Feasible comes first, then a clearly lower objective, then having converged."""
         a, b = self.point, other.point
         if not (a.feasible and b.feasible):
@@ -80,7 +80,7 @@ class Search:
         if (first := next(valid, None)) is None:
             name = str(instance.not_finite(self._inside(self._project(x0))))
             return Answer(Status.INVALID_NUMBER, message=f"{name} or its derivative is not finite at the start point.")
-        self._best = Candidate(instance.point(first), Status.FAILED)
+        self._best = Attempt(instance.point(first), Status.FAILED)
         try:
             for x in chain([first], valid):
                 self._from_start(x, methods)
@@ -123,8 +123,8 @@ class Search:
             self._descend(self._on_branch(np.zeros(0, bool), x))
             return
         for method in methods:
-            candidate = self._descend(self._follow(method, x))
-            if candidate.solved and self._best.solved:
+            attempt = self._descend(self._follow(method, x))
+            if attempt.solved and self._best.solved:
                 break
 
     def _finished(self) -> bool:
@@ -178,7 +178,7 @@ class Search:
         """The point as a start, unless it diverged."""
         return point.x if abs(point.x).max(initial=0.0) < _DIVERGED and point.violation < np.inf else fallback
 
-    def _follow(self, method: Reformulation, x: Array) -> Candidate:
+    def _follow(self, method: Reformulation, x: Array) -> Attempt:
         """Tighten a reformulation until the branch nearest to its solution is solved."""
         weight = self._weight(x)
         iterate, point = Iterate(x), self._instance.point(x)
@@ -208,20 +208,20 @@ class Search:
             branch = self._instance.nearest_branch(point)
             if point.complementarity <= _CLOSE and not np.array_equal(tried, branch):
                 with self._budget.limited_to(_TRIAL_ITERATIONS):
-                    tried, candidate = branch, self._on_branch(branch, point.x)
-                if candidate.solved:
-                    return candidate
+                    tried, attempt = branch, self._on_branch(branch, point.x)
+                if attempt.solved:
+                    return attempt
         return self._on_branch(self._instance.nearest_branch(point), self._tame(point, x))
 
-    def _on_branch(self, branch: np.ndarray, x: Array) -> Candidate:
+    def _on_branch(self, branch: np.ndarray, x: Array) -> Attempt:
         weight = 1 / min(self._instance.gradient_size(self._inside(x), 1e-2), 1.0)
         outcome, duals = self._subproblems.on_branch(branch, x, weight)
-        candidate = Candidate(self._instance.point(outcome.iterate.x), outcome.status, outcome.message, duals)
-        if outcome.status is not Status.CONVERGED and self._runs_away(candidate.point, x):
+        attempt = Attempt(self._instance.point(outcome.iterate.x), outcome.status, outcome.message, duals)
+        if outcome.status is not Status.CONVERGED and self._runs_away(attempt.point, x):
             raise _Unbounded
-        if not candidate.solved:
+        if not attempt.solved:
             self._note(outcome)
-        return self._offer(candidate)
+        return self._offer(attempt)
 
     def _runs_away(self, point: Point, start: Array) -> bool:
         """Whether a diverged point is feasible for its size, with an objective far below that of the start."""
@@ -230,41 +230,41 @@ class Search:
         before = self._instance.point(self._inside(start)).f
         return point.f < before - 1e3 * max(1.0, abs(before)) and self._instance.holds_roughly(point)
 
-    def _note(self, outcome: Outcome) -> None:
+    def _note(self, outcome: NlpResult) -> None:
         """Keep a point that solves no branch, in case nothing better comes, and the reason of a failure."""
         self._endings[outcome.status] = outcome.message
-        self._offer(Candidate(self._instance.point(outcome.iterate.x), Status.FAILED))
+        self._offer(Attempt(self._instance.point(outcome.iterate.x), Status.FAILED))
 
-    def _offer(self, candidate: Candidate) -> Candidate:
-        if candidate.beats(self._best):
-            self._best = candidate
-        return candidate
+    def _offer(self, attempt: Attempt) -> Attempt:
+        if attempt.beats(self._best):
+            self._best = attempt
+        return attempt
 
-    def _descend(self, candidate: Candidate) -> Candidate:
+    def _descend(self, attempt: Attempt) -> Attempt:
         """Move to better branches while the LPEC finds one, and leave the last point its certificate."""
-        if not (self._certify and candidate.point.feasible) or candidate.duals is None:
-            return candidate
-        if self._best.certificate and self._is_best(candidate.point):
+        if not (self._certify and attempt.point.feasible) or attempt.duals is None:
+            return attempt
+        if self._best.certificate and self._is_best(attempt.point):
             return self._best
         patience = self._subproblems.iterations + _DESCENT_WORK / (100 + len(self._instance.functions.pattern[0]))
         for switches in range(_MAX_SWITCHES + 1):
-            neighbourhood = Neighbourhood(self._instance, candidate.point, self._budget)
+            neighbourhood = Neighbourhood(self._instance, attempt.point, self._budget)
             certificate, branch = neighbourhood.descent()
             if branch is None or switches == _MAX_SWITCHES or self._subproblems.iterations > patience:
                 break
-            following = self._on_branch(branch, candidate.point.x)
-            if not following.beats(candidate):
+            following = self._on_branch(branch, attempt.point.x)
+            if not following.beats(attempt):
                 break
-            candidate = following
-        if candidate is self._best or not candidate.solved:
+            attempt = following
+        if attempt is self._best or not attempt.solved:
             certificate = certificate if certificate.stationarity else neighbourhood.classify()
             # The certificate is better evidence than the back end's word, which degeneracy often spoils.
-            status = Status.CONVERGED if certificate.b_stationary else candidate.status
-            certified = replace(candidate, certificate=certificate, status=status)
-            if candidate is self._best or certified.beats(self._best):
+            status = Status.CONVERGED if certificate.b_stationary else attempt.status
+            certified = replace(attempt, certificate=certificate, status=status)
+            if attempt is self._best or certified.beats(self._best):
                 self._best = certified
             return certified
-        return candidate
+        return attempt
 
     def _answer(self) -> Answer:
         if self._best.solved and self._best.certificate is None:

@@ -10,7 +10,7 @@ import casadi as ca
 import numpy as np
 
 from mpcc_hybrid.mpcc.budget import Budget
-from mpcc_hybrid.mpcc.local.nlp import Backend, Iterate, Nlp, Outcome
+from mpcc_hybrid.mpcc.local.nlp import Backend, Iterate, Nlp, NlpResult
 from mpcc_hybrid.mpcc.local.reformulations import Reformulation
 from mpcc_hybrid.mpcc.problem.instance import FEASIBILITY, Functions, Instance
 from mpcc_hybrid.mpcc.result import Status
@@ -83,20 +83,20 @@ class Subproblems:
         self._offsets = functions.values(origin, instance.p)[1][self._rows]
         self.lbx, self.ubx = self._variable_bounds(instance.upper)
 
-    def relaxed(self, method: Reformulation, t: float, start: Iterate, weight: float) -> Outcome:
+    def relaxed(self, method: Reformulation, t: float, start: Iterate, weight: float) -> NlpResult:
         """Solve one problem of a reformulation's sequence, with the objective times `weight`."""
         lower = self._instance.lower.copy()
         if not method.keeps_signs:
             lower[len(self._instance.problem.rows) :] = -np.inf
         return self._solve(method, t, start, weight, lower, self._instance.upper, final=False)
 
-    def partly_held(self, held: np.ndarray, x: Array, weight: float) -> Outcome:
+    def partly_held(self, held: np.ndarray, x: Array, weight: float) -> NlpResult:
         """Solve with these rows held at zero, and with no complementarity in the other pairs."""
         upper = self._instance.upper.copy()
         upper[held] = 0.0
         return self._solve(_Dropped(), 0.0, Iterate(x), weight, self._instance.lower, upper, final=False)
 
-    def on_branch(self, branch: np.ndarray, x: Array, weight: float) -> tuple[Outcome, Array]:
+    def on_branch(self, branch: np.ndarray, x: Array, weight: float) -> tuple[NlpResult, Array]:
         """Solve on a branch, accurately. Also returns the derivative of f by the active bound of each row."""
         functions = self._instance.functions
         upper = self._instance.upper.copy()
@@ -111,16 +111,16 @@ class Subproblems:
 
     def _solve(
         self, method: Reformulation, t: float, start: Iterate, weight: float, lower: Array, upper: Array, *, final: bool
-    ) -> Outcome:
+    ) -> NlpResult:
         lbx, ubx = self._variable_bounds(upper)
         if self._budget.spent():
-            return Outcome(start, Status.TIME_LIMIT)
+            return NlpResult(start, Status.TIME_LIMIT)
         if (lbx > ubx + FEASIBILITY).any():
-            return Outcome(start, Status.LOCALLY_INFEASIBLE)
+            return NlpResult(start, Status.LOCALLY_INFEASIBLE)
         ubx = np.where(ubx - lbx < _THIN, lbx, ubx)
         free = np.count_nonzero(lbx < ubx)
         if not free:
-            return Outcome(Iterate(lbx), Status.CONVERGED)
+            return NlpResult(Iterate(lbx), Status.CONVERGED)
         backend, added = self._programs.backend(method)
         general = self._programs.general
         lbg = np.concatenate([lower[general], np.full(added, method.lower)])
@@ -135,7 +135,7 @@ class Subproblems:
         outcome = backend.solve(start, p, (lbx, ubx, lbg, ubg), self._budget, final=final)
         self.iterations += outcome.iterations
         if outcome.status is not Status.CONVERGED and self._budget.spent():
-            return Outcome(outcome.iterate, Status.TIME_LIMIT)
+            return NlpResult(outcome.iterate, Status.TIME_LIMIT)
         return outcome
 
     def _limits(self, upper: Array) -> tuple[Array, Array]:
