@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
-from math import inf
+from math import copysign, inf
 from operator import attrgetter
 from typing import Any
 
@@ -13,13 +14,18 @@ import pyomo.core as pyo
 from pyomo.common.gc_manager import PauseGC
 from pyomo.core.base.block import BlockData
 from pyomo.core.base.component import ActiveComponent
+from pyomo.core.base.global_set import GlobalSetBase
+from pyomo.core.base.matrix_constraint import MatrixConstraint
 from pyomo.core.expr import EqualityExpression, InequalityExpression, RangedExpression
 from pyomo.mpec import Complementarity
+from pyomo.mpec.complementarity import ComplementarityData
 
 from mpcc_hybrid.mpcc.problem.watch import Watch
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.symbolic.from_pyomo import ZERO, Reader, Term, UnsupportedError
 
+INFINITE = 1e20
+"""A bound of at least this size is no bound."""
 _VALUE = attrgetter("_value")
 _NO_LOWER: Term = (-inf, 0)
 _NO_UPPER: Term = (inf, 0)
@@ -71,9 +77,8 @@ class Problem:
         """The present value of p."""
         try:
             return np.fromiter(map(float, map(_VALUE, self.parameters)), np.float64, len(self.parameters))
-        except (TypeError, ValueError):
-            unset = next(p for p in self.parameters if not isinstance(p._value, int | float | np.number))
-            raise ValueError(f"{unset.name} is a mutable Param or a fixed Var, and has no numeric value.") from None
+        except (TypeError, ValueError):  # A Param takes its default only when it is first asked for its value.
+            return np.array(list(map(_value_of, self.parameters)))
 
     def variable_values(self) -> Array:
         """The present value of x. A Var without a value gives 0, and so does an auxiliary entry."""
@@ -123,11 +128,18 @@ def read_problem(
         return statement.finish(watch)
 
 
+def _value_of(parameter: Any) -> float:
+    try:
+        return float(pyo.value(parameter, exception=False))
+    except (TypeError, ValueError):
+        raise ValueError(f"{parameter.name} is a mutable Param or a fixed Var, and has no numeric value.") from None
+
+
 def _active_components(model: Any, skip: list[Any], watch: Watch) -> dict[Any, list[Any]]:
     """The active objectives, constraints and pairs. All that decides which they are is put under watch."""
     met: dict[Any, dict[int, Any]] = {kind: {} for kind in (pyo.Block, pyo.Objective, pyo.Constraint, Complementarity)}
     skipped = set(map(id, skip))
-    blocks = [model]
+    blocks, containers, matrix_rows = [model], [], []
     for block in blocks:
         watch.contents(block._decl_order)
         for component in block.component_objects(descend_into=False):
@@ -136,20 +148,46 @@ def _active_components(model: Any, skip: list[Any], watch: Watch) -> dict[Any, l
             if component.ctype not in met:
                 _check_passive(component, watch)
                 continue
+            if component.is_indexed():
+                containers.append(component)
+                if not component.active:  # That holds for entries added since, too.
+                    continue
+            if isinstance(component, MatrixConstraint):
+                watch.result(partial(_matrix_data, component))
+                matrix_rows += component.values()
+                continue
             if not component.is_reference():
                 watch.contents(component._data)
             seen = met[component.ctype]
             new = {id(data): data for data in component.values() if id(data) not in skipped and id(data) not in seen}
             seen.update(new)
-            if component.ctype is pyo.Block:
-                blocks += [data for data in new.values() if data.active]
+            if component.ctype in (pyo.Block, Complementarity):
+                plain = component.ctype is pyo.Block
+                blocks += [data for data in new.values() if (plain or data._decl_order) and data.active]
     every = {kind: list(seen.values()) for kind, seen in met.items()}
-    every[Complementarity] = [pair for pair in every[Complementarity] if hasattr(pair, "_args")]
-    watch.attributes(every[pyo.Block] + skip, "_active")
+    watch.attributes(every[pyo.Block] + containers + matrix_rows + skip, "_active")
     watch.attributes(every[pyo.Objective], "_active", "expr", "sense")
-    watch.attributes(every[Complementarity], "_active", "_args")
     watch.attributes(every[pyo.Constraint], "_active", "_expr")
+    # Pyomo's mpec.standard_form and mpec.nl turn a pair into a block, and only mark its row `c` as complementary.
+    # That row is not always right, so the pair is read as it was stated.
+    for block in blocks:
+        if isinstance(block, ComplementarityData) and _is_marked(row := block.component("c")):
+            met[pyo.Constraint].pop(id(row), None)
+            if row.active:
+                met[Complementarity][id(block)] = block
+    every[Complementarity] = [pair for pair in met[Complementarity].values() if hasattr(pair, "_args")]
+    every[pyo.Constraint] = [*met[pyo.Constraint].values(), *matrix_rows]
+    watch.attributes(every[Complementarity], "_active", "_args")
     return {kind: [data for data in found if data.active] for kind, found in every.items()}
+
+
+def _is_marked(row: Any) -> bool:
+    return hasattr(row, "_complementarity") or hasattr(row, "_complementarity_type")
+
+
+def _matrix_data(matrix: Any) -> list[list[Any]]:
+    arrays = matrix._A_data, matrix._A_indices, matrix._A_indptr, matrix._lower, matrix._upper
+    return [*map(list, arrays), list(map(id, matrix._x))]
 
 
 def _check_passive(component: Any, watch: Watch) -> None:
@@ -157,12 +195,21 @@ def _check_passive(component: Any, watch: Watch) -> None:
     kind = component.ctype.__name__
     if kind in ("DerivativeVar", "Integral"):
         raise UnsupportedError(f"{component.name} is a {kind}. Discretise the model first.")
-    if isinstance(component, ActiveComponent) and component.ctype is not pyo.Suffix:
+    if component.ctype is pyo.Suffix:
+        if component.local_name == "sosno":
+            if _states_sets(component):
+                raise UnsupportedError(f"{component.name} states SOS constraints, which are not supported. Use pairs.")
+            watch.result(partial(_states_sets, component))
+    elif isinstance(component, ActiveComponent):
         entries = list(component.values())
         if any(entry.active for entry in entries):
             raise UnsupportedError(f"{component.name} is a {kind}, which is not supported. Transform or deactivate it.")
         watch.attributes(entries, "_active")
         watch.contents(component._data)
+
+
+def _states_sets(suffix: Any) -> bool:
+    return suffix.active and suffix.export_enabled() and any(suffix.values())
 
 
 class _Statement:
@@ -195,18 +242,21 @@ class _Statement:
         self.objective, self.f = objective, (int(objective.sense) * factor, node)
 
     def add_constraint(self, constraint: Any) -> None:
-        lower, body, upper = constraint.to_bounded_expression()
+        if _is_marked(constraint):
+            raise UnsupportedError("it is marked as one side of a pair. State the pair as a Complementarity")
+        if hasattr(constraint, "_expr"):
+            lower, body, upper = constraint.to_bounded_expression()
+        else:  # a row of a MatrixConstraint
+            lower, body, upper = constraint.lower, constraint.body, constraint.upper
         self.rows.append((constraint, self._bound(lower, _NO_LOWER), self.reader.read(body), self._bound(upper)))
 
     def add_complementarity(self, pair: Any) -> None:
-        a, b = sorted(pair._args, key=lambda side: isinstance(side, EqualityExpression | RangedExpression))
-        if any(isinstance(side, bool | np.bool_) for side in (a, b)):
+        a, b = sorted(pair._args, key=lambda side: isinstance(side, RangedExpression))
+        if equalities := [side for side in pair._args if isinstance(side, EqualityExpression)]:
+            # As in Pyomo: the first equality holds, and the other side is free, whatever it says.
+            self.rows.append((pair, ZERO, self.reader.difference(*map(self.reader.read, equalities[0].args)), ZERO))
+        elif any(isinstance(side, bool | np.bool_) for side in (a, b)):
             raise UnsupportedError("one side is a plain True or False")
-        if isinstance(a, EqualityExpression) or isinstance(b, EqualityExpression):
-            # An equality is always tight, so all that is left of the pair is that each side holds.
-            for side in (a, b):
-                upper = ZERO if isinstance(side, EqualityExpression) else _NO_UPPER
-                self.rows += [(pair, ZERO, slack, upper) for slack in self._slacks(side)]
         elif isinstance(b, RangedExpression) and not _is_relation(a):
             self._add_box(pair, b, self.reader.read(a))
         else:
@@ -240,25 +290,24 @@ class _Statement:
         """The slack, or 1 while a mutable bound is infinite: either way a bound that is never reached."""
         if bound[1] == 0 or self.reader.varies(bound):
             return slack
-        infinite = self.reader.apply("eq", self.reader.apply("fabs", bound), _NO_UPPER)
+        infinite = self.reader.apply("ge", self.reader.apply("fabs", bound), (INFINITE, 0))
         return self.reader.apply("if_else", infinite, (1.0, 0), slack)
 
     def _slacks(self, side: Any) -> list[Term]:
-        """For each finite inequality in a side of a pair, what it says is not negative."""
+        """What each finite inequality in a side of a pair says is not negative. With none, it is never tight."""
         if not _is_relation(side):
             return []
-        terms = [None if argument is None else self.reader.read(argument) for argument in side.args]
+        terms = [None if argument is None else self._bound(argument) for argument in side.args]
         slacks = []
         for smaller, larger in pairwise(terms):
             if smaller and larger and smaller != _NO_LOWER and larger != _NO_UPPER:
                 slack = self.reader.difference(larger, smaller)
-                if not isinstance(side, EqualityExpression):
-                    slack = self._unless_infinite(smaller, self._unless_infinite(larger, slack))
-                slacks.append(slack)
-        return slacks
+                slacks.append(self._unless_infinite(smaller, self._unless_infinite(larger, slack)))
+        return slacks or [(1.0, 0)]
 
     def _bound(self, bound: Any, missing: Term = _NO_UPPER) -> Term:
-        return missing if bound is None else self.reader.read(bound)
+        factor, node = missing if bound is None else self.reader.read(bound)
+        return (copysign(inf, factor), 0) if not node and abs(factor) >= INFINITE else (factor, node)
 
     def _variable_bounds(self, variable: Any, domain: tuple[Any, ...]) -> tuple[Term, Term]:
         if variable.fixed:
@@ -273,7 +322,7 @@ class _Statement:
 
     def finish(self, watch: Watch) -> Problem:
         reader = self.reader
-        domains = _domains(reader.variables)
+        domains = _domains(reader.variables, watch)
         bounds = list(map(self._variable_bounds, reader.variables, domains))
         rows, lower, bodies, upper = _columns(self.rows, 4)
         pairs, first, second = _columns(self.pairs, 3)
@@ -291,7 +340,7 @@ class _Statement:
         return Problem(*symbols, integer, *components, watch)
 
 
-def _domains(variables: list[Any]) -> list[tuple[Any, ...]]:
+def _domains(variables: list[Any], watch: Watch) -> list[tuple[Any, ...]]:
     """For each Var, its domain's (lower, upper, step). The step is 0 for reals and 1 for integers."""
     intervals = {}
     for variable in variables:
@@ -299,6 +348,8 @@ def _domains(variables: list[Any]) -> list[tuple[Any, ...]]:
             lower, _, step = intervals[id(variable.domain)] = variable.domain.get_interval() or (None, None, None)
             if step not in (0, 1) or (step == 1 and lower is not None and lower % 1):
                 raise UnsupportedError(f"The domain of {variable.name} is not an interval of reals or of integers.")
+            if not isinstance(variable.domain, GlobalSetBase):
+                watch.result(variable.domain.get_interval)
     return [intervals[id(variable.domain)] for variable in variables]
 
 

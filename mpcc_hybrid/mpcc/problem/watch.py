@@ -4,7 +4,7 @@ Pyomo keeps no record of changes, so this compares private attributes with a sna
 Lists compare by identity first, so an unchanged entry costs no Python call.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from gc import get_referents
 from operator import attrgetter
 from typing import Any
@@ -22,11 +22,16 @@ class Watch:
         self._slotted_attributes: list[_Attributes] = []
         self._slotted: tuple[Any, ...] = ()
         self._slots: list[Any] = []
+        self._results: list[tuple[Callable[[], Any], Any]] = []
 
     def contents(self, container: list[Any] | dict[Any, Any]) -> None:
         """Watch what a list or a dictionary holds."""
         self._containers.append(container)
         self._copies.append(container.copy())
+
+    def result(self, function: Callable[[], Any]) -> None:
+        """Watch what a function returns."""
+        self._results.append((function, function()))
 
     def attributes(self, objects: Sequence[Any], *names: str) -> None:
         """Watch these attributes of each object."""
@@ -40,6 +45,8 @@ class Watch:
     def changed(self) -> bool:
         """Whether anything differs from the snapshot."""
         if _differ(self._containers, self._copies) or any(map(_Attributes.changed, self._attributes)):
+            return True
+        if any(function() != seen for function, seen in self._results):
             return True
         # All slots at once are cheaper to fetch than a few by name. Names are needed only after some slot changed.
         slots = get_referents(*self._slotted)

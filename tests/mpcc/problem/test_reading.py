@@ -5,11 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from mpcc_models import two_variables
+from pyomo.core.base.matrix_constraint import MatrixConstraint
 from pyomo.core.expr import MaxExpression, MinExpression
 from pyomo.dae import ContinuousSet, DerivativeVar
 from pyomo.gdp import Disjunction
 from pyomo.mpec import Complementarity, complements
 
+import mpcc_hybrid as mh
 from mpcc_hybrid.mpcc.problem.instance import Functions, Instance, jacobian_of
 from mpcc_hybrid.mpcc.problem.reading import read_problem
 from mpcc_hybrid.symbolic.from_pyomo import UnsupportedError
@@ -197,3 +199,72 @@ def test_a_parameter_without_a_value_is_named():
     m.cost = pyo.Objective(expr=m.price * m.x)
     with pytest.raises(ValueError, match="price"):
         read_problem(m).parameter_values()
+
+
+def test_a_parameter_takes_its_default():
+    m = two_variables()
+    m.price = pyo.Param(default=3.0, mutable=True)
+    m.cost = pyo.Objective(expr=m.price * m.x)
+    assert value_of(m).f == 1.5
+
+
+@pytest.mark.parametrize("transformation", ["mpec.standard_form", "mpec.nl"])
+@pytest.mark.parametrize(
+    ("pair", "best"),
+    [
+        (lambda x, y: complements(x >= 0, y >= 0), -30),
+        (lambda x, y: complements(x + y <= 4, 2 * y >= 2), -24),
+        (lambda x, y: complements(2 * x >= 2, y + x <= 4), -10),
+        (lambda x, y: complements(pyo.inequality(-1, 2 * x, 3), y - 4), -29.5),
+    ],
+)
+def test_a_pair_survives_pyomos_transformations(transformation, pair, best):
+    m = two_variables(lambda x, y: -x - 3 * y, pair=False)
+    m.pair = Complementarity(expr=pair(m.x, m.y))
+    pyo.TransformationFactory(transformation).apply_to(m)
+    assert mh.solve(m.clone(), "highs").objective == pytest.approx(best)
+
+
+def test_a_pair_that_pyomo_has_relaxed_stays_relaxed():
+    m = two_variables(lambda x, y: -x - y)
+    pyo.TransformationFactory("mpec.simple_nonlinear").apply_to(m, mpec_bound=20.0)
+    assert not read_problem(m).pairs
+
+
+def test_beside_an_equality_the_other_side_is_free_as_in_pyomo():
+    m = two_variables(lambda x, y: y, pair=False)
+    m.pair = Complementarity(expr=complements(m.x == 1, m.y >= 0))
+    assert mh.solve(m, "highs").objective == pytest.approx(-10)
+
+
+def test_a_list_that_is_switched_off_keeps_its_later_rows_off():
+    m = two_variables()
+    m.rows = pyo.ConstraintList()
+    m.rows.deactivate()
+    m.rows.add(m.x >= 3)
+    problem = read_problem(m)
+    assert problem.rows == list(m.component_data_objects(pyo.Constraint, active=True)) == []
+    m.rows.activate()
+    assert problem.watch.changed()
+
+
+def test_a_matrix_constraint_and_a_domain_are_followed():
+    m = two_variables(lambda x, y: x + y, pair=False, start=(3, 3))
+    m.allowed, least = pyo.Set(initialize=[1, 2, 3]), [4.0]
+    m.x.domain = m.allowed
+    m.rows = MatrixConstraint([2.0], [0], [0, 1], least, [None], [m.y])
+    prepared = mh.prepare(m, "highs")
+    assert prepared.solve().objective == pytest.approx(3)
+    m.allowed.remove(1)
+    assert prepared.solve().objective == pytest.approx(4)
+    least[0] = 6.0
+    assert prepared.solve().objective == pytest.approx(5)
+
+
+def test_sos_sets_by_suffix_are_refused_even_if_added_later():
+    m = two_variables(pair=False)
+    m.sosno = pyo.Suffix(direction=pyo.Suffix.EXPORT)
+    prepared = mh.prepare(m)
+    m.sosno[m.x] = m.sosno[m.y] = 1
+    with pytest.raises(UnsupportedError, match="sosno"):
+        prepared.solve()
