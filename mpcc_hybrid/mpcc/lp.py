@@ -18,8 +18,16 @@ _STATUSES = {
     _MODEL.kUnbounded: Status.UNBOUNDED,
     _MODEL.kTimeLimit: Status.TIME_LIMIT,
     _MODEL.kInterrupt: Status.TIME_LIMIT,
-    _MODEL.kIterationLimit: Status.ITERATION_LIMIT,
-    _MODEL.kSolutionLimit: Status.ITERATION_LIMIT,
+    **dict.fromkeys(
+        (
+            _MODEL.kIterationLimit,
+            _MODEL.kSolutionLimit,
+            _MODEL.kMemoryLimit,
+            _MODEL.kObjectiveBound,
+            _MODEL.kObjectiveTarget,
+        ),
+        Status.ITERATION_LIMIT,
+    ),
 }
 PRECISE: dict[str, Any] = {"primal_feasibility_tolerance": 1e-9, "dual_feasibility_tolerance": 1e-9}
 Interval = tuple[Array, Array]
@@ -40,13 +48,17 @@ class LinearProgram:
         **options: Any,
     ) -> None:
         self.highs, self._budget = highspy.Highs(), budget
+        self._seconds = options.get("time_limit", np.inf)
+        if "threads" in options:  # HiGHS keeps its pool of threads, and fails on a model that asks for another size.
+            highspy.Highs.resetGlobalScheduler(True)
         for name, value in {"output_flag": False, "small_matrix_value": 1e-12, **options}.items():
             if self.highs.setOptionValue(name, value) != highspy.HighsStatus.kOk:
                 raise ValueError(f"HiGHS does not take the option {name}={value!r}.")
         A = sparse.csc_array(A)
         sizes = A.shape[1], A.shape[0], A.nnz, int(highspy.MatrixFormat.kColwise), int(highspy.ObjSense.kMinimize)
         continuous = np.zeros(len(cost), np.int32)
-        self.highs.passModel(*sizes, offset, cost, *columns, *rows, A.indptr, A.indices, A.data, continuous)
+        passed = self.highs.passModel(*sizes, offset, cost, *columns, *rows, A.indptr, A.indices, A.data, continuous)
+        self._refused = passed == highspy.HighsStatus.kError
         for callback in (self.highs.cbMipInterrupt, self.highs.cbSimplexInterrupt, self.highs.cbIpmInterrupt):
             callback.subscribe(lambda event: event.interrupt(budget.spent()))
 
@@ -73,13 +85,19 @@ class LinearProgram:
     def set_hessian(self, hessian: Any) -> None:
         """Add x' hessian x / 2 to the objective."""
         lower = sparse.tril(hessian, format="csc")
+        # The QP solver can cycle, and polls no callback, so not even Ctrl-C would stop it.
+        given = self.highs.getOptionValue("qp_iteration_limit")[1]
+        most = min(given, 1000 + 10 * (lower.shape[0] + self.highs.getNumRow()))
+        self.highs.setOptionValue("qp_iteration_limit", most)
         triangular = int(highspy.HessianFormat.kTriangular)
         self.highs.passHessian(lower.shape[0], lower.nnz, triangular, lower.indptr, lower.indices, lower.data)
 
     def solve(self) -> Status:
         if self._budget.spent():
             return Status.TIME_LIMIT
-        self.highs.setOptionValue("time_limit", self.highs.getRunTime() + self._budget.remaining())
+        if self._refused:
+            return Status.FAILED
+        self.highs.setOptionValue("time_limit", self.highs.getRunTime() + min(self._budget.remaining(), self._seconds))
         with self._budget.native():
             self.highs.run()
         status = self.highs.getModelStatus()
@@ -91,6 +109,13 @@ class LinearProgram:
                 self.set_cost(cost)
                 return Status.UNBOUNDED if found is Status.CONVERGED else found
         return _STATUSES.get(status, Status.FAILED)
+
+    @property
+    def message(self) -> str:
+        """HiGHS's words for how the last solve ended."""
+        if self._refused:
+            return "HiGHS refused the problem's coefficients or bounds. verbose=True shows its log."
+        return f"HiGHS ended with the status '{self.highs.modelStatusToString(self.highs.getModelStatus())}'."
 
     @property
     def has_point(self) -> bool:

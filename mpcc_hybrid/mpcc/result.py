@@ -31,6 +31,10 @@ class Proof(StrEnum):
     NOTHING = "nothing"
 
 
+class BackendError(Exception):
+    """A back end could not start, or broke down. The solve ends as `failed`, with this message."""
+
+
 class Ending:
     """What follows from the `status` and the `proof` of any answer."""
 
@@ -60,7 +64,7 @@ class Result(Ending):
         message: The cause of a failure, with the component's name where one is to blame.
         objective: In the model's own sense.
         sense: 1 if the objective is minimised, -1 if it is maximised.
-        violation: The largest violation of a bound, a constraint, a side of a pair or integrality.
+        violation: The largest violation of a bound, a constraint, a side of a pair or integrality, in its own units.
         complementarity: The largest min(G, H) of a pair 0 <= G _|_ H >= 0.
         stationarity: The strongest class shown, "S", "M", "C" or "W". None if none holds or none was tested.
         b_stationary: Whether no branch has a direction of descent. None if that was not settled.

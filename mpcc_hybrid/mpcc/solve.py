@@ -1,7 +1,8 @@
 """Solve a Pyomo model with complementarity pairs, once or many times."""
 
-from copy import copy
+from dataclasses import replace
 from importlib import import_module
+from threading import RLock
 from time import perf_counter
 from typing import Any
 
@@ -10,12 +11,14 @@ import pyomo.core as pyo
 
 from mpcc_hybrid.mpcc.budget import Budget
 from mpcc_hybrid.mpcc.problem.instance import Answer, Functions, Instance
-from mpcc_hybrid.mpcc.problem.reading import read_problem
-from mpcc_hybrid.mpcc.result import Proof, Result
-from mpcc_hybrid.mpcc.solver import Solver
+from mpcc_hybrid.mpcc.problem.reading import Problem, read_problem
+from mpcc_hybrid.mpcc.problem.scaling import far_point, scaled, too_loose
+from mpcc_hybrid.mpcc.result import BackendError, Proof, Result, Status
+from mpcc_hybrid.mpcc.solver import Run, Solver
 from mpcc_hybrid.signals.arrays import Array, as_positive
 
 _BY_NAME = {"ipopt": ("local.solvers", "Ipopt"), "highs": ("exact.highs", "Highs"), "scip": ("exact.scip", "Scip")}
+_TIGHTENINGS = 3
 
 
 def as_solver(solver: Solver | str) -> Solver:
@@ -32,27 +35,45 @@ class Prepared:
     """A model that was read for one solver. It follows mutable Params and the values of fixed Vars at no cost,
     and reads the model again after any other change.
 
-    Attributes:
-        problem: The model as last read.
+    A copy or a pickle holds the model and the solver's settings, and reads its model anew. Threads take turns.
     """
 
     def __init__(self, model: Any, solver: Solver | str = "ipopt") -> None:
-        self.model, self.solver = model, as_solver(solver)
+        self.__setstate__((model, as_solver(solver)))
         self._read()
 
-    def _read(self) -> None:
+    def __getstate__(self) -> tuple[Any, Solver]:
+        return self.model, self.solver
+
+    def __setstate__(self, state: tuple[Any, Solver]) -> None:
+        """The model is read on first use, since it may not be whole yet."""
+        self.model, self.solver = state
+        self._lock = RLock()
+        self._bound: tuple[Functions, Run] | None = None
+        self._read_time = self._setup_time = 0.0
+
+    @property
+    def problem(self) -> Problem:
+        """The model as last read."""
+        with self._lock:
+            return (self._bound or self._read())[0].problem
+
+    def _read(self) -> tuple[Functions, Run]:
         began = perf_counter()
         problem = read_problem(self.model)
         self._read_time, began = perf_counter() - began, perf_counter()
         functions = Functions(problem)
-        self._run = self.solver.bind(functions)
-        self.problem, self._functions, self._setup_time = problem, functions, perf_counter() - began
+        self._bound = functions, self.solver.bind(functions)
+        self._setup_time = perf_counter() - began
+        return self._bound
 
     def for_solver(self, solver: Solver | str) -> "Prepared":
         """The same reading of the model, for another solver."""
-        other = copy(self)
-        other.solver = as_solver(solver)
-        other._run = other.solver.bind(self._functions)
+        other = object.__new__(Prepared)
+        other.__setstate__((self.model, as_solver(solver)))
+        with self._lock:
+            functions, _ = self._bound or self._read()
+            other._lock, other._bound = self._lock, (functions, other.solver.bind(functions))
         return other
 
     def solve(self, *, load: bool = True, time_limit: float | None = None) -> Result:
@@ -62,34 +83,35 @@ class Prepared:
             load: Whether a success is loaded into the Vars, and its duals into a Suffix named `dual`.
             time_limit: Seconds, in place of the solver's own limit.
         """
-        if self.problem.watch.changed():
-            self._read()
-        began = perf_counter()
-        budget = Budget(self.solver.time_limit if time_limit is None else as_positive(time_limit, "time_limit"))
-        with np.errstate(all="ignore"):  # Points that are not finite are met on the way, and handled.
-            answer = self._run(Instance(self._functions), self.problem.variable_values(), budget)
-        result = self._result(answer, perf_counter() - began + self._setup_time)
-        self._read_time = self._setup_time = 0.0
-        if load and result.success:
-            result.load()
-            self._load_duals(answer.duals)
+        seconds = self.solver.time_limit if time_limit is None else as_positive(time_limit, "time_limit")
+        with self._lock, np.errstate(all="ignore"):  # Points that are not finite are met on the way, and handled.
+            functions, run = self._bound if self._bound and not self.problem.watch.changed() else self._read()
+            began, model = perf_counter(), Instance(functions)
+            instance, answer = _solve_scaled(run, model, self.problem.variable_values(), Budget(seconds))
+            result = self._result(model, instance, answer, perf_counter() - began + self._setup_time)
+            self._read_time = self._setup_time = 0.0
+            if load and result.success:
+                result.load()
+                self._load_duals(None if answer.duals is None else answer.duals * instance.scales.f / instance.scales.c)
         return result
 
-    def _result(self, answer: Answer, seconds: float) -> Result:
+    def _result(self, model: Instance, instance: Instance, answer: Answer, seconds: float) -> Result:
+        """The answer for a scaled `instance`, in the units of the `model`."""
         problem, point = self.problem, answer.point
         fields = {
             "time": seconds,
             "read_time": self._read_time,
             "sense": problem.sense,
-            "bound": problem.sense * answer.bound,
+            "bound": problem.sense * answer.bound * instance.scales.f,
             **answer.details,
         }
         proof = Proof.NOTHING
         if point is not None:
-            fields |= {"violation": point.violation, "complementarity": point.complementarity}
+            own = model.point(instance.unscaled(point.x))
+            fields |= {"violation": own.violation, "complementarity": own.complementarity}
             if point.feasible:
-                proof, values = answer.proof, (point.x[: len(problem.variables)] + 0.0).tolist()
-                fields |= {"objective": problem.sense * point.f + 0.0, "variables": problem.variables, "values": values}
+                proof, values = answer.proof, (own.x[: len(problem.variables)] + 0.0).tolist()
+                fields |= {"objective": problem.sense * own.f + 0.0, "variables": problem.variables, "values": values}
         return Result(answer.status, proof, self.solver.name, answer.message.strip(), **fields)
 
     def _load_duals(self, duals: Array | None) -> None:
@@ -101,6 +123,36 @@ class Prepared:
             for row, dual in zip(self.problem.rows, (self.problem.sense * duals + 0.0).tolist(), strict=False):
                 if row.ctype is pyo.Constraint:
                     suffix[row] = dual
+
+
+def _solve_scaled(run: Run, model: Instance, x: Array, budget: Budget) -> tuple[Instance, Answer]:
+    """Solve with the sizes that the data suggest, and again with those of the answer if it shows them to be wrong."""
+    instance = scaled(model, x)
+    answer = _guarded(run, instance, x, budget)
+    iterations = answer.details.get("iterations", 0)
+    if answer.status not in (Status.CONVERGED, Status.TIME_LIMIT) and (far := far_point(instance, answer)) is not None:
+        larger = scaled(model, instance.unscaled(far), instance.scales)
+        again = _guarded(run, larger, x, budget)
+        iterations += again.details.get("iterations", 0)
+        # Larger sizes are looser tolerances, which must not be what made the problem feasible.
+        point = again.point and instance.point(larger.unscaled(again.point.x) / instance.scales.x)
+        if again.status is Status.CONVERGED and point and instance.holds_roughly(point):
+            instance, answer = larger, again
+    for _ in range(_TIGHTENINGS):
+        if not (answer.point and answer.feasible and too_loose(instance, answer.point)):
+            break
+        x = instance.unscaled(answer.point.x)
+        smaller = scaled(model, x, instance.scales, most=instance.scales.x)
+        instance, answer = smaller, _guarded(run, smaller, x, budget)
+        iterations += answer.details.get("iterations", 0)
+    return instance, replace(answer, details=answer.details | {"iterations": iterations})
+
+
+def _guarded(run: Run, instance: Instance, x: Array, budget: Budget) -> Answer:
+    try:
+        return run(instance, x / instance.scales.x, budget)
+    except BackendError as error:
+        return Answer(Status.FAILED, message=str(error))
 
 
 def prepare(model: Any, solver: Solver | str = "ipopt") -> Prepared:

@@ -1,8 +1,11 @@
 """What every solver must do, on models that are linear so that all can take them."""
 
 import io
+import pickle
 import signal
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -227,3 +230,35 @@ def test_verbose_prints_and_an_unknown_option_is_refused(solver, capfd):
     with pytest.raises(ValueError, match="no_such_option"):
         mh.solve(two_variables(lambda x, y: x - y), replace(solver, options={"no_such_option": np.int64(1)}))
     assert len(capfd.readouterr().out) > 300
+
+
+def aimed():
+    m = pyo.ConcreteModel()
+    m.target = pyo.Param(initialize=2.0, mutable=True)
+    m.x, m.y = pyo.Var(bounds=(0, 9)), pyo.Var(bounds=(0, 9))
+    m.cost = pyo.Objective(expr=abs(m.x - m.target) + m.y)
+    m.pair = Complementarity(expr=complements(m.x >= 0, m.y >= 0))
+    return m
+
+
+@pytest.mark.parametrize("duplicate", [deepcopy, lambda prepared: pickle.loads(pickle.dumps(prepared))])
+def test_a_copy_of_a_prepared_solver_has_a_model_of_its_own(solver, duplicate):
+    prepared = mh.prepare(aimed(), solver)
+    prepared.solve()
+    other = duplicate(prepared)
+    other.model.target = 5.0
+    assert other.solve().success
+    assert prepared.solve().success
+    assert (prepared.model.x.value, other.model.x.value) == pytest.approx((2, 5))
+
+
+def test_threads_on_one_prepared_solver_and_on_their_own(solver):
+    shared = mh.prepare(aimed(), solver)
+
+    def solved(target):
+        m = aimed()
+        m.target = target
+        return shared.solve().values[0], mh.solve(m, solver).values[0]
+
+    with ThreadPoolExecutor(3) as pool:
+        np.testing.assert_allclose(list(pool.map(solved, range(1, 7))), [(2, k) for k in range(1, 7)], atol=1e-6)

@@ -15,7 +15,7 @@ from mpcc_hybrid.mpcc.problem.instance import Instance
 from mpcc_hybrid.mpcc.result import Status
 from mpcc_hybrid.signals.arrays import Array
 
-LARGEST_M = 1e8
+LARGEST_M = 1e5
 """Beyond this a binary that is whole within a solver's tolerance no longer holds its side near zero."""
 
 # Pairs times nonzeros. Past it, linear programs are spent only on the pairs that have no usable M without them.
@@ -25,30 +25,31 @@ _MARGIN = 1e-7
 
 @dataclass(frozen=True, eq=False)
 class LinearPart:
-    """x within `columns` and A x within `rows`. A side's largest coefficient is 1, and a nonlinear row is empty.
+    """x within `columns` and A x within `rows`. A nonlinear row is empty.
 
     Attributes:
         pairs: (2, pairs), the rows of which one is at its lower bound: the problem's pairs, then implied ones.
+        sizes: What each row was divided by.
     """
 
     A: sparse.csr_array
     columns: Interval
     rows: Interval
     pairs: np.ndarray
+    sizes: Array
 
     @classmethod
     def of(cls, instance: Instance) -> "LinearPart":
         functions, origin = instance.functions, np.zeros(len(instance.lbx))
         A = instance.jacobian(origin)
         A.data[functions.nonlinear[A.indices]] = 0.0
-        A.data /= instance.side_scales[A.indices]
         A.eliminate_zeros()
         offset = np.where(functions.nonlinear, 0.0, functions.values(origin, instance.p)[1])
-        lower = np.where(functions.nonlinear, -np.inf, (instance.lower - offset) / instance.side_scales)
+        lower = np.where(functions.nonlinear, -np.inf, instance.lower - offset)
         upper = np.where(functions.nonlinear, np.inf, instance.upper - offset)
         boxes = np.array(instance.problem.boxes, dtype=int)
         pairs = np.hstack([[functions.G, functions.H], [functions.H[boxes], functions.H[boxes + 1]]])
-        return cls(A.tocsr(), (instance.lbx, instance.ubx), (lower, upper), pairs)
+        return cls(A.tocsr(), (instance.lbx, instance.ubx), (lower, upper), pairs, instance.scales.c)
 
     def with_row(self, coefficients: Array, upper: float) -> "LinearPart":
         """With coefficients' x <= upper as a last row."""
@@ -60,7 +61,7 @@ class LinearPart:
 class BigM:
     """Attributes:
     columns: Bounds on x that every feasible point keeps.
-    sides: (2, pairs), the most that G and H can be. Infinite where no usable limit was found.
+    sides: (2, pairs), the most that G and H can be. Infinite where no limit was found.
     infeasible: Whether the derivation proved that there is no feasible point.
     """
 
@@ -81,22 +82,27 @@ def derive(part: LinearPart, budget: Budget) -> BigM:
     sides = np.full(part.pairs.shape, np.inf)
     for k, (own, other) in enumerate((pairs, pairs[::-1])):
         alone = largest(A[own], (lower, upper)) - floor[own]
-        sides[k, linear] = np.minimum(alone, largest(A[own] - A[other], (lower, upper)) - floor[own] + floor[other])
+        ratio = part.sizes[other] / part.sizes[own]
+        difference = largest((A[own] - A[other].multiply(ratio[:, None])).tocsr(), (lower, upper))
+        sides[k, linear] = np.minimum(alone, difference - floor[own] + ratio * floor[other])
     columns = (
-        np.maximum(part.columns[0], -_usable(-lower, -np.inf)),
-        np.minimum(part.columns[1], _usable(upper, -np.inf)),
+        np.maximum(part.columns[0], -_usable(-lower)),
+        np.minimum(part.columns[1], _usable(upper)),
     )
-    sides = _usable(sides, 0.0)
+    sides = _widened(np.maximum(sides, 0.0))
     if not len(lower) or not linear.any():
         return BigM(columns, sides)
     feasible = _tighten(replace(part, columns=columns), np.flatnonzero(linear), sides, budget)
     return BigM(columns, sides, not feasible)
 
 
-def _usable(limit: Array, least: float) -> Array:
-    """Upper limits widened against rounding. One that is too large to use is infinite."""
-    limit = np.maximum(limit, least)
-    return np.where(abs(limit) <= LARGEST_M, limit + _MARGIN * np.maximum(abs(limit), 100.0), np.inf)
+def _widened(limit: Array) -> Array:
+    """Upper limits with a margin against rounding."""
+    return limit + _MARGIN * np.maximum(abs(limit), 100.0)
+
+
+def _usable(limit: Array) -> Array:
+    return np.where(abs(limit) <= LARGEST_M, _widened(limit), np.inf)
 
 
 def _tighten(part: LinearPart, chosen: np.ndarray, sides: Array, budget: Budget) -> bool:
@@ -108,7 +114,7 @@ def _tighten(part: LinearPart, chosen: np.ndarray, sides: Array, budget: Budget)
     if program.solve() is Status.INFEASIBLE:
         return False
     if len(chosen) * part.A.nnz > _TIGHTEN_ALL_UP_TO:
-        known = np.isfinite(sides[:, chosen]).all(axis=0)
+        known = sides[:, chosen].max(axis=0) <= LARGEST_M
         _add_hulls(program, part, chosen[known], sides)
         chosen = chosen[~known]
     patience = Budget(budget.remaining() / 3)
@@ -117,12 +123,12 @@ def _tighten(part: LinearPart, chosen: np.ndarray, sides: Array, budget: Budget)
             if not (patience.spent() and np.isfinite(sides[:, k]).all()):
                 own, other = part.pairs[:, k]
                 found = [_most(program, part, own, other), _most(program, part, other, own)]
-                sides[:, k] = np.minimum(sides[:, k], _usable(np.array(found), 0.0))
+                sides[:, k] = np.minimum(sides[:, k], _widened(np.maximum(found, 0.0)))
             if budget.spent():
                 break
-            if np.isfinite(sides[:, k]).all():
+            if sides[:, k].max() <= LARGEST_M:
                 _add_hulls(program, part, np.array([k]), sides)
-        left = chosen[np.isinf(sides[:, chosen]).any(axis=0)]
+        left = chosen[sides[:, chosen].max(axis=0) > LARGEST_M]
         chosen = left if len(left) < len(chosen) else left[:0]
     return True
 
@@ -154,13 +160,17 @@ def missing_bound(instance: Instance, part: LinearPart, big_m: BigM) -> str:
     problem = instance.problem
     pair = int(np.isinf(big_m.sides).any(axis=0).argmax())
     first, second = (part.A[[row]] for row in part.pairs[:, pair])
-    loose = ~(np.maximum(-big_m.columns[0], big_m.columns[1]) <= LARGEST_M)
+    loose = np.isinf(big_m.columns[0]) | np.isinf(big_m.columns[1])
     loose[len(problem.variables) :] = False
     # A variable on both sides, like z in z = max(a, b), would follow from the others.
-    suspects = [(first - second).indices, np.union1d(first.indices, second.indices), np.arange(len(loose))]
+    suspects = [
+        np.setxor1d(first.indices, second.indices),
+        np.union1d(first.indices, second.indices),
+        np.arange(len(loose)),
+    ]
     named = next((entries[loose[entries]] for entries in suspects if loose[entries].any()), suspects[1])
     names = ", ".join(problem.variable_name(entry) for entry in named[:5])
     return (
-        f"No big-M of at most {LARGEST_M:.0e} follows from the bounds for {problem.pairs[pair].name}. "
-        f"Give {names} finite and tight bounds, or use solver='scip', which needs none."
+        f"No big-M follows from the bounds for {problem.pairs[pair].name}. "
+        f"Give {names} finite bounds, or use solver='scip', which needs none."
     )

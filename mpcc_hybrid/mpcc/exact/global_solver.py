@@ -2,17 +2,44 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Real
+from typing import Any, ClassVar
 
 import numpy as np
 
 from mpcc_hybrid.mpcc.budget import Budget
+from mpcc_hybrid.mpcc.local.certificate import Neighbourhood
+from mpcc_hybrid.mpcc.local.reformulations import Scholtes
+from mpcc_hybrid.mpcc.local.search import Search
+from mpcc_hybrid.mpcc.local.solvers import Ipopt
+from mpcc_hybrid.mpcc.local.subproblems import Programs
 from mpcc_hybrid.mpcc.problem.instance import Answer, Functions, Instance
 from mpcc_hybrid.mpcc.result import Proof, Status
 from mpcc_hybrid.mpcc.solver import Run, Solver
 from mpcc_hybrid.signals.arrays import Array
 
 _OPTIMAL_GAP = 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class LocalSearch:
+    """IPOPT on an instance, with the integers held where they start."""
+
+    programs: Programs
+    instance: Instance
+
+    def solve(self, x: Array, budget: Budget, *, certify: bool) -> Answer:
+        """From x, over any branches. With `certify`, only from the branch of x and on those that descend."""
+        search = Search(self.programs, self.instance.with_integers_at(x), budget, certify=certify)
+        return search.run(x, [] if certify else [Scholtes(factor=100.0)])
+
+    def solve_convex(self, x: Array, budget: Budget) -> Answer:
+        """For a convex problem, where the KKT test is the proof and so gives the bound."""
+        answer = self.solve(x, budget, certify=True)
+        return replace(
+            answer, bound=answer.point.f if answer.point and answer.proof is Proof.GLOBAL_OPTIMUM else np.nan
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +50,11 @@ class GlobalSolver(Solver):
 
     gap: float = 1e-6
 
+    # Of the back end's options: those that set a gap, those in the objective's units, and those of a second try.
+    gap_options: ClassVar[tuple[str, ...]]
+    objective_options: ClassVar[tuple[str, ...]]
+    careful_options: ClassVar[dict[str, Any]]
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if not (isinstance(self.gap, Real) and 0 <= self.gap < np.inf):
@@ -32,15 +64,28 @@ class GlobalSolver(Solver):
     def check(self, functions: Functions) -> None:
         """Refuse what this solver cannot take."""
 
+    def check_data(self, instance: Instance) -> None:
+        """Refuse what this solver cannot take at these values of the parameters."""
+
+    def wants_start(self, functions: Functions) -> bool:
+        """Whether a local solve comes first. Its point prunes the tree, and is what a time limit falls back on."""
+        return True
+
     @abstractmethod
-    def search(self, instance: Instance, x0: Array, weight: float, budget: Budget) -> Answer:
+    def search(self, local: LocalSearch, x0: Array, weight: float, budget: Budget) -> Answer:
         """The back end's status and bound, with its best point, polished. It sees the objective times `weight`."""
+
+    def scaled_options(self, factor: float) -> dict[str, Any]:
+        """The options for a back end that sees the user's objective times `factor`."""
+        return {
+            name: value * factor if name in self.objective_options else value for name, value in self.options.items()
+        }
 
     def bind(self, functions: Functions) -> Run:
         self.check(functions)
-        return self._run
+        return partial(self._run, Programs(functions, Ipopt().backend))
 
-    def _run(self, instance: Instance, x0: Array, budget: Budget) -> Answer:
+    def _run(self, programs: Programs, instance: Instance, x0: Array, budget: Budget) -> Answer:
         if bad := instance.bad_data():
             return bad
         x0 = np.clip(np.where(np.isfinite(x0), x0, 0.0), instance.lbx, instance.ubx)
@@ -51,31 +96,61 @@ class GlobalSolver(Solver):
             point = instance.point(x0)
             status = Status.CONVERGED if point.feasible else Status.INFEASIBLE
             return Answer(status, point, Proof.GLOBAL_OPTIMUM, bound=point.f)
-        size = instance.gradient_size(x0, 0.1)
-        return self._checked(self.search(instance, x0, 1 / min(size, 1.0), budget), size)
+        self.check_data(instance)
+        local, known = LocalSearch(programs, instance), Answer(Status.FAILED)
+        if self.wants_start(functions):
+            known = local.solve(x0, Budget(budget.remaining() / 4), certify=False)
+        size = min(instance.gradient_size(x0, 0.1), 1.0)
+        for solver in (self, replace(self, options={**self.careful_options, **self.options})):
+            claim = solver.search(local, known.point.x if known.point and known.feasible else x0, 1 / size, budget)
+            if claim.status is Status.INFEASIBLE and not self.wants_start(functions):
+                known = better(known, local.solve(x0, budget, certify=False))
+            answer = self._checked(claim, known, local, size, budget)
+            if answer.status is not Status.FAILED:
+                break
+            known = better(answer, known)
+        return answer
 
-    def _checked(self, answer: Answer, size: float) -> Answer:
-        """Hold the back end's claim against the polished point. `size` is that of the objective's gradient."""
-        point, status = answer.point, answer.status
+    def _checked(self, claim: Answer, known: Answer, local: LocalSearch, size: float, budget: Budget) -> Answer:
+        """Hold the back end's claim against a `known` point and against descent from its own, which is a KKT test.
+
+        `size` is that of the objective's gradient, if it is small.
+        """
+        instance, status = local.instance, claim.status
         if status is Status.UNBOUNDED:
             return Answer(status)
-        if point is None or not point.feasible:
+        best = better(claim, known, margin=1e-7 * size)
+        if not (best.point and best.feasible):
             if status is Status.CONVERGED:
-                return replace(answer, status=Status.FAILED, message="The solver's point fails the model's check.")
-            return replace(answer, point=None)
+                return replace(claim, status=Status.FAILED, message="The solver's point fails the model's check.")
+            return replace(claim, point=None)
+        point, answer = best.point, replace(claim, point=best.point, duals=best.duals, proof=Proof.FEASIBLE)
+        if instance.functions.degree == 0:
+            return replace(answer, status=Status.CONVERGED, proof=Proof.GLOBAL_OPTIMUM, bound=point.f, message="")
         if status is Status.INFEASIBLE:
-            return Answer(Status.FAILED, point, message="The solver wrongly found no point. Scale the model better.")
-        unit = max(abs(point.f), min(size, 1.0))
-        excess = abs(point.f - answer.bound) - 1e-7 * size
-        answer = replace(answer, bound=min(answer.bound, point.f))
+            return Answer(Status.FAILED, point, message="The solver found no point, but a local solve did.")
         if status is not Status.CONVERGED:
-            return answer
-        if not excess <= max(2 * self.gap, _OPTIMAL_GAP) * unit:
-            message = "The solver's bound does not match its point made exact. Tighten the bounds or scale the model."
+            return replace(answer, bound=claim.bound if claim.bound <= point.f else np.nan)
+        continuous = not (instance.problem.pairs or instance.problem.integer.any())
+        if Neighbourhood(instance.with_integers_at(point.x), point, budget).descent()[1] is not None:
+            if continuous and not instance.functions.nonlinear.any() and instance.has_convex_objective():
+                return local.solve_convex(point.x, budget)
+            found = local.solve(point.x, budget, certify=True)
+            if found.status is Status.UNBOUNDED:
+                return found
+            if found.point and found.feasible and found.point.f < point.f:
+                point, answer = found.point, replace(answer, point=found.point, duals=found.duals)
+        excess, unit = point.f - claim.bound, max(abs(point.f), size)
+        if excess < -_OPTIMAL_GAP * unit:
+            return Answer(Status.FAILED, point, message="A local solve found a point beyond the solver's bound.")
+        if not (excess <= max(2 * self.gap, _OPTIMAL_GAP) * unit or self.options.keys() & self.gap_options):
+            message = "The solver's bound does not match its point made exact. Tighten the bounds of the variables."
             return replace(answer, status=Status.FAILED, message=message, bound=np.nan)
-        return replace(answer, proof=Proof.GLOBAL_OPTIMUM if excess <= _OPTIMAL_GAP * unit else Proof.FEASIBLE)
+        proof = Proof.GLOBAL_OPTIMUM if excess <= _OPTIMAL_GAP * unit else Proof.FEASIBLE
+        return replace(answer, proof=proof, bound=min(claim.bound, point.f))
 
 
-def better(*answers: Answer) -> Answer:
-    """The answer with the best feasible point, or else the first."""
-    return min(answers, key=lambda answer: answer.point.f if answer.point and answer.point.feasible else np.inf)
+def better(first: Answer, second: Answer, margin: float = 0.0) -> Answer:
+    """The first, unless the second has a feasible point that is better by more than the margin."""
+    own, other = (each.point.f if each.point and each.feasible else np.inf for each in (first, second))
+    return second if other < own - margin else first

@@ -1,17 +1,21 @@
 """Global solutions of linear problems with pairs, as a MILP on HiGHS."""
 
 from dataclasses import dataclass, replace
+from heapq import heappop, heappush
+from typing import Any, ClassVar
 
 import numpy as np
 
 from mpcc_hybrid.mpcc.budget import Budget
-from mpcc_hybrid.mpcc.exact.big_m import BigM, LinearPart, derive, missing_bound
-from mpcc_hybrid.mpcc.exact.global_solver import GlobalSolver, better
+from mpcc_hybrid.mpcc.exact.big_m import LARGEST_M, BigM, LinearPart, derive, missing_bound
+from mpcc_hybrid.mpcc.exact.global_solver import GlobalSolver, LocalSearch, better
 from mpcc_hybrid.mpcc.lp import PRECISE, LinearProgram, either_is_zero, with_binaries
 from mpcc_hybrid.mpcc.problem.instance import Answer, Functions, Instance
 from mpcc_hybrid.mpcc.result import Status
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.symbolic.from_pyomo import UnsupportedError
+
+_APART = 1e-9  # A pair with both sides above this can be split.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +25,10 @@ class Highs(GlobalSolver):
     Takes linear models, also with integer Vars. With neither pairs nor integers, the objective may be a convex
     quadratic. See `GlobalSolver` and `Solver` for the settings.
     """
+
+    gap_options: ClassVar = ("mip_rel_gap", "mip_abs_gap")
+    objective_options: ClassVar = ("mip_abs_gap", "objective_bound", "objective_target")
+    careful_options: ClassVar[dict[str, Any]] = {"presolve": "off"}
 
     @property
     def name(self) -> str:
@@ -39,10 +47,22 @@ class Highs(GlobalSolver):
                 "Use a linear objective (norm=1 in an OCP), or solver='scip'."
             )
 
-    def search(self, instance: Instance, x0: Array, weight: float, budget: Budget) -> Answer:
+    def check_data(self, instance: Instance) -> None:
         if not instance.has_convex_objective():
             raise UnsupportedError(f"{instance.problem.objective.name} is not convex. Use solver='scip' or 'ipopt'.")
-        return _Search(self, instance, weight, budget).run(x0)
+
+    def wants_start(self, functions: Functions) -> bool:
+        return bool(functions.problem.pairs)
+
+    def search(self, local: LocalSearch, x0: Array, weight: float, budget: Budget) -> Answer:
+        answer = _Search(self, local.instance, weight, budget).run(x0)
+        ours = answer.status is Status.ITERATION_LIMIT and "qp_iteration_limit" not in self.options
+        wrong = answer.status is Status.CONVERGED and not answer.feasible
+        if local.instance.functions.degree == 2 and (
+            ours or wrong or answer.status in (Status.FAILED, Status.UNBOUNDED)
+        ):
+            return local.solve_convex(x0, budget)
+        return answer
 
 
 class _Search:
@@ -54,7 +74,8 @@ class _Search:
         self._offset = weight * instance.functions.values(origin, instance.p)[0][0]
         self._integer = np.flatnonzero(instance.problem.integer)
         gaps = {"mip_rel_gap": float(settings.gap), "mip_abs_gap": float(settings.gap)}
-        self._options = {"output_flag": settings.verbose, **gaps, **settings.options}
+        self._options = {"output_flag": settings.verbose, **gaps, **settings.scaled_options(weight / instance.scales.f)}
+        self._gap = settings.gap
 
     def run(self, x0: Array) -> Answer:
         instance, part = self._instance, self._part
@@ -71,26 +92,71 @@ class _Search:
             return replace(first, status=Status.TIME_LIMIT if self._budget.spent() else Status.INFEASIBLE)
         if np.isinf(big_m.sides[:, :pairs]).any():
             raise UnsupportedError(missing_bound(instance, part, big_m))
-        program = self._milp(big_m)
-        if first.point:
-            program.suggest(np.append(first.point.x, instance.nearest_branch(first.point)))
-        status = program.solve()
-        info = program.highs.getInfo()
-        if program.has_point and status is not Status.UNBOUNDED:
-            x, binaries = np.split(program.x, [len(x0)])
-            # One LP, which may overrun the limit: without it the point would hold only to M times a tolerance.
-            first = better(self._on_branch(x, binaries > 0.5, Budget()), first)
-        bound = info.mip_dual_bound / self._weight if info.valid and status is not Status.INFEASIBLE else np.nan
-        return replace(first, status=status, bound=bound, details={"iterations": max(info.mip_node_count, 0)})
+        return self._branch(big_m, first)
 
-    def _milp(self, big_m: BigM) -> LinearProgram:
-        part, G, H = self._part, self._instance.functions.G, self._instance.functions.H
-        most_G, most_H = big_m.sides[:, : len(G)]
-        links = either_is_zero(part.A[G], part.A[H], -part.rows[0][G], -part.rows[0][H], most_G, most_H)
-        tolerance = float(np.clip(1e-5 / max(most_G.max(initial=1.0), most_H.max(initial=1.0)), 1e-9, 1e-7))
-        options = {"mip_feasibility_tolerance": tolerance, **self._options}
+    def _branch(self, big_m: BigM, best: Answer) -> Answer:
+        """Solve the MILP, and split on a pair that its solution breaks. Mostly there is none, and so one MILP.
+
+        A pair whose M is too large has no binary, and one that is whole within a tolerance still lets a side leak.
+        """
+        instance, part, weight = self._instance, self._part, self._weight
+        sides = part.pairs[:, : len(instance.problem.pairs)]
+        binary = big_m.sides[:, : sides.shape[1]].max(axis=0) <= LARGEST_M
+        program, mixed = self._milp(big_m, np.flatnonzero(binary)), binary.any() or len(self._integer)
+        if best.point and mixed:
+            program.suggest(np.append(best.point.x, instance.nearest_branch(best.point)[binary]))
+        queue: list[tuple[float, list[int]]] = [(-np.inf, [])]
+        status, closed, nodes = Status.CONVERGED, np.inf, 0
+        while queue and not self._reaches(best, queue[0][0]):
+            bound, held = heappop(queue)
+            rows = np.array(held, int)
+            program.set_rows(rows, part.rows[0][rows], part.rows[0][rows])
+            ending, info = program.solve(), program.highs.getInfo()
+            nodes += max(info.mip_node_count, 1)
+            solved = ending is Status.CONVERGED
+            if info.valid and (solved or (mixed and ending in (Status.TIME_LIMIT, Status.ITERATION_LIMIT))):
+                bound = max(bound, info.mip_dual_bound if mixed else program.objective)
+            apart = np.where(np.isin(sides, held).any(axis=0), 0.0, 1.0)
+            if program.has_point and ending is not Status.UNBOUNDED:
+                x, binaries = np.split(program.x, [len(self._cost)])
+                values = (part.A @ x - part.rows[0])[sides]
+                apart *= values.min(axis=0)
+                branch = values[0] <= values[1]
+                branch[binary] = binaries > 0.5
+                # One LP, which may overrun the limit: without it the point would hold only to M times a tolerance.
+                best = better(self._on_branch(x, branch, Budget()), best)
+                apart *= not self._reaches(best, program.objective)
+            elif ending is Status.UNBOUNDED:
+                apart *= ~binary
+            if (solved or ending is Status.UNBOUNDED) and apart.max(initial=0.0) > _APART:
+                for row in sides[:, apart.argmax()].tolist():
+                    heappush(queue, (bound, [*held, row]))
+            elif ending is not Status.INFEASIBLE:
+                closed = min(closed, bound)
+                if not solved:
+                    status = ending
+                    break
+            program.set_rows(rows, part.rows[0][rows], part.rows[1][rows])
+        bound = min([closed] + [entry[0] for entry in queue])
+        status = Status.INFEASIBLE if bound == np.inf else status
+        message = program.message if status is Status.FAILED else ""
+        bound = bound / weight if np.isfinite(bound) else np.nan
+        return replace(best, status=status, message=message, bound=bound, details={"iterations": nodes})
+
+    def _reaches(self, best: Answer, value: float) -> bool:
+        """Whether the best point is within the gap of a value of the weighted objective."""
+        if not (best.point and best.point.feasible):
+            return False
+        own = self._weight * best.point.f
+        return own <= value + max(self._gap, 1e-9) * max(1.0, abs(own))
+
+    def _milp(self, big_m: BigM, pairs: np.ndarray) -> LinearProgram:
+        """With a binary for each of these pairs. HiGHS keeps its own tolerance: a tighter one gives false proofs."""
+        part = self._part
+        G, H = part.pairs[:, pairs]
+        links = either_is_zero(part.A[G], part.A[H], -part.rows[0][G], -part.rows[0][H], *big_m.sides[:, pairs])
         data = with_binaries(self._cost, part.A, big_m.columns, part.rows, links)
-        program = LinearProgram(*data, self._budget, offset=self._offset, **options)
+        program = LinearProgram(*data, self._budget, offset=self._offset, **self._options)
         program.set_integer(np.append(self._integer, len(self._cost) + np.arange(len(G))))
         return program
 
@@ -107,5 +173,5 @@ class _Search:
             program.set_hessian(self._weight * instance.hessian())
         status = program.solve()
         if status is not Status.CONVERGED:
-            return Answer(status)
+            return Answer(status, message=program.message if status is Status.FAILED else "")
         return Answer(status, instance.point(program.x), duals=program.duals / self._weight)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from importlib.util import find_spec
 from math import pi
-from typing import Any
+from typing import Any, ClassVar
 
 import casadi as ca
 import numpy as np
@@ -14,13 +14,10 @@ from scipy import sparse
 
 from mpcc_hybrid.mpcc.budget import Budget
 from mpcc_hybrid.mpcc.exact.big_m import BigM, LinearPart, derive
-from mpcc_hybrid.mpcc.exact.global_solver import GlobalSolver, better
-from mpcc_hybrid.mpcc.local.reformulations import Scholtes
-from mpcc_hybrid.mpcc.local.search import Search
-from mpcc_hybrid.mpcc.local.solvers import Ipopt
-from mpcc_hybrid.mpcc.local.subproblems import Programs, Subproblems
+from mpcc_hybrid.mpcc.exact.global_solver import GlobalSolver, LocalSearch
+from mpcc_hybrid.mpcc.local.subproblems import Subproblems
 from mpcc_hybrid.mpcc.problem.instance import Answer, Functions, Instance
-from mpcc_hybrid.mpcc.result import Proof, Status
+from mpcc_hybrid.mpcc.result import BackendError, Status
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.symbolic.from_pyomo import UnsupportedError
 from mpcc_hybrid.symbolic.tape import Tape
@@ -32,11 +29,12 @@ _STATUSES = {
     "unbounded": Status.UNBOUNDED,
     "timelimit": Status.TIME_LIMIT,
     **dict.fromkeys(("nodelimit", "totalnodelimit", "stallnodelimit", "sollimit"), Status.ITERATION_LIMIT),
+    **dict.fromkeys(("bestsollimit", "memlimit", "restartlimit", "primallimit", "duallimit"), Status.ITERATION_LIMIT),
 }
 _BINARY_UP_TO = 1e4  # A larger M would multiply SCIP's tolerances, and an SOS1 set is the safer form.
 _POLISH_SECONDS = 1.0
 # With these on, the LP solver writes warnings to the terminal, which no setting hides.
-_QUIET = {"constraints/nonlinear/tightenlpfeastol": False, "lp/presolving": False}
+_QUIET = {"constraints/nonlinear/tightenlpfeastol": False, "lp/presolving": False, "propagating/obbt/dualfeastol": 1e-7}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +49,10 @@ class Scip(GlobalSolver):
 
     sos1: bool = False
 
+    gap_options: ClassVar = ("limits/gap", "limits/absgap")
+    objective_options: ClassVar = ("limits/absgap", "limits/primal", "limits/dual")
+    careful_options: ClassVar[dict[str, Any]] = {"presolving/maxrounds": 0}
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if find_spec("pyscipopt") is None:
@@ -64,41 +66,33 @@ class Scip(GlobalSolver):
         if jumps := functions.problem.jumps:
             raise UnsupportedError(f"SCIP cannot take the Expr_if in {jumps[0].name}. State it with a pair.")
 
-    def search(self, instance: Instance, x0: Array, weight: float, budget: Budget) -> Answer:
+    def search(self, local: LocalSearch, x0: Array, weight: float, budget: Budget) -> Answer:
+        instance = local.instance
         part = LinearPart.of(instance)
         big_m = derive(part, budget)
         if big_m.infeasible:
             return Answer(Status.INFEASIBLE)
-        # A good point early prunes the tree, and is what a time limit falls back on.
-        programs = Programs(instance.functions, Ipopt().backend)
-        local = Search(programs, instance.with_integers_at(x0), Budget(budget.remaining() / 4), certify=False)
-        start = local.run(x0, [Scholtes(factor=100.0)])
-        known = start.point.x if start.point and start.point.feasible else None
-        model = _Model(instance, part, big_m, weight, x0 if known is None else known, sos1=self.sos1)
-        if known is not None:
-            model.suggest(known)
-        status = model.solve(self, budget)
-        scip = model.scip
+        model = _Model(instance, part, big_m, weight, x0, sos1=self.sos1)
+        if instance.point(x0).feasible:
+            model.suggest(x0)
+        limits = {"limits/gap": self.gap, "limits/absgap": self.gap}
+        status = model.solve(limits | self.scaled_options(weight / instance.scales.f), budget, verbose=self.verbose)
+        scip, answer = model.scip, Answer(status)
         if scip.getNSols() and status is not Status.UNBOUNDED:
             x = np.array([scip.getVal(variable) for variable in model.x])
-            polished = _polish(programs, instance, x, weight, Budget(max(budget.remaining(), _POLISH_SECONDS)))
-            start = better(polished, start)
+            answer = _polish(local, x, weight, Budget(max(budget.remaining(), _POLISH_SECONDS)))
         bound = scip.getDualbound()
         bound = bound / weight if abs(bound) < scip.infinity() else np.nan
+        message = f"SCIP ended with the status '{scip.getStatus()}'." if status is Status.FAILED else ""
         return replace(
-            start,
-            status=status,
-            proof=Proof.FEASIBLE,
-            message="",
-            bound=bound,
-            details={"iterations": scip.getNTotalNodes()},
+            answer, status=status, message=message, bound=bound, details={"iterations": scip.getNTotalNodes()}
         )
 
 
-def _polish(programs: Programs, instance: Instance, x: Array, weight: float, budget: Budget) -> Answer:
+def _polish(local: LocalSearch, x: Array, weight: float, budget: Budget) -> Answer:
     """SCIP's point is loose by its tolerances. Solve its branch exactly, and keep the point itself if that fails."""
-    fixed, rough = instance.with_integers_at(x), instance.point(x)
-    subproblems = Subproblems(programs, fixed, budget)
+    instance, rough = local.instance, local.instance.point(x)
+    subproblems = Subproblems(local.programs, instance.with_integers_at(x), budget)
     outcome, duals = subproblems.on_branch(instance.nearest_branch(instance.relaxed_point(x)), x, weight)
     point = instance.point(outcome.iterate.x)
     if point.feasible and (point.f <= rough.f + 1e-4 * max(abs(rough.f), 1 / weight) or not rough.feasible):
@@ -123,8 +117,8 @@ class _Model:
             for low, high, whole in zip(*big_m.columns, problem.integer, strict=True)
         ]
         nonlinear = np.flatnonzero(functions.nonlinear).tolist()
-        graph = ca.vertcat(problem.f if functions.degree > 2 else 0, ca.vec(functions.rows.nz[nonlinear]))
-        cost, *curved = self._translate(problem.x, ca.substitute(graph, problem.p, ca.DM(instance.p)))
+        graph = ca.vertcat(functions.f if functions.degree > 2 else 0, ca.vec(functions.rows.nz[nonlinear]))
+        cost, *curved = self._translate(functions.x, ca.substitute(graph, functions.p, ca.DM(instance.p)))
         rows = self._linear(part.A)
         lower = np.where(functions.nonlinear, instance.lower, part.rows[0])
         upper = np.where(functions.nonlinear, instance.upper, part.rows[1])
@@ -151,25 +145,26 @@ class _Model:
             self.scip.setSolVal(solution, variable, value)
         self.scip.addSol(solution)
 
-    def solve(self, settings: Scip, budget: Budget) -> Status:
+    def solve(self, options: dict[str, Any], budget: Budget, *, verbose: bool) -> Status:
         scip = self.scip
-        scip.hideOutput(not settings.verbose)
-        limits = {
-            "limits/gap": settings.gap,
-            "limits/absgap": settings.gap,
-            "limits/time": min(budget.remaining(), 1e20),
-        }
-        for name, value in {**_QUIET, **limits, **settings.options}.items():
+        scip.hideOutput(not verbose)
+        seconds = min(budget.remaining(), options.get("limits/time", 1e20))
+        for name, value in {**_QUIET, **options, "limits/time": seconds}.items():
             try:
                 scip.setParam(name, value)
             except (LookupError, ValueError):
                 raise ValueError(f"SCIP does not take the option {name}={value!r}.") from None
-        scip.optimizeNogil()
+        try:
+            scip.optimizeNogil()
+        except Exception as error:  # PySCIPOpt raises this very class.
+            raise BackendError(str(error)) from None
         status = scip.getStatus()
         if status == "inforunbd":  # Any feasible point tells which.
             scip.freeTransform()
             scip.setObjective(self._sum([]))
-            return {Status.CONVERGED: Status.UNBOUNDED}.get(found := self.solve(settings, budget), found)
+            return {Status.CONVERGED: Status.UNBOUNDED}.get(
+                found := self.solve(options, budget, verbose=verbose), found
+            )
         if status == "userinterrupt":
             raise KeyboardInterrupt
         return _STATUSES.get(status, Status.FAILED)
@@ -241,7 +236,9 @@ class _Model:
                 raise UnsupportedError(f"SCIP cannot take the function {op}. Use solver='ipopt'.")
             result = _functions()[op](*operands)
             depth[index] = 1 + max(depth[operand] for operand in tape.nodes[index][1:])
-            if uses[index] > 1 or depth[index] > 50:
+            # A variable times its size is in the user's units, to which SCIP's tolerances must not apply.
+            rescales = op == "mul" and any(isinstance(operand, float) for operand in operands)
+            if (uses[index] > 1 and not rescales) or depth[index] > 50:
                 result, depth[index] = buildGenExprObj(self._named(result)), 0
             return result
 

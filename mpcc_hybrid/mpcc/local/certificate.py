@@ -66,7 +66,8 @@ class Neighbourhood:
         self._columns = down, up
         size = instance.gradient_size(point.x, 1e-2)
         self._cost = instance.gradient(point.x) / min(size, 1.0)
-        self._tolerance = 1e-5 + 1e-8 * size + 1e-8 * len(point.x)
+        self._tolerance = 1e-5 + 1e-8 * len(point.x)
+        self._least_multiplier = self._tolerance + 1e-8 * size
         self._slack = -self._rows[0]
         self.branch = self._slack[G] <= self._slack[H]
         larger = np.maximum(self._slack[G], self._slack[H])
@@ -98,18 +99,18 @@ class Neighbourhood:
         program = self._relaxed(free)
         if program.solve() is not Status.CONVERGED:
             return Certificate(), None
-        if program.objective >= -self._tolerance:
+        if not self._descends(program):
             return Certificate("S", True), None
         branch = self._nearest(program.x, free)
         rows = np.where(branch, self._G, self._H)[free]
         program.set_rows(rows, self._rows[0][rows], self._rows[0][rows])
-        if program.solve() is Status.CONVERGED and program.objective < -self._tolerance:
+        if program.solve() is Status.CONVERGED and self._descends(program):
             return Certificate(), branch
         if len(free) * self._A.nnz > _LARGEST_LPEC:
             return Certificate(), None
         program = self._complementary(free)
         status = program.solve()
-        if program.has_point and program.objective < -self._tolerance:
+        if program.has_point and self._descends(program):
             return Certificate(), self._nearest(program.x, free)
         return (self._without_descent(free) if status is Status.CONVERGED else Certificate()), None
 
@@ -146,7 +147,13 @@ class Neighbourhood:
         return program
 
     def _is_stationary(self, program: LinearProgram) -> bool:
-        return program.solve() is Status.CONVERGED and program.objective >= -self._tolerance
+        return program.solve() is Status.CONVERGED and not self._descends(program)
+
+    def _descends(self, program: LinearProgram) -> bool:
+        """Beyond the error in the slopes that the step uses. A steep variable that stays put hides no descent."""
+        if program.objective >= -self._tolerance:
+            return False
+        return program.objective < -self._tolerance - 1e-8 * float(abs(self._cost) @ abs(program.x[: len(self._cost)]))
 
     def _has_multipliers(self, program: LinearProgram, kind: str | None) -> bool:
         """Search the cones of a class, or with None take any multipliers. Only a pair that offends is split."""
@@ -160,7 +167,7 @@ class Neighbourhood:
             program.set_rows(H, cones[2], cones[3])
             if not self._is_stationary(program):
                 continue
-            duals = np.where(abs(program.duals) > self._tolerance, program.duals, 0.0)
+            duals = np.where(abs(program.duals) > self._least_multiplier, program.duals, 0.0)
             mu, nu = duals[G], duals[H]
             offending = np.flatnonzero((mu * nu < 0) | ((mu < 0) & (nu < 0) & (kind == "M")))
             if kind is None or not len(offending):

@@ -8,7 +8,7 @@ import numpy as np
 from mpcc_hybrid.mpcc.budget import Budget
 from mpcc_hybrid.mpcc.local.nlp import Bounds, Iterate, Nlp, NlpResult
 from mpcc_hybrid.mpcc.problem.instance import Evaluator
-from mpcc_hybrid.mpcc.result import Status
+from mpcc_hybrid.mpcc.result import BackendError, Status
 from mpcc_hybrid.signals.arrays import Array
 
 # Every option here exists in IPOPT 3.11 too, which is what Debian ships.
@@ -48,6 +48,21 @@ RETURNS = {
     -5: ("Maximum_WallTime_Exceeded", Status.TIME_LIMIT),
     -13: ("Invalid_Number_Detected", Status.INVALID_NUMBER),
 }
+BREAKDOWNS = {
+    -11: "Invalid_Problem_Definition",
+    -12: "Invalid_Option",
+    -100: "Unrecoverable_Exception",
+    -101: "NonIpopt_Exception_Thrown",
+    -102: "Insufficient_Memory",
+    -199: "Internal_Error",
+}
+"""These say nothing about the problem, and another start would not help."""
+
+
+def breakdown(word: str, options: Mapping[str, Any]) -> BackendError:
+    """The error for one of `BREAKDOWNS`, with the user's options, which are the likely cause."""
+    given = f" with the options {dict(options)}" if options else ""
+    return BackendError(f"IPOPT stopped with {word}{given}. verbose=True shows its log.")
 
 
 def ipopt_options(user: Mapping[str, Any], *, final: bool, warm: bool) -> dict[str, Any]:
@@ -60,7 +75,7 @@ class Cyipopt:
 
     def __init__(self, nlp: Nlp, options: Mapping[str, Any]) -> None:
         # MUMPS crashes on NaN. CasADi looks for it by itself, and there this option would make IPOPT crash.
-        self._options = {"check_derivatives_for_naninf": "yes", **options}
+        self._options, self._given = {"check_derivatives_for_naninf": "yes", **options}, options
         sigma, multipliers, hessian = nlp.hessian
         self._f, self._g, self._gradient, self._jacobian = (
             Evaluator([nlp.x, nlp.p], [result]) for result in (nlp.f, nlp.g, nlp.gradient, nlp.jacobian)
@@ -83,6 +98,8 @@ class Cyipopt:
         with budget.native():
             x, info = solver.solve(start.x, *warm)
         solver.close()
+        if info["status"] in BREAKDOWNS:
+            raise breakdown(BREAKDOWNS[info["status"]], self._given)
         message, status = RETURNS.get(info["status"], (info["status_msg"].decode(), Status.FAILED))
         return NlpResult(
             Iterate(x, info["mult_x_U"] - info["mult_x_L"], info["mult_g"]), status, self._iterations, message

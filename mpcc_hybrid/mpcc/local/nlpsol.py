@@ -7,9 +7,9 @@ import casadi as ca
 import numpy as np
 
 from mpcc_hybrid.mpcc.budget import Budget
-from mpcc_hybrid.mpcc.local.ipopt import RETURNS, ipopt_options
+from mpcc_hybrid.mpcc.local.ipopt import BREAKDOWNS, RETURNS, breakdown, ipopt_options
 from mpcc_hybrid.mpcc.local.nlp import Bounds, Iterate, Nlp, NlpResult
-from mpcc_hybrid.mpcc.result import Status
+from mpcc_hybrid.mpcc.result import BackendError, Status
 from mpcc_hybrid.signals.arrays import Array
 
 _COMMON = {"print_time": False, "show_eval_warnings": False, "calc_lam_p": False, "error_on_fail": False}
@@ -46,9 +46,14 @@ class Nlpsol:
             arguments |= {"lam_x0": start.lam_x, "lam_g0": start.lam_g}  # type: ignore[dict-item]
         self._stop.budget = budget
         with budget.native():
-            found = solver(**{name: values.tolist() for name, values in arguments.items()})
+            try:
+                found = solver(**{name: values.tolist() for name, values in arguments.items()})
+            except RuntimeError as error:
+                raise BackendError(f"CasADi's {self._plugin} stopped: {error}") from None
         stats = solver.stats()
         message = str(stats.get("return_status", stats["unified_return_status"]))
+        if message in BREAKDOWNS.values():
+            raise breakdown(message, self._options)
         status = _STATUSES.get(message) or _STATUSES.get(stats["unified_return_status"], Status.FAILED)
         iterate = Iterate(*(np.array(found[name].nonzeros()) for name in ("x", "lam_x", "lam_g")))
         return NlpResult(iterate, status, max(stats.get("iter_count", 0), 0), message)

@@ -22,6 +22,7 @@ _EXACT = 1e-12
 _MAX_SWITCHES = 100
 _DESCENT_WORK = 2e6  # Iterations times nonzeros, after which no further branch is tried.
 _DIVERGED = 1e12
+_WIDE = 1e3
 _MAX_FAILURES = 2
 _TRIAL_ITERATIONS = 60  # A branch that takes more is likely the wrong one, and tightening further is cheaper.
 _NODE_ITERATIONS = 30  # Most nodes take a third of this. One that takes more is seldom feasible.
@@ -93,7 +94,7 @@ class Search:
         return self._answer()
 
     def _starts(self, x0: Array, count: int, seed: int) -> Iterator[Array]:
-        """x0, then draws that are uniform between two bounds, and spread around x0 where one is missing."""
+        """x0, then draws that are uniform between two bounds, and spread around x0 where one is missing or far away."""
         x0 = self._project(x0)
         yield x0
         for k in range(1, count):
@@ -102,7 +103,7 @@ class Search:
                 return
             spread = 3 * np.maximum(1.0, abs(x0))
             lbx, ubx = self._subproblems.lbx, self._subproblems.ubx
-            boxed = np.isfinite(lbx) & np.isfinite(ubx)
+            boxed = ubx - lbx < _WIDE * spread
             low = np.where(boxed, lbx, np.maximum(lbx, x0 - spread))
             high = np.where(boxed, ubx, np.minimum(ubx, x0 + spread))
             yield self._project(low + (high - low) * np.random.default_rng([seed, k]).random(len(x0)))
@@ -227,8 +228,12 @@ class Search:
         """Whether a diverged point is feasible for its size, with an objective far below that of the start."""
         if point.violation == np.inf or abs(point.x).max(initial=0.0) < _DIVERGED:
             return False
-        before = self._instance.point(self._inside(start)).f
-        return point.f < before - 1e3 * max(1.0, abs(before)) and self._instance.holds_roughly(point)
+        instance = self._instance
+        bounds = abs(np.concatenate([*instance.columns, instance.lower, instance.upper]))
+        if abs(point.x).max() < _WIDE * bounds[np.isfinite(bounds)].max(initial=0.0):  # It may be on its way to one.
+            return False
+        before = instance.point(self._inside(start)).f
+        return point.f < before - 1e3 * max(1.0, abs(before)) and instance.holds_roughly(point)
 
     def _note(self, outcome: NlpResult) -> None:
         """Keep a point that solves no branch, in case nothing better comes, and the reason of a failure."""
@@ -252,6 +257,8 @@ class Search:
             certificate, branch = neighbourhood.descent()
             if branch is None or switches == _MAX_SWITCHES or self._subproblems.iterations > patience:
                 break
+            if attempt.status is Status.ITERATION_LIMIT and np.array_equal(branch, neighbourhood.branch):
+                break
             following = self._on_branch(branch, attempt.point.x)
             if not following.beats(attempt):
                 break
@@ -271,17 +278,25 @@ class Search:
             self._descend(self._best)
         best, endings = self._best, self._endings
         details: dict[str, Any] = {"iterations": self._subproblems.iterations}
-        if best.solved and Status.TIME_LIMIT not in endings:
-            certificate = best.certificate or Certificate()
+        certificate = best.certificate or Certificate()
+        descends = certificate.b_stationary is False
+        anything_goes = best.point.feasible and self._instance.functions.degree == 0
+        if anything_goes or (best.solved and not descends and Status.TIME_LIMIT not in endings):
             proof = certificate.proof(self._instance)
             return Answer(Status.CONVERGED, best.point, proof, duals=best.duals, details=details | vars(certificate))
         if self._budget.spent() or Status.TIME_LIMIT in endings:
             status, message = Status.TIME_LIMIT, ""
         elif best.point.feasible:
             status = next((s for s in (Status.ITERATION_LIMIT, Status.INVALID_NUMBER) if s in endings), Status.FAILED)
-            message = f"No solve converged at the best point. {endings.get(status, '')}"
+            cause = (
+                "The best point is not stationary, and no solve improved it"
+                if descends
+                else "No solve converged at the best point"
+            )
+            message = f"{cause}. {endings.get(status, '')}"
+            details |= vars(certificate)
         else:
             cut_short = Status.ITERATION_LIMIT in endings and Status.LOCALLY_INFEASIBLE not in endings
             status = Status.ITERATION_LIMIT if cut_short else Status.LOCALLY_INFEASIBLE
-            message = f"The best point violates {self._instance.worst(best.point)} by {best.point.residual:.3g}."
+            message = f"The best point violates {self._instance.worst(best.point)}."
         return Answer(status, best.point, message=message, details=details)

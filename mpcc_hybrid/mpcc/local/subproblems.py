@@ -36,13 +36,14 @@ class Programs:
     def backend(self, method: Reformulation) -> tuple[Backend, int]:
         """The back end, and how many rows the method adds. Its parameters are [p, the objective's weight, t]."""
         if method.terms not in self._made:
-            problem = self._functions.problem
+            functions = self._functions
             weight, t = ca.SX.sym("weight"), ca.SX.sym("t")
-            cost, added = method.terms(problem.G, problem.H, t)
-            rows = ca.vertcat(ca.vec(self._functions.rows.nz[self.general.tolist()]), added)
-            jacobian = ca.vertcat(self._functions.jacobian[self.general.tolist(), :], self._added_jacobian(method, t))
-            objective = ca.densify(weight * problem.f + cost)
-            nlp = Nlp(problem.x, ca.vertcat(problem.p, weight, t), objective, rows, jacobian)
+            G, H = (ca.vec(functions.rows.nz[side.tolist()]) for side in (functions.G, functions.H))
+            cost, added = method.terms(G, H, t)
+            rows = ca.vertcat(ca.vec(functions.rows.nz[self.general.tolist()]), added)
+            jacobian = ca.vertcat(functions.jacobian[self.general.tolist(), :], self._added_jacobian(method, t))
+            objective = ca.densify(weight * functions.f + cost)
+            nlp = Nlp(functions.x, ca.vertcat(functions.p, weight, t), objective, rows, jacobian)
             self._made[method.terms] = self._make_backend(nlp), added.numel()
         return self._made[method.terms]
 
@@ -52,7 +53,7 @@ class Programs:
         sides, rows = ca.SX.sym("sides", 2 * count), [*functions.G.tolist(), *functions.H.tolist()]
         added = method.terms(sides[:count], sides[count:], t)[1]
         if added.is_empty():
-            return ca.SX(0, functions.problem.x.numel())
+            return ca.SX(0, functions.x.numel())
         return ca.substitute(ca.jacobian(added, sides), sides, functions.rows.nz[rows]) @ functions.jacobian[rows, :]
 
 
@@ -75,8 +76,7 @@ class Subproblems:
         self.iterations = 0
         functions = instance.functions
         origin = np.zeros(len(instance.lbx))
-        rows, starts = functions.pattern
-        columns = np.repeat(np.arange(len(origin)), np.diff(starts))
+        rows, columns = functions.entries
         (slopes,) = functions.derivatives(origin, instance.p)
         chosen = programs.simple[rows] & (slopes != 0)
         self._rows, self._columns, self._slopes = rows[chosen], columns[chosen], slopes[chosen]

@@ -11,12 +11,12 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
-from mpcc_hybrid.mpcc.problem.reading import Problem
+from mpcc_hybrid.mpcc.problem.reading import INFINITE, Problem
 from mpcc_hybrid.mpcc.result import Proof, Status
 from mpcc_hybrid.signals.arrays import Array
 
 FEASIBILITY = 1e-6
-"""The largest violation, and the largest min(G, H), of a point that counts as feasible."""
+"""The largest violation, and the largest min(G, H), of a point that counts as feasible, in the scaled problem."""
 _LONG_ROW = 24
 _NO_PIVOT = 1e-300  # that of a variable that the objective is linear in
 
@@ -61,21 +61,34 @@ def jacobian_of(rows: ca.SX, x: ca.SX) -> ca.SX:
 
 
 class Functions:
-    """What is worked out once for a problem, whatever its parameters. Its rows are the stack c = [g, G, H]."""
+    """What is worked out once for a problem, whatever its parameters and scales.
+
+    Attributes:
+        x: The variables, each divided by its size.
+        p: The problem's parameters, the variables' sizes, and the factors of the rows and of the objective.
+        f: The scaled objective.
+        rows: The scaled stack c = [g, G, H].
+        G, H: Where the sides of the pairs are in it.
+    """
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        x, p = problem.x, problem.p
-        self.rows = ca.vertcat(problem.g, problem.G, problem.H)
-        start, pairs = len(problem.rows), len(problem.pairs)
+        self.x = x = problem.x
+        rows = ca.vertcat(problem.g, problem.G, problem.H)
+        sizes, factors, factor = ca.SX.sym("size", x.numel()), ca.SX.sym("factor", rows.numel()), ca.SX.sym("weight")
+        self.p = p = ca.vertcat(problem.p, sizes, factors, factor)
+        f, rows, completed = ca.substitute([problem.f, rows, problem.completed], [x], [sizes * x])
+        self.f, self.rows = factor * f, ca.vec(factors * rows)
+        start, pairs, own = len(problem.rows), len(problem.pairs), len(problem.variables)
         self.G, self.H = np.arange(start, start + pairs), np.arange(start + pairs, start + 2 * pairs)
-        self.bounds = Evaluator([p], [problem.lbx, problem.ubx, problem.lbg, problem.ubg])
-        self.complete = Evaluator([x, p], [problem.completed])
-        self.values = Evaluator([x, p], [problem.f, self.rows])
-        self.gradient, self.jacobian = ca.densify(ca.gradient(problem.f, x)), jacobian_of(self.rows, x)
+        self.bounds = Evaluator([problem.p], [problem.lbx, problem.ubx, problem.lbg, problem.ubg])
+        self.complete = Evaluator([x, p], [ca.vertcat(x[:own, :], (completed / sizes)[own:, :])])
+        self.values = Evaluator([x, p], [self.f, self.rows])
+        self.gradient, self.jacobian = ca.densify(ca.gradient(self.f, x)), jacobian_of(self.rows, x)
         self.slope = Evaluator([x, p], [self.gradient])
         self.derivatives = Evaluator([x, p], [self.jacobian])
         self.pattern = pattern_of(self.jacobian)
+        self.entries = self.pattern[0], np.repeat(np.arange(x.numel()), np.diff(self.pattern[1]))
         self.nonlinear = np.ones(self.rows.numel(), bool) if problem.jumps else _nonlinear(self.rows, x)
 
     @cached_property
@@ -92,7 +105,7 @@ class Functions:
     def curvature(self) -> tuple[Evaluator, tuple[Any, Any]]:
         """The objective's Hessian, and its pattern."""
         hessian = jacobian_of(self.gradient, self.problem.x)
-        return Evaluator([self.problem.x, self.problem.p], [hessian]), pattern_of(hessian)
+        return Evaluator([self.x, self.p], [hessian]), pattern_of(hessian)
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,24 +142,56 @@ class Answer:
     bound: float = np.nan
     details: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def feasible(self) -> bool:
+        return self.point is not None and self.point.feasible
+
+
+@dataclass(frozen=True, eq=False)
+class Scales:
+    """The size of each variable, of each row of c and of the objective, in the model's units."""
+
+    x: Array
+    c: Array
+    f: float
+
 
 class Instance:
-    """A problem at the present values of its parameters: lbx <= x <= ubx and lower <= c(x) <= upper."""
+    """A problem at the present values of its parameters: lbx <= x <= ubx and lower <= c(x) <= upper.
+
+    Every variable and row, and the objective, is divided by its size in `scales`. Those are 1 until it is `scaled`.
+    """
 
     def __init__(self, functions: Functions) -> None:
         self.functions, self.problem = functions, functions.problem
-        self.p = self.problem.parameter_values()
-        self.lbx, self.ubx, lbg, ubg = functions.bounds(self.p)
+        self._parameters = self.problem.parameter_values()
+        bounds = functions.bounds(self._parameters)
+        lbx, ubx, lbg, ubg = (np.where(abs(bound) >= INFINITE, np.copysign(np.inf, bound), bound) for bound in bounds)
         sides = np.zeros(2 * len(functions.G))
-        self.lower, self.upper = np.concatenate([lbg, sides]), np.concatenate([ubg, sides + np.inf])
+        self._bounds = lbx, ubx, np.concatenate([lbg, sides]), np.concatenate([ubg, sides + np.inf])
+        self._apply(Scales(np.ones(len(lbx)), np.ones(len(lbg) + len(sides)), 1.0))
 
-    @cached_property
-    def side_scales(self) -> Array:
-        """For each row, its largest coefficient if it is an affine side of a pair, and otherwise 1."""
-        functions, largest = self.functions, np.zeros(len(self.lower))
-        np.fmax.at(largest, functions.pattern[0], abs(functions.derivatives(0.0, self.p)[0]))
-        largest[: len(self.problem.rows)] = 1.0
-        return np.where(functions.nonlinear | (largest == 0) | np.isinf(largest), 1.0, largest)
+    def _apply(self, scales: Scales) -> None:
+        self.scales = scales
+        self.p = np.concatenate([self._parameters, scales.x, 1 / scales.c, [1 / scales.f]])
+        lbx, ubx, lower, upper = self._bounds
+        low, high = lbx / scales.x, ubx / scales.x
+        # Rounding must not put a variable past its bound, where a root may not be defined.
+        self.lbx = np.where((low * scales.x < lbx) & (low < high), np.nextafter(low, high), low)
+        self.ubx = np.where((high * scales.x > ubx) & (low < high), np.nextafter(high, low), high)
+        self.lower, self.upper = lower / scales.c, upper / scales.c
+
+    def scaled(self, scales: Scales) -> "Instance":
+        """The same problem with other sizes."""
+        other = copy(self)
+        vars(other).pop("hessian_root", None)
+        other._apply(scales)
+        return other
+
+    def unscaled(self, x: Array) -> Array:
+        """x in the model's units. An entry on its bound is exactly on it."""
+        lbx, ubx = self._bounds[:2]
+        return np.where(x == self.lbx, lbx, np.where(x == self.ubx, ubx, x * self.scales.x))
 
     def point(self, x: Array) -> Point:
         """Evaluate the user's model. Auxiliary entries of x are worked out from the others."""
@@ -160,9 +205,7 @@ class Instance:
             return Point(x, float(f), c, np.inf, np.inf)
         whole = x[self.problem.integer]
         excess = self.lbx - x, x - self.ubx, self.lower - c, c - self.upper, abs(whole - whole.round())
-        # A side with tiny coefficients would pass for zero at any x.
-        sides = c / np.minimum(1.0, 1e3 * self.side_scales)
-        smaller = np.minimum(sides[functions.G], sides[functions.H])
+        smaller = np.minimum(c[functions.G], c[functions.H])
         return Point(
             x, float(f), c, float(np.concatenate(excess).max(initial=0.0)), float(smaller.max(initial=0.0)) + 0.0
         )
@@ -191,10 +234,10 @@ class Instance:
         (entries,) = self.functions.derivatives(x, self.p)
         return sparse.csc_array((entries, *self.functions.pattern), shape=(len(self.lower), len(x)), copy=True)
 
-    def hessian(self) -> sparse.csc_array:
-        """Of an objective that is at most quadratic."""
+    def hessian(self, x: Array | float = 0.0) -> sparse.csc_array:
+        """Of the objective."""
         evaluate, pattern = self.functions.curvature
-        return sparse.csc_array((evaluate(0.0, self.p)[0], *pattern), shape=(len(self.lbx),) * 2, copy=True)
+        return sparse.csc_array((evaluate(x, self.p)[0], *pattern), shape=(len(self.lbx),) * 2, copy=True)
 
     def has_convex_objective(self) -> bool:
         """Whether the objective is linear or a convex quadratic."""
@@ -217,10 +260,14 @@ class Instance:
         root = sparse.diags_array(pivots**-0.5) @ sparse.csr_array(factors.U)
         return root[np.flatnonzero(pivots > _NO_PIVOT)][:, factors.perm_c]
 
+    def around(self, x: Array, step: float) -> list[Array]:
+        """x, and two points within the bounds that are up to a relative `step` away from it."""
+        wobble = step * np.maximum(1.0, abs(x)) * np.cos(np.arange(len(x)) ** 2.0)
+        return [np.clip(x + k * wobble, self.lbx, self.ubx) for k in (0, 1, -1)]
+
     def gradient_size(self, x: Array, step: float) -> float:
         """The objective's largest slope at x or a relative `step` away: a scale that does not vanish at a minimum."""
-        wobble = step * np.maximum(1.0, abs(x)) * np.cos(np.arange(len(x)) ** 2.0)
-        slopes = abs(np.concatenate([self.gradient(np.clip(x + k * wobble, self.lbx, self.ubx)) for k in (0, 1, -1)]))
+        slopes = abs(np.concatenate([self.gradient(near) for near in self.around(x, step)]))
         return float(slopes[np.isfinite(slopes)].max(initial=0.0)) or 1.0
 
     def holds_roughly(self, point: Point) -> bool:
@@ -230,9 +277,11 @@ class Instance:
             return bool((self._excess(point) <= FEASIBILITY + np.append(rounding, 0 * point.x)).all())
 
     def worst(self, point: Point) -> str:
-        """The name of the component that is violated most."""
-        entry, rows = int(self._excess(point).argmax()), len(point.c)
-        return self.problem.row_name(entry) if entry < rows else self.problem.variable_name(entry - rows)
+        """The component that is violated most, and by how much in its own units."""
+        excess, rows = self._excess(point), len(point.c)
+        entry = int(excess.argmax())
+        name = self.problem.row_name(entry) if entry < rows else self.problem.variable_name(entry - rows)
+        return f"{name} by {excess[entry] * np.append(self.scales.c, self.scales.x)[entry]:.3g}"
 
     def _excess(self, point: Point) -> Array:
         """Of each row and then of each variable. The smaller side of a pair should be zero."""
@@ -254,12 +303,12 @@ class Instance:
     def bad_data(self) -> Answer | None:
         """The answer for a NaN among the parameters or the bounds, or for bounds that leave no room."""
         problem = self.problem
-        if (bad := np.isnan(self.p)).any():
+        if (bad := np.isnan(self._parameters)).any():
             return Answer(Status.INVALID_NUMBER, message=f"{problem.parameters[bad.argmax()].name} is NaN.")
         for low, high, name in (self.lbx, self.ubx, problem.variable_name), (self.lower, self.upper, problem.row_name):
             if (bad := np.isnan(low) | np.isnan(high)).any():
                 return Answer(Status.INVALID_NUMBER, message=f"A bound of {name(int(bad.argmax()))} is NaN.")
-            if (bad := (low > high + FEASIBILITY) | (low == np.inf) | (high == -np.inf)).any():
+            if (bad := (low > high + 1e-9 * abs(high) + FEASIBILITY) | (low == np.inf) | (high == -np.inf)).any():
                 return Answer(Status.INFEASIBLE, message=f"The bounds of {name(int(bad.argmax()))} cross.")
         return None
 

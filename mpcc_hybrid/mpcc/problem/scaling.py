@@ -1,0 +1,151 @@
+"""The size of each variable and row of a problem, so that no solver sees the user's units.
+
+The sizes are fitted to the coefficients, constants and bounds. A change of units shifts the fit by just that change, so
+the scaled problem stays the same.
+"""
+
+import numpy as np
+
+from mpcc_hybrid.mpcc.problem.instance import Answer, Instance, Point, Scales
+from mpcc_hybrid.mpcc.problem.size_fit import DEMAND, FAINT, LIMIT, RANGE, TERM, VALUE, SizeFit
+from mpcc_hybrid.mpcc.result import Status
+from mpcc_hybrid.signals.arrays import Array
+
+_SMALL = 1e-2
+_SIGNIFICANT = 1e-3  # of the largest entry of an answer
+_FAR = 1e6  # An interior-point method drifts to about 1e5 along a ray of solutions, which says nothing of size.
+_PROBE = 0.1
+_ROUNDING = 1e-13
+
+
+def scaled(model: Instance, x: Array, found: Scales | None = None, most: Array | float = np.inf) -> Instance:
+    """The problem scaled for a solve from x. No variable's size is above `most`.
+
+    If a solve has `found` x, with those scales, then x itself is a measure of size.
+    """
+    functions, integer = model.functions, model.problem.integer
+    x = model.point(np.clip(np.where(np.isfinite(x), x, 0.0), model.lbx, model.ubx)).x
+    x = np.where(np.isfinite(x), x, 0.0)
+    variables, objective = np.arange(len(x)), len(x) + len(model.lower)
+    fit = SizeFit(len(x), objective + 1)
+
+    _add_constraints(fit, model, x)
+    fit.add(VALUE, 1.0 * integer, fit.one, variables)
+
+    at = x * (functions.degree > 2)
+    gradient, curvature = model.gradient(at), model.hessian(at).diagonal() if functions.degree > 1 else 0 * x
+    fit.add(TERM, curvature, variables, objective, power=2.0)
+    fit.add(TERM, gradient * (curvature == 0), variables, objective)
+    fit.add(DEMAND, gradient * (curvature != 0), variables, objective)  # as (x - a)^2 draws x to a
+
+    if found:
+        relative = abs(x) / found.x
+        fit.add(VALUE, x * (relative >= min(1.0, _SIGNIFICANT * relative.max())), fit.one, variables)
+    elif functions.degree > 2 or functions.nonlinear.any():  # Then the slopes hold only near the start.
+        fit.add(DEMAND, x, fit.one, variables)
+    sizes = np.where(integer, 1.0, np.minimum(fit.sizes(), most))
+    partly = model.scaled(Scales(sizes, model.scales.c, 1.0))
+    return model.scaled(Scales(sizes, _row_sizes(partly, x / sizes), _objective_size(partly, at / sizes)))
+
+
+def _add_constraints(fit: SizeFit, model: Instance, x: Array) -> None:
+    """The terms of the rows, and the bounds of the variables and of the rows."""
+    rows, columns = model.functions.entries
+    slopes, lower, upper = _linearised(model, x)
+    rows_at, slopes = len(x) + rows, np.where(np.isfinite(slopes), abs(slopes), 0.0)
+    steepest = np.zeros(len(x) + len(lower))
+    np.maximum.at(steepest, np.append(columns, rows_at), np.tile(slopes, 2))
+    faint = slopes < _ROUNDING * np.maximum(steepest[rows_at], steepest[columns])
+    # The M of a switch, as in x <= M b, is a bound on the other terms.
+    switch = model.problem.integer[columns] & (lower < upper)[rows] & _has_continuous(model)[rows]
+    fit.add(TERM, slopes * ~(switch | faint), columns, rows_at)
+    fit.add(FAINT, slopes * (faint & ~switch), columns, rows_at)
+    fit.add(LIMIT, (switch & ~faint) / slopes, rows_at, columns)
+
+    low, high, bounded = np.append(model.lbx, lower), np.append(model.ubx, upper), np.arange(len(steepest))
+    ends, least = abs(np.array([low, high])), abs(np.clip(0.0, low, high))
+    widest = np.where(np.isfinite(ends), ends, 0.0).max(axis=0)
+    boxed = np.isfinite(ends).all(axis=0) & (bounded < len(x))
+    rounding = _ROUNDING * np.where(bounded < len(x), 1.0, steepest)
+    fit.add(DEMAND, least * (least >= rounding), fit.one, bounded)
+    fit.add(FAINT, least * (least < rounding), fit.one, bounded)
+    fit.add(RANGE, boxed / widest, bounded, fit.one)
+    fit.add(LIMIT, (~boxed & (widest > np.maximum(least, rounding))) / widest, bounded, fit.one)
+
+
+def far_point(instance: Instance, answer: Answer) -> Array | None:
+    """For a solve that went wrong: a scaled point, if there is one, that suggests far larger sizes."""
+    if answer.point and _FAR < abs(answer.point.x).max(initial=0.0) < np.inf:
+        return answer.point.x
+    if answer.status in (Status.ITERATION_LIMIT, Status.INVALID_NUMBER):
+        return None
+    low, high = (np.where(np.isfinite(bound), bound, 0.0) for bound in instance.columns)
+    ends = np.where(abs(low) > abs(high), low, high)
+    return ends if abs(ends).max(initial=0.0) > _FAR else None
+
+
+def too_loose(instance: Instance, point: Point) -> bool:
+    """Whether a feasible answer shows the sizes to be far too large, so that the tolerances mean little there."""
+    functions, largest = instance.functions, abs(point.x).max(initial=0.0)
+    if functions.nonlinear.any():
+        loose = functions.nonlinear & (_row_sizes(instance, point.x) < _SMALL)
+        excess = np.maximum(instance.lower - point.c, point.c - instance.upper)
+        if (loose & (excess > -_SMALL)).any():
+            return True
+    if not 0 < largest < _SMALL:
+        return False
+    # An answer near zero is no sign of anything, unless the data are as small.
+    targets = [instance.gradient(0 * point.x) / instance.hessian().diagonal()] if functions.degree == 2 else []
+    constants = abs(np.concatenate([*_linearised(instance, point.x)[1:], *instance.columns, *targets]))
+    return functions.degree > 2 or bool(((constants > 0) & (constants < _SMALL)).any())
+
+
+def _linearised(instance: Instance, x: Array) -> tuple[Array, Array, Array]:
+    """The nonzeros of the Jacobian J at x, and the bounds on J x that the rows come to."""
+    functions = instance.functions
+    rows, columns = functions.entries
+    (slopes,) = functions.derivatives(x, instance.p)
+    offset = functions.values(0.0, instance.p)[1]
+    if functions.nonlinear.any():
+        terms = slopes * x[columns]
+        tangent = functions.values(x, instance.p)[1] - np.bincount(rows, terms, len(offset))
+        tangent[abs(tangent) < 1e-12 * np.bincount(rows, abs(terms), len(offset))] = 0.0
+        offset = np.where(functions.nonlinear, tangent, offset)
+    return slopes, instance.lower - offset, instance.upper - offset
+
+
+def _has_continuous(instance: Instance) -> np.ndarray:
+    rows, columns = instance.functions.entries
+    return np.bincount(rows, ~instance.problem.integer[columns], len(instance.lower)) > 0
+
+
+def _row_sizes(instance: Instance, x: Array) -> Array:
+    """Each row's largest slope near x. Integers count only where they are alone, since they are exact in the end."""
+    functions, sizes = instance.functions, np.zeros(len(instance.lower))
+    rows, columns = functions.entries
+    counts = ~(instance.problem.integer[columns] & _has_continuous(instance)[rows])
+    slopes = []
+    for near in instance.around(x, _PROBE) if functions.nonlinear.any() else [x]:
+        entries, largest = abs(functions.derivatives(near, instance.p)[0]), 0 * sizes
+        np.maximum.at(largest, rows, np.where(np.isfinite(entries) & counts, entries, 0.0))
+        slopes.append(largest)
+    sizes = _middle(np.array(slopes))
+    nearest = np.minimum(abs(instance.lower), abs(instance.upper))  # for a row without variables
+    return np.where(sizes > 1e-150, sizes, np.where((nearest > 0) & (nearest < np.inf), nearest, 1.0))
+
+
+def _objective_size(instance: Instance, x: Array) -> float:
+    """The geometric mean of what each variable does to the objective, so that one heavy penalty hides no other term."""
+    degree = instance.functions.degree
+    slopes = abs(np.array([instance.gradient(near) for near in instance.around(x, _PROBE)[: 3 if degree > 2 else 1]]))
+    terms = _middle(np.where(np.isfinite(slopes), slopes, 0.0))
+    if degree == 2:
+        terms = np.maximum(abs(instance.gradient(0 * x)), abs(instance.hessian().diagonal()))
+    terms = terms[np.isfinite(terms) & (terms > 1e-150)]
+    return float(np.exp(np.log(np.maximum(terms, 1e-6 * terms.max())).mean())) if len(terms) else 1.0
+
+
+def _middle(slopes: Array) -> Array:
+    """Of slopes at a few points, the median, which is neither a chance zero nor the far end of an exponential."""
+    ordered = np.sort(slopes, axis=0)
+    return np.where(ordered[len(ordered) // 2] > 0, ordered[len(ordered) // 2], ordered[-1])
