@@ -35,6 +35,7 @@ def assemble(
     w.disturbance_at, w.offset_at = data.start["disturbance"], data.start["offset"]
     w.disturbances, w.extras = data.disturbance.shape[1], np.zeros(extras)
     w.unstable = bool(statement.scales.growth > _UNSTABLE)
+    w.rough = stage.has_cusps or not stage.continuous
     w.live = 1.0 - program.held.ravel()
     w.state, w.visited = np.zeros(1, dtype=STATE), np.zeros(16, dtype=np.int64)
     # A step that knows the curvature of a smooth model need not be convex, so it is never factored.
@@ -133,7 +134,7 @@ def _add_rows(w: Workspace, stage: Stage, program: Program) -> None:
         setattr(w, name, np.zeros(groups))
     for name in ("count", "saturated", "event_row", "waiting"):
         setattr(w, name, np.zeros(groups, dtype=np.int64))
-    w.promise = np.zeros(w.pieces)
+    w.promise, w.width = np.zeros(w.pieces), np.zeros(w.terms)
     w.active = np.zeros(rows, dtype=bool)
     w.mode = _indices(np.full(w.static_groups, -1), w.group_start[w.static_groups : -1])
 

@@ -8,6 +8,7 @@ when its multipliers say so, which is exact.
 import numpy as np
 
 from mpcc_hybrid.control.core.active_set import clear
+from mpcc_hybrid.control.core.cusps import recover
 from mpcc_hybrid.control.core.escape import aim_across, rate_pieces
 from mpcc_hybrid.control.core.qp import solve_qp
 from mpcc_hybrid.control.core.regions import NO_PIECE, overloaded, seed, switch, tied_piece
@@ -29,6 +30,7 @@ from mpcc_hybrid.symbolic.jit.shared import inlined, inner
 
 _ESCAPES = 6
 _CREEPING = 3  # the iteration from which the curvature of the model is worth its cost
+_PATIENCE = 16  # iterations, after which those on a model with cusps are taken to creep
 _REFINEMENTS = 12
 _HARDEST = 1e8
 
@@ -49,8 +51,8 @@ def iterate(w: Workspace, iterations: int) -> int:
         seed(w, 0, len(w.count))
         solve_qp(w)
         if not np.isfinite(state.predicted + state.gap):
-            return FAILED
-        if state.predicted + state.gap <= state.enough:
+            stop = FAILED
+        elif state.predicted + state.gap <= state.enough:
             stop = _at_rest(w)
         elif state.check_only:
             stop = STALLED
@@ -58,6 +60,8 @@ def iterate(w: Workspace, iterations: int) -> int:
             stop = take_step(w)
             if stop == RUNNING and w.second_order and state.iterations >= _CREEPING:
                 curved_step(w)
+        if w.rough and not state.check_only and (stop != RUNNING or state.iterations % _PATIENCE == 0):
+            stop = recover(w, stop)
         if stop != RUNNING:
             return stop
     return RUNNING

@@ -44,6 +44,7 @@ class Stage:
         margin_pattern: The sparsity of the pieces' margins in [x, u], one column per piece.
         affine: Whether the model is affine within each region.
         continuous: Whether it has no jumps.
+        has_cusps: Whether it takes a root of a kink.
         riccati_size: About how many operations a step of the Riccati recursion has.
         numbers: The symbols of the model's numbers.
         stored: Those of the slopes that vary along a plan.
@@ -67,16 +68,18 @@ class Stage:
         def at_rest(expression: ca.SX) -> ca.SX:
             return ca.substitute(expression, modes.nudge, ca.SX.zeros(modes.nudge.shape))
 
-        xu, point = ca.vertcat(x, u), [x, u, disturbance, modes.selected]
+        xu, point = ca.vertcat(x, u), [x, u, disturbance, modes.selected, modes.width]
         slopes = at_rest(ca.jacobian(ca.vertcat(*modes.outputs), xu))
         margin_slopes = at_rest(ca.jacobian(modes.margins, xu)).T
         self.affine = not ca.depends_on(ca.vertcat(slopes.nz[:], margin_slopes.nz[:]), xu)
+        self.has_cusps = bool(modes.sizes) and ca.depends_on(ca.vertcat(*modes.outputs), modes.width)
         self.slope_pattern, self.margin_pattern = slopes.sparsity(), margin_slopes.sparsity()
         varying = [k for k, entry in enumerate(slopes.nonzeros()) if ca.depends_on(entry, ca.vertcat(xu, *point[2:]))]
         self.slope_count = len(varying)
         self.linearise = Routine(numbers, point, [slopes.nz[varying], margin_slopes])
         first_pieces = ca.DM([float(k == 0) for size in modes.sizes for k in range(size)])
-        in_first = ca.substitute(margin_slopes, modes.selected, first_pieces) if modes.sizes else margin_slopes
+        first_pieces = ca.vertcat(first_pieces, ca.DM.ones(len(modes.sizes)))
+        in_first = ca.substitute(margin_slopes, ca.vertcat(*point[3:]), first_pieces) if modes.sizes else margin_slopes
         self._margin_slopes = ca.Function("margins", [x, every, numbers], [in_first])
 
         self.stored, live = ca.SX.sym("slopes", len(varying)), ca.SX.sym("live", self.m)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from mpcc_hybrid.control.core.cusps import set_widths
 from mpcc_hybrid.control.core.newton import newton_step
 from mpcc_hybrid.control.core.regions import follow, seed
 from mpcc_hybrid.control.core.scaling import rescale
@@ -30,7 +31,9 @@ def begin(w: Workspace, tolerance: float, check_only: bool) -> int:
         return DIVERGED
     rescale(w, True)
     follow(w)
+    set_widths(w, 0)
     state.iterations = state.visits = state.refinements = 0
+    state.stuck_at = np.inf
     state.undamped, state.curved_damping = False, 1e-4
     state.best_objective, state.walls, state.damping = np.inf, state.check_only, state.least_damping
     keep_if_best(w)
@@ -108,6 +111,7 @@ def _stabilise(w: Workspace) -> None:
     w.gradient.fill(0.0)
     w.total.fill(0.0)
     rescale(w, True)
+    set_widths(w, 0)
     damp(w, 1.0)
     linearise(w)
     newton_step(w)

@@ -6,7 +6,7 @@ from mpcc_hybrid.control.core.trajectory import accept, linearise, penalised, ro
 from mpcc_hybrid.control.core.workspace import CLIPPED, FAILED, FEASIBLE, RUNNING, STALLED, Workspace
 from mpcc_hybrid.symbolic.jit.shared import inlined, inner
 
-_MOST_DAMPING = 1e3
+_MOST_DAMPING = 1e5
 _CURVED_TRIES = 3
 
 

@@ -117,7 +117,7 @@ def linearise(w: Workspace) -> None:
     for t in range(w.horizon + 1):
         row = w.static_rows + t * w.pieces
         disturbance = at(w.step_data, w.disturbance_at + min(t, w.horizon - 1) * w.disturbances)
-        point = (at(w.z, t * w.size), at(w.z, (t + 1) * w.size - w.m), disturbance, at(w.selected, row))
+        point = (at(w.z, t * w.size), at(w.z, (t + 1) * w.size - w.m), disturbance, at(w.selected, row), at(w.width, 0))
         call(
             w.linearise,
             (w.linearise_constants, *point, at(w.slopes, t * w.slopes.shape[1]), at(w.coefficient, w.row_start[row])),
@@ -145,6 +145,7 @@ def run_costate(w: Workspace) -> None:
             at(w.z, (t + 1) * w.size - w.m),
             disturbance,
             at(w.selected, row),
+            at(w.width, 0),
             at(w.live, t * w.m),
         )
         pulls = (at(costate, (t + 1) % 2 * ns), at(w.total, t * w.size), at(w.multiplier, row))

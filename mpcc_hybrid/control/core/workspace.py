@@ -52,6 +52,9 @@ STATE = np.dtype(
         ("left_over", "f8"),  # the same after the QP's step
         ("unsettled", "f8"),  # and of the groups that are below their caps
         ("refinements", "i8"),  # steps that were taken although the merit could not tell their gain
+        ("stuck_at", "f8"),  # the objective at which the `attempts` began
+        ("attempts", "i8"),  # to get past a cusp
+        ("widening", "i8"),  # which `width` is in use
         ("visits", "i8"),  # how many of `visited` are in use
         ("check_only", "?"),  # take no step
         ("clipping", "?"),  # rollouts keep the inputs within their limits
@@ -84,6 +87,7 @@ class Workspace(Shared):
     static_groups: int
     affine: int  # whether the model is affine within each region
     coupled: int  # whether the Newton step is always dense
+    rough: int  # whether the model has jumps, or roots of its kinks
     unstable: int  # whether a rollout without feedback may blow up
 
     # Addresses of compiled code. That of a stage comes with the constants that it takes first.
@@ -174,6 +178,7 @@ class Workspace(Shared):
     event: Floats
     event_row: Integers
     waiting: Integers  # a list of groups
+    width: Floats  # by term of a stage; see `Modes`
     promise: Floats  # by piece of a stage
 
     # Vectors like z.
