@@ -11,6 +11,7 @@ from mpcc_hybrid.control.ocp import OCP
 from mpcc_hybrid.control.plan import Plan
 from mpcc_hybrid.control.problem.copying import Independent
 from mpcc_hybrid.control.problem.step_data import put
+from mpcc_hybrid.control.screen import Screen
 from mpcc_hybrid.estimation.filter import Kalman
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.mpcc.result import Status
@@ -26,7 +27,7 @@ class Step:
 
     Attributes:
         u: The input to apply, (inputs,). Always finite, and within its bounds and move limits.
-        status: That of the plan, or `Status.INVALID_NUMBER` if a measurement was not finite.
+        status: That of the plan, or `Status.INVALID_NUMBER` if a measurement was not finite or not plausible.
         plan: The plan, or None if there has been no measurement to start from.
         outside_training: The channels whose present value lies outside the range of the training data.
         fault: What was wrong with the measurements, if anything.
@@ -93,6 +94,7 @@ class MPC(Independent):
         self.deadline = None if deadline is None else as_positive(deadline, "deadline")
         self._solver = ocp.prepare(solver)
         self._observer = Observer(model, kalman, adaptation)
+        self._screen = Screen(dynamics, ocp.statement.scales.y)
         self._low, self._high = np.hstack([model.outputs.known_range(), model.inputs.known_range()]).tolist()
         self._near = 0.01 * model.outputs.scale if dynamics.fitted else None
         self._moved, self._measured = np.array(dynamics.moved), np.array(dynamics.measured, dtype=int)
@@ -121,6 +123,7 @@ class MPC(Independent):
         self._reference: Array | None = None
         self._guess: Array | None = None
         self._wait = self._patience = 0
+        self._screen.reset()
 
     @property
     def state(self) -> Array | None:
@@ -142,7 +145,8 @@ class MPC(Independent):
     ) -> Step:
         """Take in a measurement, and decide the next input.
 
-        A measurement that is not finite is replaced by its prediction, and flags the step. Without a feasible plan
+        A measurement that is not finite is replaced by its prediction, and flags the step. So is one that is far from
+        that prediction, until it has been so for three samples in a row. Without a feasible plan
         the input is that of the plan that violates least, or else the last one. A call that raises changes nothing.
 
         Args:
@@ -162,11 +166,15 @@ class MPC(Independent):
         target = self._next_reference(reference)
         before, now, preview, fault = self._read_inputs(applied, disturbance)
         has_prev = self._has_prev or applied is not None
-        if not np.isfinite(measured).all():
-            fault = f"The measurement of {_not_finite(measured, ocp.output_names)} is not finite. {fault}".strip()
+        finite, as_given = np.isfinite(measured), measured.tolist()
+        if not finite.all():
+            fault = f"The measurement of {_named(~finite, ocp.output_names)} is not finite. {fault}".strip()
+        if self._screen.outputs(measured, target, observer.started, observer.x, observer.offset, before, now):
+            wild = _named(finite & np.isnan(measured), ocp.output_names)
+            fault = f"The measurement of {wild} is implausible, and is taken as missing. {fault}".strip()
         if observer.started:
             observer.update(before, now, measured)
-        if not observer.started and np.isfinite(measured).all():
+        if not observer.started and np.isfinite(measured).any():
             if not has_prev:
                 now[self._moved] = ocp.statement.admissible(
                     observer.resting_inputs(measured, now, ocp.dynamics.moved)[None], None
@@ -184,7 +192,7 @@ class MPC(Independent):
         if plan is None and not fault:
             fault = "The estimate of the state diverged."
         status = Status.INVALID_NUMBER if fault or plan is None else plan.status
-        return Step(now[self._moved], status, plan, self._outside(measured, now), fault)
+        return Step(now[self._moved], status, plan, self._outside(as_given, now), fault)
 
     def _next_reference(self, reference: ArrayLike | None) -> Array:
         target = np.empty((self.ocp.horizon, self.ocp.dynamics.p))
@@ -202,14 +210,18 @@ class MPC(Independent):
             put(really, applied, "applied")
             before[self._moved] = np.where(np.isfinite(really), really, before[self._moved])
             if not np.isfinite(really).all():
-                fault = f"The applied {_not_finite(really, dynamics.input_names)} is not finite."
+                fault = f"The applied {_named(~np.isfinite(really), dynamics.input_names)} is not finite."
         now = before.copy()
         if not dynamics.measured and disturbance is None:
             return before, now, None, fault
         preview = np.empty((self.ocp.horizon, len(dynamics.measured)))
         self._solver.put_disturbance(preview, disturbance)
+        present = preview[0].copy()
+        if self._screen.disturbances(present):
+            preview[(preview == preview[0]) & np.isnan(present)] = np.nan
         if not np.isfinite(preview).all():
-            fault += f"The disturbance {_not_finite(preview.sum(axis=0), dynamics.disturbance_names)} is not finite."
+            names = _named(~np.isfinite(preview).all(axis=0), dynamics.disturbance_names)
+            fault += f"The disturbance {names} is not finite, or implausible."
             for t, row in enumerate(preview):
                 row[:] = np.where(np.isfinite(row), row, preview[t - 1] if t else before[self._measured])
         now[self._measured] = preview[0]
@@ -244,16 +256,14 @@ class MPC(Independent):
             self._wait, self._patience = self._patience, min(2 * self._patience + 1, _LONGEST_WAIT)
         return plan
 
-    def _outside(self, y: Array, inputs: Array) -> tuple[str, ...]:
+    def _outside(self, y: list[float], inputs: Array) -> tuple[str, ...]:
         model = self.ocp.model
-        channels = zip(
-            model.output_names + model.input_names, y.tolist() + inputs.tolist(), self._low, self._high, strict=True
-        )
+        channels = zip(model.output_names + model.input_names, y + inputs.tolist(), self._low, self._high, strict=True)
         return tuple([name for name, value, low, high in channels if value < low or value > high])
 
 
-def _not_finite(values: Array, names: tuple[str, ...]) -> str:
-    return ", ".join(repr(name) for name, value in zip(names, values, strict=True) if not np.isfinite(value))
+def _named(chosen: Any, names: tuple[str, ...]) -> str:
+    return ", ".join(repr(name) for name, is_chosen in zip(names, chosen, strict=True) if is_chosen)
 
 
 def _check_reach(ocp: OCP) -> None:

@@ -45,7 +45,7 @@ class RestFinder:
 
     @np.errstate(over="ignore", invalid="ignore")
     def find(self, y: Array | None, u: Array, unknown: list[int]) -> tuple[Array, Array]:
-        """(x, the inputs `unknown`). Without y, any state at rest under u."""
+        """(x, the inputs `unknown`). Without y, any state at rest under u. An output of NaN may be anything."""
         model, n = self._model, self._model.equations.states
         point = np.concatenate([typical_state(model), u])
         free = [*range(n), *(n + j for j in unknown)]
@@ -54,7 +54,8 @@ class RestFinder:
 
         def linearised(at: Array) -> Any:
             residual, slopes = (matrix.full()[: len(target)] for matrix in self._residual(at))
-            return residual[:, 0] - target, np.nan_to_num(slopes[:, free] * scale, posinf=0.0, neginf=0.0)
+            known = ~np.isnan(target)
+            return (residual[:, 0] - target)[known], np.nan_to_num(slopes[known][:, free] * scale, posinf=0, neginf=0)
 
         residual, slopes = linearised(point)
         length = 1.0

@@ -4,7 +4,6 @@ First the slope of each such root is taken a little way from its zero, at a few 
 search, which needs no slope. A plan that neither can better counts as converged, with nothing proved.
 """
 
-from mpcc_hybrid.control.core.active_set import clear
 from mpcc_hybrid.control.core.regions import NO_PIECE, tied_piece
 from mpcc_hybrid.control.core.steps import try_step
 from mpcc_hybrid.control.core.workspace import CERTIFIED, RUNNING, STALLED, STATIONARY, Workspace
@@ -28,8 +27,6 @@ def recover(w: Workspace, stop: int) -> int:
     exhausted = state.attempts >= len(_WIDTHS)
     if (exhausted or stop == RUNNING) and not _polled(w, least) and exhausted:
         return STALLED
-    for g in range(len(w.count)):  # A QP that failed may have left anything there.
-        clear(w, g)
     set_widths(w, (state.widening + 1) % len(_WIDTHS))
     state.damping, state.walls = state.least_damping, False
     return RUNNING

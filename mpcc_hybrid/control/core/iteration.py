@@ -51,7 +51,7 @@ def iterate(w: Workspace, iterations: int) -> int:
         seed(w, 0, len(w.count))
         solve_qp(w)
         if not np.isfinite(state.predicted + state.gap):
-            stop = FAILED
+            stop = _damp_more(w)
         elif state.predicted + state.gap <= state.enough:
             stop = _at_rest(w)
         elif state.check_only:
@@ -65,6 +65,16 @@ def iterate(w: Workspace, iterations: int) -> int:
         if stop != RUNNING:
             return stop
     return RUNNING
+
+
+@inner
+def _damp_more(w: Workspace) -> int:
+    """Rounding has broken the QP down. Try it again from empty active sets, if that can be done with more damping."""
+    state = w.state[0]
+    for g in range(len(w.count)):
+        clear(w, g)
+    state.damping = 100 * max(state.damping, 1e-7)
+    return RUNNING if state.damping < 1.0 else FAILED
 
 
 @inner

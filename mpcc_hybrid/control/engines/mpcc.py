@@ -79,7 +79,12 @@ class MpccEngine:
             plan = self._solve_from(start, self._on_branch, deadline)
             if plan.success and plan.proof is not Proof.FEASIBLE:
                 return plan
-        return self._solve_from(start, self._prepared, deadline)
+        plan = self._solve_from(start, self._prepared, deadline)
+        if self._checker and plan.status is Status.FAILED and plan.feasible:
+            data.guess[:] = plan.u  # It has stopped short of a better plan, so it starts again from that.
+            again = self._solve_from(self._simulated(self._checker.solve(False, deadline).u), self._prepared, deadline)
+            return again if again.success else plan
+        return plan
 
     def _solve_from(self, start: Plan, prepared: Prepared, deadline: float | None) -> Plan:
         self._statement.load(start.x, start.y, start.u)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pyomo.core as pyo
+from pyomo.core.base.block import ScalarBlock
 from pyomo.mpec import Complementarity
 
 from mpcc_hybrid.control.problem.dynamics import Dynamics
@@ -12,15 +13,25 @@ from mpcc_hybrid.models.export.pyomo_block import Chain, Formulation, add_steps,
 from mpcc_hybrid.mpcc.problem.watch import Watch
 
 
+class _Block(ScalarBlock):
+    """Notes whether anyone has reached for its contents. Until then they need no watching, which takes time."""
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in ("start", "step", "_decl_order"):  # The last is behind every search and every addition.
+            vars(self)["opened"] = True
+        return super().__getattribute__(name)
+
+
 class ModelBlock:
     """`sqp` takes the dynamics from the model's graph, so the block stays empty until someone else may look at it."""
 
     def __init__(self, model: Any, dynamics: Dynamics, scales: Scales, formulation: Formulation | None) -> None:
         self._model, self._dynamics, self._scales, self._formulation = model, dynamics, scales, formulation
         self.is_chain = formulation is None
-        self._block = model.dynamics = pyo.Block()
+        self._block = model.dynamics = _Block()
         self._filled = self._edited = self._loaded = False
-        self._watch = Watch()
+        self._watch, self._block.opened = Watch(), False
+        self._steps: list[Any] = []
 
     def fill(self) -> None:
         """State the model's equations, unless that has been done."""
@@ -34,7 +45,8 @@ class ModelBlock:
         self._block.start = pyo.Constraint(range(n), rule=start)
         shift = np.array(offset[:n], dtype=object)
         add_steps(self._block, self._formulation, rows_of(m.x), self._inputs(), y, (scales.x, scales.y), shift)
-        self._filled, self._watch = True, _watch_of(self._block)
+        self._filled, self._watch, self._steps = True, _watch_of(self._block), list(self._block.step.values())
+        self._block.opened = False
         if self._loaded:
             self.load()
 
@@ -44,21 +56,26 @@ class ModelBlock:
         if not (self._filled and self._formulation):
             return
         x, inputs = rows_of(self._model.x), self._inputs()
-        for t, block in self._block.step.items():
+        for t, block in enumerate(self._steps):
             point = (np.array([entry.value for entry in row[t]], dtype=np.float64) for row in (x, inputs))
             self._formulation.start(block, *point, last=t == len(x) - 1)
 
     def edited(self) -> bool:
         """Whether the block says anything else than the model does."""
-        return self._edited or getattr(self._model, "dynamics", None) is not self._block or self._watch.changed()
+        block = self._block
+        if self._edited or getattr(self._model, "dynamics", None) is not block or not block.active:
+            return True
+        return block.opened and self._watch.changed()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_edited": self.edited(), "_watch": Watch()}
+        return vars(self) | {"_edited": self.edited(), "_watch": Watch(), "_opened": self._block.opened}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        opened = state.pop("_opened")
         vars(self).update(state)
         if self._filled:
             self._watch = _watch_of(self._block)
+        self._block.opened = opened
 
     def _inputs(self) -> list[list[Any]]:
         u = rows_of(self._model.u)

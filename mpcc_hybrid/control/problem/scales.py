@@ -22,7 +22,7 @@ class Scales:
         x: (states,).
         y: (outputs,).
         u: (moved inputs,).
-        v: (measured disturbances,).
+        acting: For each of the model's inputs, 1 / its scale, or 0 if it has no effect and so no scale of its own.
         seen: How far a unit of each state moves the scaled outputs.
         reach: (states + outputs, moved inputs), the root of the summed squares of each impulse response.
         growth: The logarithm of how much the fastest unstable mode grows over the horizon.
@@ -31,7 +31,7 @@ class Scales:
     x: Array
     y: Array
     u: Array
-    v: Array
+    acting: Array
     seen: Array
     reach: Array
     growth: float
@@ -51,8 +51,8 @@ class Scales:
             inputs = 1 / _or(tracked, _or(every, 1.0))
             seen = (seen / y[:, None]).max(axis=0)
             x = _or(np.linalg.norm(reach[:n] * inputs, axis=1), 1 / _or(seen, 1.0))
-        u, v = inputs[dynamics.moved], inputs[dynamics.measured]
-        return cls(x, y, u, v, seen, reach[:, dynamics.moved], horizon * np.log(radius))
+        u, acting = inputs[dynamics.moved], (dynamics.fitted | step.any(axis=0)) / inputs
+        return cls(x, y, u, acting, seen, reach[:, dynamics.moved], horizon * np.log(radius))
 
 
 def _gains(dynamics: Dynamics, samples: int) -> tuple[Array, Array, Array, float]:

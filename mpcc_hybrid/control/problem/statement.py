@@ -211,7 +211,9 @@ class Statement(Independent):
         It follows the weights, and in the 2-norm the size of the signals, with which their pull grows.
         """
         m, scales, power = self.model, self.scales, 2 if self.norm == 2 else 1
-        self.put(y_mean=self.dynamics.model.outputs.mean, y_scale=scales.y, u_scale=scales.u)
+        u_share = scales.acting[self.dynamics.moved]
+        self.put(y_mean=self.dynamics.model.outputs.mean, y_scale=scales.y)
+        self.put(u_scale=scales.u * (u_share > 0), u_share=u_share)
         pull = sum((m.output_weight[i] + m.terminal_weight[i]) * m.y_scale[i] ** power for i in self.outputs)
         pull += sum((m.input_weight[j] + m.move_weight[j]) * m.u_scale[j] ** power for j in self.inputs)
         return _EXCESS_FACTOR * (0.1 + (pull * pyo.sqrt(1 + self._squared_level()) if self.norm == 2 else pull))
@@ -222,14 +224,14 @@ class Statement(Independent):
         level = sum(((r - m.y_mean[i]) / m.y_scale[i]) ** 2 for (_, i), r in m.reference.items()) / len(m.reference)
         if self.dynamics.fitted:
             return level
-        self.put(x_seen=self.scales.seen, v_scale=self.scales.v)
+        self.put(x_seen=self.scales.seen, v_share=self.scales.acting[self.dynamics.measured])
         level += sum((m.x_seen[k] * x) ** 2 for k, x in m.x0.items())
-        level += sum((m.u_prev[j] ** 2 + m.input_target[j] ** 2) / m.u_scale[j] ** 2 for j in self.inputs)
-        level += sum((v / m.v_scale[k]) ** 2 for (_, k), v in m.disturbance.items()) / self.horizon
+        level += sum((m.u_prev[j] ** 2 + m.input_target[j] ** 2) * m.u_share[j] ** 2 for j in self.inputs)
+        level += sum((v * m.v_share[k]) ** 2 for (_, k), v in m.disturbance.items()) / self.horizon
         # A bound says how large a signal is only if it keeps the signal away from zero.
-        sides = [(m.y_min[i], -m.y_max[i], m.y_scale[i]) for i in self.outputs]
-        sides += [(m.u_min[j], -m.u_max[j], m.u_scale[j]) for j in self.inputs]
-        return NPV_MaxExpression([level, *((NPV_MaxExpression([0, a, b]) / scale) ** 2 for a, b, scale in sides)])
+        sides = [(m.y_min[i], -m.y_max[i], 1 / m.y_scale[i]) for i in self.outputs]
+        sides += [(m.u_min[j], -m.u_max[j], m.u_share[j]) for j in self.inputs]
+        return NPV_MaxExpression([level, *((NPV_MaxExpression([0, a, b]) * share) ** 2 for a, b, share in sides)])
 
 
 def _input_bounds(m: Any, _: int, j: int) -> tuple[Any, Any]:
