@@ -1,4 +1,4 @@
-"""The MPCC solvers: MacMPEC beside pympcc, the growth of reading time, and a constrained training problem."""
+"""The MPCC solvers: MacMPEC beside pympcc, problems in any units, reading time, and a constrained training problem."""
 
 import json
 import subprocess
@@ -9,13 +9,16 @@ from collections import Counter
 from importlib import import_module
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pyomo.core as pyo
-from pyomo.mpec import Complementarity, complements
+from pyomo.mpec import Complementarity, ComplementarityList, complements
 
 import mpcc_hybrid as mh
 from mpcc_hybrid import plants
 from mpcc_hybrid.mpcc.problem.reading import read_problem
 from scripts.common import ROOT, peer_python, records_folder, run_sections, show
+from tests.mpcc_units import trial
 
 
 def collection():
@@ -83,6 +86,59 @@ def large():
     show("MacMPEC, the larger problems (one with nothing listed is infeasible)", rows)
 
 
+def units(seeds=range(1000, 1504)):
+    table = pd.DataFrame([row for seed in seeds for row in trial(seed)])
+    rows = []
+    for (solver, form), part in table.groupby(["solver", "form"]):
+        faults = ("false success", "false claim", "no answer", "other optimum")
+        counts = {fault: (part["fault"] == fault).sum() for fault in faults}
+        rows.append({"solver": solver, "form": form, "solves": len(part), **counts, "changed": (~part["same"]).sum()})
+    show(f"{len(seeds)} random MPCCs against the best of all branches", rows)
+    for row in table[table["fault"].notna() | ~table["same"]].itertuples(index=False):
+        print(*row)
+
+
+def in_other_units(loader, name, rng, far):
+    """A problem with a random unit for each variable, row and side, and the variables' units. `far` is for no bound."""
+
+    def unit():
+        return 10 ** rng.uniform(-6, 6)
+
+    def times(factor, *values):
+        return [None if value is None else factor * value for value in values]
+
+    data, m = loader.read(name), pyo.ConcreteModel()
+    sizes = [unit() for _ in data["x0"]]
+    m.x, m.rows, m.pairs = pyo.Var(range(len(sizes))), pyo.ConstraintList(), ComplementarityList()
+    for x, size, start, low, high in zip(m.x.values(), sizes, data["x0"], data["lbx"], data["ubx"], strict=True):
+        x.value = size * start
+        x.bounds = times(size, -far if low is None else low, far if high is None else high)
+    f, g, G, H = loader.evaluate(data, [x / size for x, size in zip(m.x.values(), sizes, strict=True)])
+    m.cost = pyo.Objective(expr=unit() * f)
+    for row in zip(data["lbg"], g, data["ubg"], strict=True):
+        m.rows.add(tuple(times(unit(), *row)))
+    for force, *box in zip(G, data["lbH"], H, data["ubH"], strict=True):
+        low, body, high = times(unit(), *box)
+        box = pyo.inequality(-np.inf if low is None else low, body, np.inf if high is None else high)
+        m.pairs.add(complements(box, unit() * force))
+    return m, sizes
+
+
+def macmpec_units():
+    loader, names, _ = collection()
+    rows = []
+    for form, far in (("rescaled", np.inf), ("rescaled, with 1e9 for no bound", 1e9)):
+        verdicts, seconds, rng = [], np.zeros(2), np.random.default_rng(0)
+        for name in names:
+            m, sizes = in_other_units(loader, name, rng, far)
+            result = mh.solve(m, mh.Ipopt(adapter="casadi"))
+            verdicts.append(verdict(loader, name, result.success, np.array([x.value for x in m.x.values()]) / sizes))
+            seconds += result.time, result.read_time
+        rows.append(summary(form, verdicts, *seconds))
+        print(f"{form}:", *(f"{n} ({v})" for n, v in zip(names, verdicts, strict=True) if v != "solved"))
+    show("MacMPEC in random units from 1e-6 to 1e6, judged in its own", rows)
+
+
 def reading():
     rows = []
     for pairs in (10_000, 100_000):
@@ -118,4 +174,4 @@ def training():
 
 
 if __name__ == "__main__":
-    run_sections(__doc__, macmpec, large, reading, training)
+    run_sections(__doc__, macmpec, large, units, macmpec_units, reading, training)

@@ -18,7 +18,7 @@ def claiming(status, values=None):
     class Mistaken(mh.Highs):
         def search(self, local, x0, weight, budget):
             point = values and local.instance.point(np.array(values) / local.instance.scales.x)
-            return Answer(status, point, bound=point.f if point else np.nan)
+            return Answer(status, point, bound=point.f if point else np.nan, details={"iterations": 100})
 
     return Mistaken()
 

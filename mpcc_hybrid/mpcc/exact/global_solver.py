@@ -20,6 +20,7 @@ from mpcc_hybrid.mpcc.solver import Run, Solver
 from mpcc_hybrid.signals.arrays import Array
 
 _OPTIMAL_GAP = 1e-4
+_FEW_NODES = 10  # A smaller tree takes less time than a local solve from the start, and only its point is tested.
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +51,8 @@ class GlobalSolver(Solver):
 
     gap: float = 1e-6
 
+    # Whether a local solve comes first. Its point prunes the tree, and is what a time limit falls back on.
+    starts_locally: ClassVar[bool] = False
     # Of the back end's options: those that set a gap, those in the objective's units, and those of a second try.
     gap_options: ClassVar[tuple[str, ...]]
     objective_options: ClassVar[tuple[str, ...]]
@@ -66,10 +69,6 @@ class GlobalSolver(Solver):
 
     def check_data(self, instance: Instance) -> None:
         """Refuse what this solver cannot take at these values of the parameters."""
-
-    def wants_start(self, functions: Functions) -> bool:
-        """Whether a local solve comes first. Its point prunes the tree, and is what a time limit falls back on."""
-        return True
 
     @abstractmethod
     def search(self, local: LocalSearch, x0: Array, weight: float, budget: Budget) -> Answer:
@@ -98,12 +97,13 @@ class GlobalSolver(Solver):
             return Answer(status, point, Proof.GLOBAL_OPTIMUM, bound=point.f)
         self.check_data(instance)
         local, known = LocalSearch(programs, instance), Answer(Status.FAILED)
-        if self.wants_start(functions):
+        if self.starts_locally:
             known = local.solve(x0, Budget(budget.remaining() / 4), certify=False)
         size = min(instance.gradient_size(x0, 0.1), 1.0)
         for solver in (self, replace(self, options={**self.careful_options, **self.options})):
             claim = solver.search(local, known.point.x if known.point and known.feasible else x0, 1 / size, budget)
-            if claim.status is Status.INFEASIBLE and not self.wants_start(functions):
+            branched = claim.status is Status.CONVERGED and claim.details.get("iterations", 0) > _FEW_NODES
+            if not self.starts_locally and (claim.status is Status.INFEASIBLE or (branched and instance.problem.pairs)):
                 known = better(known, local.solve(x0, budget, certify=False))
             answer = self._checked(claim, known, local, size, budget)
             if answer.status is not Status.FAILED:
@@ -132,7 +132,7 @@ class GlobalSolver(Solver):
         if status is not Status.CONVERGED:
             return replace(answer, bound=claim.bound if claim.bound <= point.f else np.nan)
         continuous = not (instance.problem.pairs or instance.problem.integer.any())
-        if Neighbourhood(instance.with_integers_at(point.x), point, budget).descent()[1] is not None:
+        if Neighbourhood(instance.with_integers_at(point.x), point, budget).descent(best.duals)[1] is not None:
             if continuous and not instance.functions.nonlinear.any() and instance.has_convex_objective():
                 return local.solve_convex(point.x, budget)
             found = local.solve(point.x, budget, certify=True)

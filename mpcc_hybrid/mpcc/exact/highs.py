@@ -51,9 +51,6 @@ class Highs(GlobalSolver):
         if not instance.has_convex_objective():
             raise UnsupportedError(f"{instance.problem.objective.name} is not convex. Use solver='scip' or 'ipopt'.")
 
-    def wants_start(self, functions: Functions) -> bool:
-        return bool(functions.problem.pairs)
-
     def search(self, local: LocalSearch, x0: Array, weight: float, budget: Budget) -> Answer:
         answer = _Search(self, local.instance, weight, budget).run(x0)
         ours = answer.status is Status.ITERATION_LIMIT and "qp_iteration_limit" not in self.options

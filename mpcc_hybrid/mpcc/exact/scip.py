@@ -49,6 +49,7 @@ class Scip(GlobalSolver):
 
     sos1: bool = False
 
+    starts_locally: ClassVar = True
     gap_options: ClassVar = ("limits/gap", "limits/absgap")
     objective_options: ClassVar = ("limits/absgap", "limits/primal", "limits/dual")
     careful_options: ClassVar[dict[str, Any]] = {"presolving/maxrounds": 0}

@@ -1,4 +1,4 @@
-"""How stationary a feasible point is, from linear programs in a step d that use no solver's multipliers.
+"""How stationary a feasible point is, from linear programs in a step d that trust no solver's multipliers.
 
 By duality, multipliers with given signs exist if and only if no d within a matching cone descends. For a biactive pair
 (G = H = 0) with multipliers (mu, nu):
@@ -12,6 +12,7 @@ The point is B-stationary if no d with 0 <= dG _|_ dH >= 0 descends. That is an 
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -57,29 +58,46 @@ class Neighbourhood:
     def __init__(self, instance: Instance, point: Point, budget: Budget) -> None:
         self._budget = budget
         self._G, self._H = G, H = instance.functions.G, instance.functions.H
-        jacobian = instance.jacobian(point.x).tocsr()
-        reach = abs(jacobian).sum(axis=1)
-        reach[reach < 1e-9] = 1.0
-        self._A = (sparse.diags_array(1 / reach) @ jacobian).tocsr()  # No step changes a row by more than 1.
+        self._jacobian = jacobian = instance.jacobian(point.x)
+        reach = np.bincount(jacobian.indices, abs(jacobian.data), len(point.c))
+        self._reach = reach = np.where(reach < 1e-9, 1.0, reach)
         self._rows = _room(instance.lower, point.c, instance.upper, RADIUS * reach)
         down, up = np.clip(_room(instance.lbx, point.x, instance.ubx, RADIUS), -1.0, 1.0)
         self._columns = down, up
         size = instance.gradient_size(point.x, 1e-2)
-        self._cost = instance.gradient(point.x) / min(size, 1.0)
+        self._unit = min(size, 1.0)
+        self._cost = instance.gradient(point.x) / self._unit
         self._tolerance = 1e-5 + 1e-8 * len(point.x)
         self._least_multiplier = self._tolerance + 1e-8 * size
         self._slack = -self._rows[0]
         self.branch = self._slack[G] <= self._slack[H]
         larger = np.maximum(self._slack[G], self._slack[H])
         self._near, self._biactive = np.flatnonzero(larger < 1), np.flatnonzero(larger == 0)
-        self._finite = np.isfinite(self._A.data).all() and np.isfinite(self._cost).all()
+        self._finite = np.isfinite(jacobian.data).all() and np.isfinite(self._cost).all()
 
-    def descent(self) -> tuple[Certificate, np.ndarray | None]:
-        """A branch within reach on which the objective falls. If there is none, the point's certificate."""
+    @cached_property
+    def _A(self) -> sparse.csr_array:
+        """The Jacobian, such that no step changes a row by more than 1."""
+        return (sparse.diags_array(1 / self._reach) @ self._jacobian).tocsr()
+
+    def descent(self, duals: np.ndarray | None = None) -> tuple[Certificate, np.ndarray | None]:
+        """A branch within reach on which the objective falls. If there is none, the point's certificate.
+
+        A solver's `duals` save the linear programs if they pass the KKT test.
+        """
+        if duals is not None and self._least_slope(duals / self._unit) >= -self._tolerance:
+            return Certificate("S", True), None
         certificate, branch = self._test(self._near)
         if branch is None and not certificate.stationarity and len(self._near) > len(self._biactive):
             return self._test(self._biactive)  # The smaller problem may be settled where the larger was not.
         return certificate, branch
+
+    def _least_slope(self, duals: np.ndarray) -> float:
+        """By weak duality, a lower bound on the first linear program, whatever the multipliers are."""
+        rest, rows = self._cost - self._jacobian.T @ duals, np.clip(self._held(self._near), -1.0, 1.0)
+        return float(
+            (rest * np.array(self._columns)).min(axis=0).sum() + (duals * self._reach * rows).min(axis=0).sum()
+        )
 
     def classify(self) -> Certificate:
         """The certificate of a point that `descent` did not clear, from the pairs that are biactive."""

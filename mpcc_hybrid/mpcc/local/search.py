@@ -20,7 +20,7 @@ from mpcc_hybrid.signals.arrays import Array
 _CLOSE = 1e-4  # Once no min(G, H) is larger, the nearest branch is worth a try.
 _EXACT = 1e-12
 _MAX_SWITCHES = 100
-_DESCENT_WORK = 2e6  # Iterations times nonzeros, after which no further branch is tried.
+_DESCENT_WORK = 1e7  # Iterations times nonzeros, after which no further branch is tried.
 _DIVERGED = 1e12
 _WIDE = 1e3
 _MAX_FAILURES = 2
@@ -254,8 +254,11 @@ class Search:
         patience = self._subproblems.iterations + _DESCENT_WORK / (100 + len(self._instance.functions.pattern[0]))
         for switches in range(_MAX_SWITCHES + 1):
             neighbourhood = Neighbourhood(self._instance, attempt.point, self._budget)
-            certificate, branch = neighbourhood.descent()
-            if branch is None or switches == _MAX_SWITCHES or self._subproblems.iterations > patience:
+            certificate, branch = neighbourhood.descent(attempt.duals)
+            if branch is None:
+                break
+            if switches == _MAX_SWITCHES or self._subproblems.iterations > patience:
+                self._endings[Status.ITERATION_LIMIT] = "The search of better branches reached its limit."
                 break
             if attempt.status is Status.ITERATION_LIMIT and np.array_equal(branch, neighbourhood.branch):
                 break
@@ -289,9 +292,7 @@ class Search:
         elif best.point.feasible:
             status = next((s for s in (Status.ITERATION_LIMIT, Status.INVALID_NUMBER) if s in endings), Status.FAILED)
             cause = (
-                "The best point is not stationary, and no solve improved it"
-                if descends
-                else "No solve converged at the best point"
+                "The objective still descends at the best point" if descends else "No solve converged at the best point"
             )
             message = f"{cause}. {endings.get(status, '')}"
             details |= vars(certificate)

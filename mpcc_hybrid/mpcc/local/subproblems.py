@@ -10,9 +10,10 @@ import casadi as ca
 import numpy as np
 
 from mpcc_hybrid.mpcc.budget import Budget
-from mpcc_hybrid.mpcc.local.nlp import Backend, Iterate, Nlp, NlpResult
+from mpcc_hybrid.mpcc.local.nlp import Backend, Bounds, Iterate, Nlp, NlpResult
 from mpcc_hybrid.mpcc.local.reformulations import Reformulation
 from mpcc_hybrid.mpcc.problem.instance import FEASIBILITY, Functions, Instance
+from mpcc_hybrid.mpcc.problem.scaling import FAR
 from mpcc_hybrid.mpcc.result import Status
 from mpcc_hybrid.signals.arrays import Array
 
@@ -73,7 +74,7 @@ class Subproblems:
 
     def __init__(self, programs: Programs, instance: Instance, budget: Budget) -> None:
         self._programs, self._instance, self._budget = programs, instance, budget
-        self.iterations = 0
+        self.iterations, self._far_bounds_matter = 0, False
         functions = instance.functions
         origin = np.zeros(len(instance.lbx))
         rows, columns = functions.entries
@@ -132,10 +133,30 @@ class Subproblems:
             width = equal * (_THIN + 1e-14 * abs(np.where(equal, lbg, 0.0)))
             lbg, ubg = lbg - width, ubg + width
         p = np.concatenate([self._instance.p, [weight, t]])
-        outcome = backend.solve(start, p, (lbx, ubx, lbg, ubg), self._budget, final=final)
-        self.iterations += outcome.iterations
+        outcome = self._run(backend, start, p, (lbx, ubx, lbg, ubg), final=final)
         if outcome.status is not Status.CONVERGED and self._budget.spent():
             return NlpResult(outcome.iterate, Status.TIME_LIMIT)
+        return outcome
+
+    def _run(self, backend: Backend, start: Iterate, p: Array, bounds: Bounds, *, final: bool) -> NlpResult:
+        """A bound that is far away slows an interior-point method, so it is left out until an iterate passes it."""
+        lbx, ubx, lbg, ubg = bounds
+        low, high = np.append(lbx, lbg), np.append(ubx, ubg)
+        below, above = np.isfinite(low) & (low < -FAR) & (low < high), np.isfinite(high) & (high > FAR) & (low < high)
+        if (below | above).any() and not self._far_bounds_matter:
+            floor, ceiling, n = np.where(below, -np.inf, low), np.where(above, np.inf, high), len(lbx)
+            outcome = backend.solve(
+                start, p, (floor[:n], ceiling[:n], floor[n:], ceiling[n:]), self._budget, final=final
+            )
+            self.iterations += outcome.iterations
+            x, general = outcome.iterate.x, self._programs.general
+            values = np.zeros(len(low))  # The rows that a method adds have no far bounds.
+            values[: n + len(general)] = np.append(x, self._instance.relaxed_point(x).c[general])
+            if not ((below & (values < low)) | (above & (values > high))).any():
+                return outcome
+            self._far_bounds_matter = True
+        outcome = backend.solve(start, p, bounds, self._budget, final=final)
+        self.iterations += outcome.iterations
         return outcome
 
     def _limits(self, upper: Array) -> tuple[Array, Array]:

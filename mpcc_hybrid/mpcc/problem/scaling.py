@@ -11,9 +11,10 @@ from mpcc_hybrid.mpcc.problem.size_fit import DEMAND, FAINT, LIMIT, RANGE, TERM,
 from mpcc_hybrid.mpcc.result import Status
 from mpcc_hybrid.signals.arrays import Array
 
+FAR = 1e6
+"""Far beyond a size. An interior-point method drifts to about 1e5 along a ray of solutions, which says nothing."""
 _SMALL = 1e-2
 _SIGNIFICANT = 1e-3  # of the largest entry of an answer
-_FAR = 1e6  # An interior-point method drifts to about 1e5 along a ray of solutions, which says nothing of size.
 _PROBE = 0.1
 _ROUNDING = 1e-13
 
@@ -75,13 +76,13 @@ def _add_constraints(fit: SizeFit, model: Instance, x: Array) -> None:
 
 def far_point(instance: Instance, answer: Answer) -> Array | None:
     """For a solve that went wrong: a scaled point, if there is one, that suggests far larger sizes."""
-    if answer.point and _FAR < abs(answer.point.x).max(initial=0.0) < np.inf:
+    if answer.point and FAR < abs(answer.point.x).max(initial=0.0) < np.inf:
         return answer.point.x
     if answer.status in (Status.ITERATION_LIMIT, Status.INVALID_NUMBER):
         return None
     low, high = (np.where(np.isfinite(bound), bound, 0.0) for bound in instance.columns)
     ends = np.where(abs(low) > abs(high), low, high)
-    return ends if abs(ends).max(initial=0.0) > _FAR else None
+    return ends if abs(ends).max(initial=0.0) > FAR else None
 
 
 def too_loose(instance: Instance, point: Point) -> bool:
@@ -94,7 +95,9 @@ def too_loose(instance: Instance, point: Point) -> bool:
             return True
     if not 0 < largest < _SMALL:
         return False
-    # An answer near zero is no sign of anything, unless the data are as small.
+    if instance.scales.x.max() > 1 / _SMALL:  # Wide bounds may be all that the sizes come from.
+        return True
+    # Otherwise an answer near zero is no sign of anything, unless the data are as small.
     targets = [instance.gradient(0 * point.x) / instance.hessian().diagonal()] if functions.degree == 2 else []
     constants = abs(np.concatenate([*_linearised(instance, point.x)[1:], *instance.columns, *targets]))
     return functions.degree > 2 or bool(((constants > 0) & (constants < _SMALL)).any())

@@ -71,6 +71,21 @@ def test_a_large_m_of_the_user_does_not_loosen_its_row(solver):
     assert mh.solve(m, solver).objective == pytest.approx(-6)
 
 
+@pytest.mark.parametrize("solver", EVERY)
+def test_wide_bounds_alone_set_no_tolerance(solver):
+    m = two_variables(lambda x, y: x + y, bounds=(-1e9, 1e9))
+    assert mh.solve(m, solver).objective == pytest.approx(0, abs=1e-6)
+
+
+@pytest.mark.parametrize("least", [1e-8, 1e-12, 1e-16])
+def test_a_bound_that_guards_a_logarithm_is_no_measure_of_size(least):
+    m = two_variables(
+        lambda x, y: x * pyo.log(x) + y * pyo.log(y) - x, bounds=(least, None), pair=False, start=(None, None)
+    )
+    assert mh.solve(m).success
+    assert values_of(m) == pytest.approx([1, np.exp(-1)], rel=1e-5)
+
+
 def test_a_far_start_does_not_loosen_a_nonlinear_row():
     m = two_variables(lambda x, y: (x - 3) ** 2 + y**2, bounds=(None, None), pair=False, start=(30, 1))
     m.curve = pyo.Constraint(expr=pyo.exp(m.x) == 2)
