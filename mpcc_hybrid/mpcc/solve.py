@@ -1,6 +1,5 @@
 """Solve a Pyomo model with complementarity pairs, once or many times."""
 
-from dataclasses import replace
 from importlib import import_module
 from threading import RLock
 from time import perf_counter
@@ -10,15 +9,14 @@ import numpy as np
 import pyomo.core as pyo
 
 from mpcc_hybrid.mpcc.budget import Budget
-from mpcc_hybrid.mpcc.problem.instance import Answer, Functions, Instance
+from mpcc_hybrid.mpcc.problem.instance import Answer, Functions, Instance, Run
 from mpcc_hybrid.mpcc.problem.reading import Problem, read_problem
-from mpcc_hybrid.mpcc.problem.scaling import far_point, scaled, too_loose
-from mpcc_hybrid.mpcc.result import BackendError, Proof, Result, Status
-from mpcc_hybrid.mpcc.solver import Run, Solver
+from mpcc_hybrid.mpcc.problem.rescaling import solve_scaled
+from mpcc_hybrid.mpcc.result import Proof, Result
+from mpcc_hybrid.mpcc.solver import Solver
 from mpcc_hybrid.signals.arrays import Array, as_positive
 
 _BY_NAME = {"ipopt": ("local.solvers", "Ipopt"), "highs": ("exact.highs", "Highs"), "scip": ("exact.scip", "Scip")}
-_TIGHTENINGS = 3
 
 
 def as_solver(solver: Solver | str) -> Solver:
@@ -87,7 +85,7 @@ class Prepared:
         with self._lock, np.errstate(all="ignore"):  # Points that are not finite are met on the way, and handled.
             functions, run = self._bound if self._bound and not self.problem.watch.changed() else self._read()
             began, model = perf_counter(), Instance(functions)
-            instance, answer = _solve_scaled(run, model, self.problem.variable_values(), Budget(seconds))
+            instance, answer = solve_scaled(run, model, self.problem.variable_values(), Budget(seconds))
             result = self._result(model, instance, answer, perf_counter() - began + self._setup_time)
             self._read_time = self._setup_time = 0.0
             if load and result.success:
@@ -123,36 +121,6 @@ class Prepared:
             for row, dual in zip(self.problem.rows, (self.problem.sense * duals + 0.0).tolist(), strict=False):
                 if row.ctype is pyo.Constraint:
                     suffix[row] = dual
-
-
-def _solve_scaled(run: Run, model: Instance, x: Array, budget: Budget) -> tuple[Instance, Answer]:
-    """Solve with the sizes that the data suggest, and again with those of the answer if it shows them to be wrong."""
-    instance = scaled(model, x)
-    answer = _guarded(run, instance, x, budget)
-    iterations = answer.details.get("iterations", 0)
-    if answer.status not in (Status.CONVERGED, Status.TIME_LIMIT) and (far := far_point(instance, answer)) is not None:
-        larger = scaled(model, instance.unscaled(far), instance.scales)
-        again = _guarded(run, larger, x, budget)
-        iterations += again.details.get("iterations", 0)
-        # Larger sizes are looser tolerances, which must not be what made the problem feasible.
-        point = again.point and instance.point(larger.unscaled(again.point.x) / instance.scales.x)
-        if again.status is Status.CONVERGED and point and instance.holds_roughly(point):
-            instance, answer = larger, again
-    for _ in range(_TIGHTENINGS):
-        if not (answer.point and answer.feasible and too_loose(instance, answer.point)):
-            break
-        x = instance.unscaled(answer.point.x)
-        smaller = scaled(model, x, instance.scales, most=instance.scales.x)
-        instance, answer = smaller, _guarded(run, smaller, x, budget)
-        iterations += answer.details.get("iterations", 0)
-    return instance, replace(answer, details=answer.details | {"iterations": iterations})
-
-
-def _guarded(run: Run, instance: Instance, x: Array, budget: Budget) -> Answer:
-    try:
-        return run(instance, x / instance.scales.x, budget)
-    except BackendError as error:
-        return Answer(Status.FAILED, message=str(error))
 
 
 def prepare(model: Any, solver: Solver | str = "ipopt") -> Prepared:

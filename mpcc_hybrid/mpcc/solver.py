@@ -1,18 +1,14 @@
 """What every solver object has in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from mpcc_hybrid.mpcc.budget import Budget
-from mpcc_hybrid.mpcc.problem.instance import Answer, Functions, Instance
-from mpcc_hybrid.signals.arrays import Array, as_positive
-
-Run = Callable[[Instance, Array, Budget], Answer]
-"""Solves an instance from a start point."""
+from mpcc_hybrid.mpcc.problem.instance import Functions, Run
+from mpcc_hybrid.signals.arrays import as_positive
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,9 +14,9 @@ from mpcc_hybrid.mpcc.local.reformulations import Scholtes
 from mpcc_hybrid.mpcc.local.search import Search
 from mpcc_hybrid.mpcc.local.solvers import Ipopt
 from mpcc_hybrid.mpcc.local.subproblems import Programs
-from mpcc_hybrid.mpcc.problem.instance import Answer, Functions, Instance
+from mpcc_hybrid.mpcc.problem.instance import Answer, Functions, Instance, Run
 from mpcc_hybrid.mpcc.result import Proof, Status
-from mpcc_hybrid.mpcc.solver import Run, Solver
+from mpcc_hybrid.mpcc.solver import Solver
 from mpcc_hybrid.signals.arrays import Array
 
 _OPTIMAL_GAP = 1e-4

@@ -199,4 +199,4 @@ class Neighbourhood:
 def _room(lower: np.ndarray, value: np.ndarray, upper: np.ndarray, unit: np.ndarray | float) -> np.ndarray:
     """How far each value can fall and rise, in units. What is within the tolerance of a bound is on it."""
     room = np.array([value - lower, upper - value])
-    return np.where(room > FEASIBILITY, room, 0.0) / unit * [[-1.0], [1.0]]
+    return np.where(room > FEASIBILITY + 1e-14 * abs(value), room, 0.0) / unit * [[-1.0], [1.0]]

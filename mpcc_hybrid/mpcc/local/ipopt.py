@@ -19,6 +19,7 @@ _ALWAYS = {
     "max_iter": 500,
     "mu_strategy": "adaptive",
     "bound_relax_factor": 0.0,  # Relaxed by 1e-8, a product G H would let both sides be 1e-4.
+    "kappa_d": 1e-3,  # Along a ray of solutions, a variable drifts to about the inverse of this.
     "mumps_pivot_order": 6,  # Made for a few dense rows, such as those of parameters that all samples share.
     "mumps_permuting_scaling": 0,
     "mumps_mem_percent": 100,

@@ -16,9 +16,9 @@ from mpcc_hybrid.mpcc.local.nlpsol import Nlpsol
 from mpcc_hybrid.mpcc.local.reformulations import BY_NAME, Penalty, Reformulation, Scholtes
 from mpcc_hybrid.mpcc.local.search import Search
 from mpcc_hybrid.mpcc.local.subproblems import Programs
-from mpcc_hybrid.mpcc.problem.instance import Answer, Functions, Instance
+from mpcc_hybrid.mpcc.problem.instance import Answer, Functions, Instance, Run
 from mpcc_hybrid.mpcc.result import Status
-from mpcc_hybrid.mpcc.solver import Run, Solver
+from mpcc_hybrid.mpcc.solver import Solver
 from mpcc_hybrid.signals.arrays import Array, as_count
 from mpcc_hybrid.symbolic.from_pyomo import UnsupportedError
 

@@ -13,7 +13,7 @@ from mpcc_hybrid.mpcc.budget import Budget
 from mpcc_hybrid.mpcc.local.nlp import Backend, Bounds, Iterate, Nlp, NlpResult
 from mpcc_hybrid.mpcc.local.reformulations import Reformulation
 from mpcc_hybrid.mpcc.problem.instance import FEASIBILITY, Functions, Instance
-from mpcc_hybrid.mpcc.problem.scaling import FAR
+from mpcc_hybrid.mpcc.problem.rescaling import FAR
 from mpcc_hybrid.mpcc.result import Status
 from mpcc_hybrid.signals.arrays import Array
 

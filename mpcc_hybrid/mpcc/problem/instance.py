@@ -1,6 +1,6 @@
 """A problem in numbers: its values, derivatives and residuals at given parameters."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
+from mpcc_hybrid.mpcc.budget import Budget
 from mpcc_hybrid.mpcc.problem.reading import INFINITE, Problem
 from mpcc_hybrid.mpcc.result import Proof, Status
 from mpcc_hybrid.signals.arrays import Array
@@ -311,6 +312,10 @@ class Instance:
             if (bad := (low > high + 1e-9 * abs(high) + FEASIBILITY) | (low == np.inf) | (high == -np.inf)).any():
                 return Answer(Status.INFEASIBLE, message=f"The bounds of {name(int(bad.argmax()))} cross.")
         return None
+
+
+Run = Callable[[Instance, Array, Budget], Answer]
+"""Solves an instance from a start point."""
 
 
 def pattern_of(matrix: ca.SX) -> tuple[Any, Any]:

@@ -6,17 +6,14 @@ the scaled problem stays the same.
 
 import numpy as np
 
-from mpcc_hybrid.mpcc.problem.instance import Answer, Instance, Point, Scales
+from mpcc_hybrid.mpcc.problem.instance import Instance, Scales
 from mpcc_hybrid.mpcc.problem.size_fit import DEMAND, FAINT, LIMIT, RANGE, TERM, VALUE, SizeFit
-from mpcc_hybrid.mpcc.result import Status
 from mpcc_hybrid.signals.arrays import Array
 
-FAR = 1e6
-"""Far beyond a size. An interior-point method drifts to about 1e5 along a ray of solutions, which says nothing."""
-_SMALL = 1e-2
 _SIGNIFICANT = 1e-3  # of the largest entry of an answer
 _PROBE = 0.1
-_ROUNDING = 1e-13
+ROUNDING = 1e-13
+"""A number that is this small beside another may be a rounding error."""
 
 
 def scaled(model: Instance, x: Array, found: Scales | None = None, most: Array | float = np.inf) -> Instance:
@@ -44,19 +41,24 @@ def scaled(model: Instance, x: Array, found: Scales | None = None, most: Array |
         fit.add(VALUE, x * (relative >= min(1.0, _SIGNIFICANT * relative.max())), fit.one, variables)
     elif functions.degree > 2 or functions.nonlinear.any():  # Then the slopes hold only near the start.
         fit.add(DEMAND, x, fit.one, variables)
-    sizes = np.where(integer, 1.0, np.minimum(fit.sizes(), most))
+    return with_sizes(model, np.minimum(fit.sizes(), most), x)
+
+
+def with_sizes(model: Instance, sizes: Array, x: Array, objective: float | None = None) -> Instance:
+    """The problem with these sizes of the variables, and those of the rows and the objective that follow near x."""
+    sizes = np.where(model.problem.integer, 1.0, sizes)
     partly = model.scaled(Scales(sizes, model.scales.c, 1.0))
-    return model.scaled(Scales(sizes, _row_sizes(partly, x / sizes), _objective_size(partly, at / sizes)))
+    return model.scaled(Scales(sizes, row_sizes(partly, x / sizes), objective or _objective_size(partly, x / sizes)))
 
 
 def _add_constraints(fit: SizeFit, model: Instance, x: Array) -> None:
     """The terms of the rows, and the bounds of the variables and of the rows."""
     rows, columns = model.functions.entries
-    slopes, lower, upper = _linearised(model, x)
+    slopes, lower, upper = linearised(model, x)
     rows_at, slopes = len(x) + rows, np.where(np.isfinite(slopes), abs(slopes), 0.0)
     steepest = np.zeros(len(x) + len(lower))
     np.maximum.at(steepest, np.append(columns, rows_at), np.tile(slopes, 2))
-    faint = slopes < _ROUNDING * np.maximum(steepest[rows_at], steepest[columns])
+    faint = slopes < ROUNDING * np.maximum(steepest[rows_at], steepest[columns])
     # The M of a switch, as in x <= M b, is a bound on the other terms.
     switch = model.problem.integer[columns] & (lower < upper)[rows] & _has_continuous(model)[rows]
     fit.add(TERM, slopes * ~(switch | faint), columns, rows_at)
@@ -67,43 +69,14 @@ def _add_constraints(fit: SizeFit, model: Instance, x: Array) -> None:
     ends, least = abs(np.array([low, high])), abs(np.clip(0.0, low, high))
     widest = np.where(np.isfinite(ends), ends, 0.0).max(axis=0)
     boxed = np.isfinite(ends).all(axis=0) & (bounded < len(x))
-    rounding = _ROUNDING * np.where(bounded < len(x), 1.0, steepest)
+    rounding = ROUNDING * np.where(bounded < len(x), 1.0, steepest)
     fit.add(DEMAND, least * (least >= rounding), fit.one, bounded)
     fit.add(FAINT, least * (least < rounding), fit.one, bounded)
     fit.add(RANGE, boxed / widest, bounded, fit.one)
     fit.add(LIMIT, (~boxed & (widest > np.maximum(least, rounding))) / widest, bounded, fit.one)
 
 
-def far_point(instance: Instance, answer: Answer) -> Array | None:
-    """For a solve that went wrong: a scaled point, if there is one, that suggests far larger sizes."""
-    if answer.point and FAR < abs(answer.point.x).max(initial=0.0) < np.inf:
-        return answer.point.x
-    if answer.status in (Status.ITERATION_LIMIT, Status.INVALID_NUMBER):
-        return None
-    low, high = (np.where(np.isfinite(bound), bound, 0.0) for bound in instance.columns)
-    ends = np.where(abs(low) > abs(high), low, high)
-    return ends if abs(ends).max(initial=0.0) > FAR else None
-
-
-def too_loose(instance: Instance, point: Point) -> bool:
-    """Whether a feasible answer shows the sizes to be far too large, so that the tolerances mean little there."""
-    functions, largest = instance.functions, abs(point.x).max(initial=0.0)
-    if functions.nonlinear.any():
-        loose = functions.nonlinear & (_row_sizes(instance, point.x) < _SMALL)
-        excess = np.maximum(instance.lower - point.c, point.c - instance.upper)
-        if (loose & (excess > -_SMALL)).any():
-            return True
-    if not 0 < largest < _SMALL:
-        return False
-    if instance.scales.x.max() > 1 / _SMALL:  # Wide bounds may be all that the sizes come from.
-        return True
-    # Otherwise an answer near zero is no sign of anything, unless the data are as small.
-    targets = [instance.gradient(0 * point.x) / instance.hessian().diagonal()] if functions.degree == 2 else []
-    constants = abs(np.concatenate([*_linearised(instance, point.x)[1:], *instance.columns, *targets]))
-    return functions.degree > 2 or bool(((constants > 0) & (constants < _SMALL)).any())
-
-
-def _linearised(instance: Instance, x: Array) -> tuple[Array, Array, Array]:
+def linearised(instance: Instance, x: Array) -> tuple[Array, Array, Array]:
     """The nonzeros of the Jacobian J at x, and the bounds on J x that the rows come to."""
     functions = instance.functions
     rows, columns = functions.entries
@@ -122,7 +95,7 @@ def _has_continuous(instance: Instance) -> np.ndarray:
     return np.bincount(rows, ~instance.problem.integer[columns], len(instance.lower)) > 0
 
 
-def _row_sizes(instance: Instance, x: Array) -> Array:
+def row_sizes(instance: Instance, x: Array) -> Array:
     """Each row's largest slope near x. Integers count only where they are alone, since they are exact in the end."""
     functions, sizes = instance.functions, np.zeros(len(instance.lower))
     rows, columns = functions.entries
@@ -137,13 +110,18 @@ def _row_sizes(instance: Instance, x: Array) -> Array:
     return np.where(sizes > 1e-150, sizes, np.where((nearest > 0) & (nearest < np.inf), nearest, 1.0))
 
 
-def _objective_size(instance: Instance, x: Array) -> float:
-    """The geometric mean of what each variable does to the objective, so that one heavy penalty hides no other term."""
+def objective_terms(instance: Instance, x: Array) -> Array:
+    """What a step of one size from x does to the objective, for each variable."""
     degree = instance.functions.degree
-    slopes = abs(np.array([instance.gradient(near) for near in instance.around(x, _PROBE)[: 3 if degree > 2 else 1]]))
-    terms = _middle(np.where(np.isfinite(slopes), slopes, 0.0))
-    if degree == 2:
-        terms = np.maximum(abs(instance.gradient(0 * x)), abs(instance.hessian().diagonal()))
+    if degree <= 2:
+        return np.maximum(abs(instance.gradient(x)), abs(instance.hessian().diagonal()) if degree == 2 else 0.0)
+    slopes = abs(np.array([instance.gradient(near) for near in instance.around(x, _PROBE)]))
+    return _middle(np.where(np.isfinite(slopes), slopes, 0.0))
+
+
+def _objective_size(instance: Instance, x: Array) -> float:
+    """The geometric mean of the objective's terms, so that one heavy penalty hides no other term."""
+    terms = objective_terms(instance, x * (instance.functions.degree > 2))
     terms = terms[np.isfinite(terms) & (terms > 1e-150)]
     return float(np.exp(np.log(np.maximum(terms, 1e-6 * terms.max())).mean())) if len(terms) else 1.0
 

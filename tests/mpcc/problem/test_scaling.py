@@ -86,6 +86,29 @@ def test_a_bound_that_guards_a_logarithm_is_no_measure_of_size(least):
     assert values_of(m) == pytest.approx([1, np.exp(-1)], rel=1e-5)
 
 
+@pytest.mark.parametrize("solver", EVERY)
+@pytest.mark.parametrize("offset", [1e6, 1e9])
+def test_a_small_difference_of_large_numbers_counts(solver, offset):
+    m = two_variables(lambda x, y: x - y, bounds=(offset, offset + 10), pair=False, start=(offset, offset))
+    m.least = pyo.Constraint(expr=m.x - m.y >= 1)
+    assert mh.solve(m, solver).objective == pytest.approx(1, rel=1e-4)
+    m.most = pyo.Constraint(expr=m.x - m.y <= 0.5)
+    assert not mh.solve(m, solver).feasible
+
+
+@pytest.mark.parametrize("solver", EVERY)
+@pytest.mark.parametrize("heavy", [1e6, 1e12])
+def test_a_heavy_term_that_vanishes_hides_no_light_one(solver, heavy):
+    m = two_variables(pair=False)
+    m.excess = pyo.Var(range(5), bounds=(0, None))
+    m.soft = pyo.Constraint(range(5), rule=lambda m, i: m.x + (i + 1) * m.y <= 3 + i + m.excess[i])
+    m.cost = pyo.Objective(expr=(m.x - 5) ** 2 + (m.y - 1) ** 2 + heavy * sum(m.excess.values()))
+    assert mh.solve(m, solver).objective == pytest.approx(4.5, rel=1e-4)
+    m = two_variables(lambda x, y: (x - heavy**0.5) ** 2 + (y - 2) ** 2, bounds=(0, None), pair=False)
+    assert mh.solve(m, solver).success
+    assert m.y.value == pytest.approx(2, rel=1e-3)
+
+
 def test_a_far_start_does_not_loosen_a_nonlinear_row():
     m = two_variables(lambda x, y: (x - 3) ** 2 + y**2, bounds=(None, None), pair=False, start=(30, 1))
     m.curve = pyo.Constraint(expr=pyo.exp(m.x) == 2)

@@ -1,0 +1,146 @@
+"""Solve with the sizes that the data suggest, and again with others if the answer shows them to be wrong."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from mpcc_hybrid.mpcc.budget import Budget
+from mpcc_hybrid.mpcc.problem.instance import FEASIBILITY, Answer, Instance, Point, Run
+from mpcc_hybrid.mpcc.problem.scaling import ROUNDING, linearised, objective_terms, row_sizes, scaled, with_sizes
+from mpcc_hybrid.mpcc.result import BackendError, Status
+from mpcc_hybrid.signals.arrays import Array
+
+FAR = 1e6
+"""Far beyond a size, and beyond where an interior-point method drifts along a ray of solutions."""
+_SMALL = 1e-2
+_UNSEEN = 1e-4  # of a term: an error that matters to it
+_FINEST = 1e-9  # The least size of a variable, relative to its value. Rounding then stays within the tolerance.
+_TIGHTENINGS = 3
+
+
+def solve_scaled(run: Run, model: Instance, x: Array, budget: Budget) -> tuple[Instance, Answer]:
+    """The answer from the start x, and the scaled problem that it refers to."""
+    iterations = 0
+
+    def solved(instance: Instance, start: Array) -> Answer:
+        nonlocal iterations
+        try:
+            answer = run(instance, start / instance.scales.x, budget)
+        except BackendError as error:
+            return Answer(Status.FAILED, message=str(error))
+        iterations += answer.details.get("iterations", 0)
+        return answer
+
+    instance = scaled(model, x)
+    answer = solved(instance, x)
+    if (far := _far_point(instance, answer)) is not None:
+        larger = scaled(model, instance.unscaled(far), instance.scales)
+        again = solved(larger, x)
+        # Larger sizes are looser tolerances, which must not be what made the problem feasible.
+        point = again.point and instance.point(larger.unscaled(again.point.x) / instance.scales.x)
+        if again.status is Status.CONVERGED and point and instance.holds_roughly(point):
+            instance, answer = larger, again
+    elif answer.status is Status.CONVERGED and (point := answer.point) and (drifted := _drifted(point)).any():
+        again = solved(instance, np.where(drifted, x, instance.unscaled(point.x)))
+        closer = again.status is Status.CONVERGED and again.point and again.point.residual < point.residual
+        if closer and again.point and again.point.f <= point.f + FEASIBILITY * max(abs(point.f), 1.0):
+            answer = again
+    for _ in range(_TIGHTENINGS):
+        if not (answer.point and answer.feasible and (smaller := _tightened(model, instance, answer.point))):
+            break
+        x = instance.unscaled(answer.point.x)
+        again = solved(smaller, x)
+        if again.status is not Status.CONVERGED and (point := smaller.point(x / smaller.scales.x)).feasible:
+            # The point stands. Its proof does too, unless the closer look found a better one.
+            margin = _UNSEEN * max(abs(point.f), 1.0)
+            if not (again.point and again.feasible and again.point.f < point.f - margin):
+                break
+        instance, answer = smaller, again
+    return instance, replace(answer, details=answer.details | {"iterations": iterations})
+
+
+def _far_point(instance: Instance, answer: Answer) -> Array | None:
+    """For a solve that went wrong: a scaled point, if there is one, that suggests far larger sizes."""
+    if answer.status in (Status.CONVERGED, Status.TIME_LIMIT):
+        return None
+    if answer.point and FAR < abs(answer.point.x).max(initial=0.0) < np.inf:
+        return answer.point.x
+    if answer.status in (Status.ITERATION_LIMIT, Status.INVALID_NUMBER):
+        return None
+    low, high = (np.where(np.isfinite(bound), bound, 0.0) for bound in instance.columns)
+    ends = np.where(abs(low) > abs(high), low, high)
+    return ends if abs(ends).max(initial=0.0) > FAR else None
+
+
+def _drifted(point: Point) -> np.ndarray:
+    """The variables that went so far along a ray of solutions that their rounding spoils the point."""
+    return (abs(point.x) > FAR) & (point.residual > _FINEST)
+
+
+def _tightened(model: Instance, instance: Instance, point: Point) -> Instance | None:
+    """The problem with smaller sizes, if the tolerances hide something that matters at this feasible point."""
+    x, sizes = instance.unscaled(point.x), instance.scales.x
+    slopes, lower, upper = linearised(instance, point.x)
+    if _has_shrunk(instance, point, np.append(lower, upper)):
+        return scaled(model, x, instance.scales, most=sizes)
+    for_objective, unit = _for_the_objective(instance, point)
+    factors = np.minimum(_for_the_rows(instance, point, slopes, lower, upper), for_objective)
+    factors = np.where(instance.problem.integer, 1.0, np.clip(factors, _FINEST * abs(point.x), 1.0))
+    if unit == 1 and factors.min(initial=1.0) > 0.1:
+        return None
+    return with_sizes(model, sizes * factors, x, unit * instance.scales.f if unit < 1 else None)
+
+
+def _has_shrunk(instance: Instance, point: Point, constants: Array) -> bool:
+    """Whether the point, or the slopes of a nonlinear row that holds it, are far smaller than their sizes."""
+    functions = instance.functions
+    if functions.nonlinear.any():
+        flat = functions.nonlinear & (row_sizes(instance, point.x) < _SMALL)
+        if (flat & (np.maximum(instance.lower - point.c, point.c - instance.upper) > -_SMALL)).any():
+            return True
+    if not 0 < (largest := abs(point.x).max(initial=0.0)) < _SMALL:
+        return False
+    if functions.degree > 2 or instance.scales.x.max() > 1 / _SMALL:  # A far start or wide bounds may have set them.
+        return True
+    # Otherwise an answer near zero is no sign of anything, unless the data are as small.
+    targets = [instance.gradient(0 * point.x) / instance.hessian().diagonal()] if functions.degree == 2 else []
+    constants = abs(np.concatenate([constants, *instance.columns, *targets]))
+    return bool(((constants > 0) & (constants < min(_SMALL, max(largest, FEASIBILITY) / _SMALL))).any())
+
+
+def _for_the_rows(instance: Instance, point: Point, slopes: Array, lower: Array, upper: Array) -> Array:
+    """Factors for the sizes of the variables, where large terms cancel, as in x - y >= 1 with both near 1e9.
+
+    Such a row passes for tight although its distance from the bound is large beside its constant or its least term.
+    """
+    rows, columns = instance.functions.entries
+    below, above = abs(point.c - instance.lower), abs(point.c - instance.upper)
+    distance, constant = np.minimum(below, above), abs(np.where(below < above, lower, upper))
+    terms = np.bincount(rows, abs(slopes * point.x[columns]), len(distance))
+    rounding = ROUNDING * np.maximum(terms, 1.0)
+    least = np.where(constant > rounding, constant, np.inf)
+    violated = np.maximum(instance.lower - point.c, point.c - instance.upper) > _SMALL * FEASIBILITY
+    np.minimum.at(least, rows, np.where(violated[rows] & (abs(slopes) > rounding[rows]), abs(slopes), np.inf))
+    cancels = (distance <= FEASIBILITY) & (distance > np.maximum(_UNSEEN * least, rounding)) & (least < _SMALL * terms)
+    factors = np.ones(len(point.x))
+    np.minimum.at(factors, columns, np.where(cancels[rows], least[rows] / abs(slopes), 1.0))
+    return factors
+
+
+def _for_the_objective(instance: Instance, point: Point) -> tuple[Array, float]:
+    """Factors for the sizes of the variables and of the objective, where heavy terms vanish and light ones decide."""
+    functions, unchanged = instance.functions, (np.ones(len(point.x)), 1.0)
+    if abs(point.f) > _SMALL or functions.degree == 0:
+        return unchanged
+    terms = objective_terms(instance, point.x)
+    curvature = abs(instance.hessian(point.x).diagonal()) if functions.degree > 1 else 0 * terms
+    if functions.degree == 2:  # (x - a)^2 is light too, if both x and a are far below the size of x.
+        target = abs(instance.gradient(0 * point.x)) / curvature
+        reach = np.maximum(abs(point.x), target)
+        terms = np.where((target > ROUNDING) & (reach < _UNSEEN), curvature * reach**2, terms)
+    light = terms[(terms > max(_UNSEEN * abs(point.f), 1e-30)) & (terms < _UNSEEN)]
+    if not len(light):
+        return unchanged
+    unit = max(abs(point.f), float(light.max()))
+    most = unit / _SMALL
+    return np.fmin(most / abs(instance.gradient(point.x)), np.sqrt(most / curvature)), unit
