@@ -21,7 +21,7 @@ def text(description: str, metavar: str, *names: str) -> Any:
 
 
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A model file, as fit writes it.")]
-Logs = Annotated[list[Path], Argument(metavar="LOG", help="Text, Excel, Parquet or MAT. Several are several runs.")]
+Logs = Annotated[list[Path], Argument(metavar="LOG", help="Text, Excel, MAT and more. Several are several runs.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON, and nothing else.")]
 Plot = Annotated[Path | None, text("Save a plot: .png, .svg or .pdf.", "FILE")]
 Warmup = Annotated[int | None, text("Samples that give the state and are not scored; 50 by default.", "N")]

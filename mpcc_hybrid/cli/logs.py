@@ -16,6 +16,7 @@ from mpcc_hybrid.cli.arguments import text
 if TYPE_CHECKING:
     from mpcc_hybrid.models.model import Model
     from mpcc_hybrid.signals.dataset import Dataset
+    from mpcc_hybrid.signals.logs.table import Options
 
 
 @dataclass(frozen=True)
@@ -27,25 +28,34 @@ class Reader:
     rows: Annotated[str | None, text("Use only these samples, counted from 0.", "START:STOP")] = None
     time_format: Annotated[str | None, text("The stamps' unit (ms, min, d) or strptime pattern.", "FORMAT")] = None
     max_gap: Annotated[int | None, text("Hold inputs over this many lost rows; 10 by default.", "N")] = None
-    sheet: Annotated[str | None, text("The sheet of a workbook.", "NAME")] = None
+    sheet: Annotated[str | None, text("The sheet of a workbook, or the file in a zip archive.", "NAME")] = None
     decimal: Annotated[str | None, text("The decimal mark, if the file does not show it.", "MARK")] = None
     delimiter: Annotated[str | None, text("The separator, likewise.", "CHAR")] = None
     encoding: Annotated[str | None, text("If not UTF-8, UTF-16 or Windows-1252.", "NAME")] = None
+    missing: Annotated[str | None, text("Further codes for a missing sample; none masks nothing.", "CODES")] = None
+    value: Annotated[str | None, text("In long form, the column of values.", "NAME")] = None
 
-    def read(self, logs: Sequence[Path], inputs: Any, outputs: Any, dt: float | None = None) -> Dataset:
-        """The Dataset of these columns. `dt` stands in where neither the log nor an option gives a sample time."""
-        import numpy as np
-
-        from mpcc_hybrid.signals.logs.options import Options
-        from mpcc_hybrid.signals.read import ReadWarning, as_dataset, read_log
+    def options(self) -> Options:
+        """The options that were given, as `read` takes them."""
+        from mpcc_hybrid.signals.logs.table import Options
 
         given = {name: value for name, value in asdict(self).items() if value is not None and name != "rows"}
         if self.time:
             given["time"] = arguments.entries([self.time])
         if self.dt and self.dt.lstrip("+-.")[:1].isdecimal():
             given["dt"] = _quotient(self.dt)
+        if self.missing:
+            given["missing"] = self.missing.lower() != "none" and arguments.per_channel(self.missing, "--missing")
+        return Options(**given)
+
+    def read(self, logs: Sequence[Path], inputs: Any, outputs: Any, dt: float | None = None) -> Dataset:
+        """The Dataset of these columns. `dt` stands in where neither the log nor an option gives a sample time."""
+        import numpy as np
+
+        from mpcc_hybrid.signals.read import ReadWarning, as_dataset, read_log
+
         rows = arguments.samples(self.rows, "--rows")
-        log = read_log(list(logs), inputs, outputs or [], Options(**given))
+        log = read_log(list(logs), inputs, outputs or [], self.options())
         if log.dt is None and dt is not None:
             assumed = [f"The log has no time column, so its rows are taken as {dt:g} apart."] * (dt != 1)
             log = replace(log, dt=dt, notes=[*assumed, *log.notes])

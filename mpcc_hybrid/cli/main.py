@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import mpcc_hybrid
-from mpcc_hybrid.cli import control, demo, export, fit, scoring, simulate
+from mpcc_hybrid.cli import control, demo, export, fit, inspection, scoring, simulate
 from mpcc_hybrid.cli.arguments import with_lists_joined
 from mpcc_hybrid.cli.terminal import say
 
@@ -20,6 +20,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 for command in (
+    inspection.inspect,
     fit.fit,
     scoring.evaluate,
     scoring.report,
@@ -46,6 +47,7 @@ def _top(
     \b
     Examples:
       mpcc-hybrid demo
+      mpcc-hybrid inspect rig.csv
       mpcc-hybrid fit rig.csv --inputs valve --outputs level --out tank.json --report tank.html
       mpcc-hybrid control tank.json --reference 55 --u-bounds 0:100 --plot loop.png
     """

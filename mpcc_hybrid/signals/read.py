@@ -1,7 +1,5 @@
 """Reading logs as rigs write them."""
 
-from __future__ import annotations
-
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,10 +9,10 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from mpcc_hybrid.signals.dataset import Dataset, same_rate
-from mpcc_hybrid.signals.logs.formats import frame_table, open_table
+from mpcc_hybrid.signals.logs.formats import open_table
+from mpcc_hybrid.signals.logs.header import frame_table
 from mpcc_hybrid.signals.logs.log import Choice, Log, extract
-from mpcc_hybrid.signals.logs.options import Options
-from mpcc_hybrid.signals.logs.table import Key
+from mpcc_hybrid.signals.logs.table import Key, Options
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 Columns: TypeAlias = Key | Iterable[Key] | Mapping[str, Key | Sequence[Key]]
@@ -37,14 +35,16 @@ def read(
     decimal: str | None = None,
     delimiter: str | None = None,
     encoding: str | None = None,
+    missing: float | Sequence[float] | None = None,
+    value: Key | None = None,
 ) -> Dataset:
-    """Read a log: delimited text, Excel, Parquet, MAT or a DataFrame.
+    """Read a log: delimited text, a workbook, Parquet, MAT, NumPy, TDMS or a DataFrame, in columns or in long form.
 
     Whatever is changed or assumed goes into the Dataset's `notes`, and into one `ReadWarning`.
 
     Args:
         source: A local file or a DataFrame. A list of them is several runs.
-        inputs: Columns, by name or by position from 0. A name matches despite case, spaces and a unit in
+        inputs: Columns by name or by position from 0, or tags. A name matches despite case, spaces and a unit in
             brackets. A mapping such as `{"valve": "U"}` renames, and `{"valve": ["u1", "u2"]}` takes one run
             from each column.
         outputs: In the same form.
@@ -54,15 +54,19 @@ def read(
             resample to.
         time_format: The unit of numeric stamps ("ms", "s", "min", "h", "d"), or a `strptime` pattern.
         max_gap: The most rows over which inputs are held. A longer gap starts a new run.
-        sheet: The sheet of a workbook, where several hold the columns.
+        sheet: The sheet of a workbook or the file in a zip archive, where there are several.
         decimal: "." or ",", where the file does not show it.
         delimiter: The separator of a text file; " " is any run of spaces and tabs.
         encoding: Of a text file that is not in UTF-8, UTF-16 or Windows-1252.
+        missing: Codes for "not measured", besides those such as -9999 that are found. False keeps even those,
+            and samples of bad quality.
+        value: In long form, the column of values, where several could be.
     """
-    options = Options(time, dt, time_format, max_gap, sheet, decimal, delimiter, encoding)
+    options = Options(time, dt, time_format, max_gap, sheet, decimal, delimiter, encoding, missing, value)
     data = as_dataset(read_log(source, inputs, outputs, options))
     if data.notes:
-        warnings.warn(summary(data.notes), ReadWarning, stacklevel=2)
+        more = f" ({len(data.notes) - 4} more in the Dataset's notes.)" * (len(data.notes) > 4)
+        warnings.warn(" ".join(data.notes[:4]) + more, ReadWarning, stacklevel=2)
     return data
 
 
@@ -75,16 +79,13 @@ def read_log(source: Source | Sequence[Source], inputs: Columns, outputs: Column
     wanted = [key for part in choices[0] for _, key in part if isinstance(key, str) and not key.isdecimal()]
     logs = []
     for index, one in enumerate(sources):
-        origin = f"DataFrame {index}" if isinstance(one, pd.DataFrame) else os.fspath(_local_file(one))
+        is_frame = isinstance(one, pd.DataFrame)
+        origin = f"DataFrame {index}" if is_frame else os.fspath(local_file(one))
         try:
-            table = (
-                frame_table(one, options)
-                if isinstance(one, pd.DataFrame)
-                else open_table(Path(origin), wanted, options)
-            )
+            table = frame_table(one, options.decimal) if is_frame else open_table(Path(origin), wanted, options)
             logs += [(origin, extract(table, *choice, options)) for choice in choices]
         except ValueError as error:
-            if isinstance(one, pd.DataFrame) and len(sources) == 1:
+            if is_frame and len(sources) == 1:
                 raise
             raise ValueError(f"{origin}: {error}") from error.__cause__
     return _joined(logs, several=len(sources) > 1)
@@ -105,20 +106,14 @@ def as_dataset(log: Log) -> Dataset:
     )
 
 
-def summary(notes: Sequence[str], most: int = 4) -> str:
-    """The first few notes on one line."""
-    return " ".join(notes[:most]) + f" ({len(notes) - most} more in the Dataset's notes.)" * (len(notes) > most)
-
-
-def _local_file(source: Any) -> Path:
+def local_file(source: Any) -> Path:
+    """The path of a regular file."""
     if not isinstance(source, str | os.PathLike):
         raise TypeError(f"A log is a path or a DataFrame, not {type(source).__name__}. For arrays, use Dataset.")
     path = Path(source).expanduser()
     if not path.is_file():
-        cause = "is not a regular file" if path.exists() else "does not exist"
-        raise FileNotFoundError(
-            f"{os.fspath(source)!r} {cause}.{' Only local files are read.' * ('://' in str(source))}"
-        )
+        cause = "is not a regular file." if path.exists() else "does not exist."
+        raise FileNotFoundError(f"{str(source)!r} {cause}" + " Only local files are read." * ("://" in str(source)))
     return path
 
 
@@ -128,21 +123,16 @@ def _choices(inputs: Columns, outputs: Columns) -> list[tuple[Choice, Choice]]:
     def listed(keys: Any) -> list[Any]:
         return list(keys) if isinstance(keys, Iterable) and not isinstance(keys, str) else [keys]
 
-    sides: list[list[tuple[str | None, list[Key]]]] = [
-        [(name, listed(keys)) for name, keys in side.items()]
-        if isinstance(side, Mapping)
-        else [(None, [key]) for key in listed(side)]
-        for side in (inputs, outputs)
-    ]
-    if not sides[0]:
+    def named(side: Columns) -> list[tuple[Any, list[Key]]]:
+        pairs = side.items() if isinstance(side, Mapping) else [(None, key) for key in listed(side)]
+        return [(name, listed(keys)) for name, keys in pairs]
+
+    u, y = named(inputs), named(outputs)
+    if not u:
         raise ValueError("Choose at least one input.")
-    counts = {len(keys) for side in sides for _, keys in side}
-    if len(counts) > 1 or 0 in counts:
+    if len(counts := {len(keys) for _, keys in u + y}) > 1 or 0 in counts:
         raise ValueError("Every channel needs the same number of columns, one for each run.")
-    return [
-        ([(name, keys[run]) for name, keys in sides[0]], [(name, keys[run]) for name, keys in sides[1]])
-        for run in range(counts.pop())
-    ]
+    return [([(n, keys[run]) for n, keys in u], [(n, keys[run]) for n, keys in y]) for run in range(counts.pop())]
 
 
 def _joined(logs: Sequence[tuple[str, Log]], several: bool) -> Log:
@@ -153,10 +143,8 @@ def _joined(logs: Sequence[tuple[str, Log]], several: bool) -> Log:
         if (len(log.input_names), len(log.output_names)) != (len(first.input_names), len(first.output_names)):
             raise ValueError(f"{origin} and {name} differ in their number of channels.")
         if log.dt != first.dt and not (log.dt and first.dt and same_rate(log.dt, first.dt)):
-            rates = [f"{dt:g}" if dt else "not stated" for dt in (first.dt, log.dt)]
-            raise ValueError(
-                f"The sample time is {rates[0]} in {name} and {rates[1]} in {origin}. Give time= and dt= to resample."
-            )
+            one, two = (f"{dt:g}" if dt else "not stated" for dt in (first.dt, log.dt))
+            raise ValueError(f"The sample time is {one} in {name} and {two} in {origin}. Give time= and dt=.")
         for channel, unit in log.units.items():
             if units.setdefault(channel, unit).casefold() != unit.casefold():
                 raise ValueError(f"{channel!r} is in {unit!r} in {origin}, but in {units[channel]!r} before it.")

@@ -7,9 +7,9 @@ from mpcc_hybrid.signals.arrays import Array
 
 Mask = NDArray[np.bool_]
 
-_NINES = [10.0**digits - last for digits in range(3, 10) for last in (1, 0.1, 0.01)] + [999.25]
+_DECIMAL_NINES = [999.25, 999.9, 999.99, 9999.9, 9999.99, 99999.9]
+_NINES = np.r_[10.0 ** np.arange(3, 10) - 1, _DECIMAL_NINES, np.array(_DECIMAL_NINES, dtype=np.float32)]
 _INTEGER_LIMITS = [2**15 - 1, -(2**15 - 1), -(2**15), 2**16 - 1, 2**31 - 1, -(2**31 - 1), -(2**31), 2**32 - 1]
-_CODES = np.array([*_NINES, *np.negative(_NINES), *_INTEGER_LIMITS], dtype=np.float32)
 _OVERFLOW = 1e20  # 1e20, 1e30, 9.9e37 and the largest float are all in use
 _LONGEST = 4  # more wild samples in a row than this are a pulse
 _MOST = 0.1  # the share of samples above which pulses are what the channel does
@@ -36,7 +36,7 @@ def missing_codes(values: Array) -> Mask:
     """Which samples are certainly a code such as -9999, 32767 or 1e30: one that the others come nowhere near."""
     flags = np.abs(values) >= _NINES[0]
     large = values[flags]
-    flags[flags] = (np.abs(large) >= _OVERFLOW) | np.isin(large.clip(-_OVERFLOW, _OVERFLOW).astype(np.float32), _CODES)
+    flags[flags] = (np.abs(large) >= _OVERFLOW) | np.isin(large, np.r_[_NINES, -_NINES, _INTEGER_LIMITS])
     if not flags.any():
         return flags
     rest, found = values[~flags & ~np.isnan(values)], values[flags]
@@ -46,8 +46,7 @@ def missing_codes(values: Array) -> Mask:
     # A switch between two or three levels may well have full scale as one of them.
     margin = 4 if len(np.unique(rest[:: len(rest) // 10_000 + 1])) > 10 else 100
     apart = (np.abs(found) > margin * size) & (size > 0)
-    negative_nines = np.isin(-found.clip(-_OVERFLOW, 0).astype(np.float32), np.array(_NINES, dtype=np.float32))
-    apart |= negative_nines & (rest.min() > found / 10) & ~np.isin(-found, found)
+    apart |= np.isin(-found, _NINES) & (rest.min() > found / 10) & ~np.isin(-found, found)
     flags[flags] = np.where(np.abs(found) >= _OVERFLOW, np.abs(found) / 1e6 > size, apart)
     return flags
 

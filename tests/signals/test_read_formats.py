@@ -1,12 +1,18 @@
 """Excel, Parquet, MAT, DataFrames, several files, and the public records."""
 
-import h5py
+import gzip
+import zipfile
+
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
+from log_writers import save_v73
+from nptdms import ChannelObject, TdmsWriter
 from scipy.io import savemat
 
 import mpcc_hybrid as mh
+from mpcc_hybrid.signals.logs import formats, table
 
 T, U, Y = np.arange(20) * 0.5, np.arange(20) % 3, np.arange(20) * 1.5
 FRAME = pd.DataFrame({"time": T, "valve": U, "level (m)": Y})
@@ -15,25 +21,6 @@ FRAME = pd.DataFrame({"time": T, "valve": U, "level (m)": Y})
 def assert_clean(data):
     assert data.dt == 0.5
     np.testing.assert_array_equal(np.hstack([data.u, data.y]), np.c_[U, Y])
-
-
-def save_v73(path, variables):
-    """A MAT file of version 7.3: HDF5 behind a 512-byte header, with transposed arrays."""
-
-    def fill(group, values):
-        for name, value in values.items():
-            if isinstance(value, dict):
-                fill(group.create_group(name), value)
-                group[name].attrs["MATLAB_class"] = np.bytes_("struct")
-            else:
-                group[name] = np.atleast_2d(value.T)
-                opaque = value.dtype == np.uint32
-                group[name].attrs["MATLAB_class"] = np.bytes_("Simulink.SimulationOutput" if opaque else "double")
-
-    with h5py.File(path, "w", userblock_size=512) as file:
-        fill(file, variables)
-    with path.open("r+b") as file:
-        file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM")
 
 
 def test_a_data_frame_and_its_index():
@@ -61,6 +48,7 @@ def test_a_workbook_with_notes_a_title_and_date_times(tmp_path):
         stamped = FRAME.assign(time=pd.to_datetime(1.7e9 + T, unit="s"))
         stamped.to_excel(book, sheet_name="Log", startrow=3, startcol=1, index=False)
         book.sheets["Log"]["A1"] = "Rig 7"
+        book.book.create_sheet("Empty")
     assert_clean(mh.read(tmp_path / "log.xlsx", "valve", "level"))
     assert_clean(mh.read(tmp_path / "log.xlsx", 1, 2))
 
@@ -83,6 +71,85 @@ def test_nested_structs_and_matrices(tmp_path, save):
     assert mh.read(path, "valve", "both").output_names == ("both[0]", "both[1]")
     with pytest.raises(ValueError, match=r"'log\.signals\.valve' has 20 samples and 'short' has 5"):
         mh.read(path, "valve", "short")
+
+
+@pytest.mark.parametrize("save", [savemat, save_v73])
+def test_every_version_has_the_same_paths_and_positions(tmp_path, save):
+    signals = np.array([(U,), (Y,)], dtype=[("values", object)])
+    cells = np.empty(2, dtype=object)
+    cells[:] = [U, Y]
+    save(tmp_path / "log.mat", {"log": {"time": T, "signals": signals, "other": {"values": cells}}})
+    assert_clean(mh.read(tmp_path / "log.mat", "log.signals{0}.values", "log.signals{1}.values"))
+    assert_clean(mh.read(tmp_path / "log.mat", "log.other.values{0}", "log.other.values{1}"))
+    assert_clean(mh.read(tmp_path / "log.mat", 1, 2))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_structs_and_waveforms_with_times_of_their_own(tmp_path):
+    savemat(tmp_path / "log.mat", {"u": {"time": T[::2], "values": U[::2]}, "y": {"time": T, "values": Y}})
+    with TdmsWriter(tmp_path / "log.tdms") as file:
+        slow, fast = ({"wf_increment": step, "wf_start_offset": 0.0, "unit_string": "V"} for step in (1.0, 0.5))
+        file.write_segment([ChannelObject("u", "values", U[::2], slow), ChannelObject("y", "values", Y, fast)])
+    for name in ("log.mat", "log.tdms"):
+        data = mh.read(tmp_path / name, "u.values", "y.values")
+        assert data.dt == 0.5
+        np.testing.assert_array_equal(np.hstack([data.u, data.y]), np.c_[U[::2].repeat(2), Y])
+    assert data.units == {"u.values": "V", "y.values": "V"}
+
+
+@pytest.mark.parametrize("style", ["h:mm:ss", "[h]:mm:ss"])
+def test_a_spreadsheets_times_go_on_past_24_hours(tmp_path, style):
+    book = openpyxl.Workbook()
+    book.active.append(["time", "u", "y"])
+    for k in range(200):
+        book.active.append([k / 72, k % 3, k])
+        book.active.cell(k + 2, 1).number_format = style
+    book.save(tmp_path / "log.xlsx")
+    data = mh.read(tmp_path / "log.xlsx", "u", "y")
+    assert (data.dt, data.y[:, 0].tolist(), data.notes) == (1200, list(range(200)), ())
+
+
+def test_an_archive_of_several_files_needs_a_choice(tmp_path):
+    with zipfile.ZipFile(tmp_path / "logs.zip", "w") as archive:
+        archive.writestr("day/a.csv", (2 * FRAME).to_csv())
+        archive.writestr("__MACOSX/day/._a.csv", b"\0")
+        archive.writestr("day/b.csv", FRAME.to_csv())
+    with pytest.raises(ValueError, match=r"\['day/a.csv', 'day/b.csv'\].*sheet="):
+        mh.read(tmp_path / "logs.zip", "valve", "level")
+    assert_clean(mh.read(tmp_path / "logs.zip", "valve", "level", sheet="day/b.csv"))
+
+
+@pytest.mark.parametrize("name", ["log.gz", "log.zip", "log.npz", "log.mat", "v73.mat"])
+def test_the_limit_counts_unpacked_bytes(tmp_path, monkeypatch, name):
+    zeros, text = {"rig": {"u": np.zeros(10**5)}}, b"0,0\n" * 10**5
+    (tmp_path / "log.gz").write_bytes(gzip.compress(text))
+    with zipfile.ZipFile(tmp_path / "log.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("log.csv", text)
+    np.savez_compressed(tmp_path / "log.npz", **zeros["rig"])
+    savemat(tmp_path / "log.mat", zeros, do_compression=True)
+    save_v73(tmp_path / "v73.mat", zeros)
+    for module in (formats, table):
+        monkeypatch.setattr(module, "MAX_BYTES", 10**5)
+    assert (tmp_path / name).stat().st_size < 10**5
+    with pytest.raises(ValueError, match="too large"):
+        mh.read(tmp_path / name, 0, 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "save", "message"),
+    [
+        ("log.feather", FRAME.to_feather, "Feather"),
+        ("log.json", FRAME.to_json, "JSON"),
+        ("log.xls", FRAME.to_html, "HTML"),
+        ("log.tar.gz", FRAME.to_csv, "tar"),
+        ("log.pkl", FRAME.to_pickle, r"binary \.pkl"),
+        ("log.npz", lambda path: np.savez(path, u=np.array([{}, {}])), "NumPy archive. Object arrays"),
+    ],
+)
+def test_other_formats_are_refused_by_name(tmp_path, name, save, message):
+    save(tmp_path / name)
+    with pytest.raises(ValueError, match=f"{name}: .*{message}"):
+        mh.read(tmp_path / name, "valve", "level")
 
 
 def test_cells_and_a_stated_sample_time(tmp_path):

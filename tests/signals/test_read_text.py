@@ -76,6 +76,8 @@ SPELLINGS = {
     "long comment between rows": with_line(table(" "), 9, "# the pump was changed here"),
     "footer": table() + "\nEnd of log, 30 rows, no faults, saved\n",
     "Fortran exponents": table(" ", number=lambda v: f"{v:.6E}".replace("E", "D")),
+    "plus signs and bare marks": table(number=lambda v: f"{v:+.3f}".rstrip("0").replace("+0.5", "+.5")),
+    "quoted plus signs": table(";", number=lambda v: f"{v:+.3f}\u00a0".replace(".000", ".")),
     "typographic minus": table().replace("-", "\u2212"),
 }
 
@@ -121,6 +123,23 @@ def test_numbers_as_names(read, header):
 
 def test_settings_that_look_like_data(read):
     assert_clean(read("Channels,2,2\nSamples,30,30\nX0,0,0\nDelta,0.5,0.5\n" + table()))
+
+
+def test_an_instruments_settings_are_no_samples(read):
+    settings = '"Points =",30,\nChannel,CH 1,CH 2\nProbe =,10,1\nOffset =,0.5,-4\nRange =,0.2,2\n'
+    for more in ("", "Invert =,NO,NO\n"):
+        assert_clean(read(settings + more + table(header=("Time (s)", "Voltage (V)", "Voltage (V)")), 1, 2))
+
+
+@pytest.mark.parametrize("stamps", [True, False])
+@pytest.mark.parametrize("number", [str, comma])
+def test_labview_states_its_sample_time_and_units(read, stamps, number):
+    top = "LabVIEW Measurement\t\nWriter_Version\t2\n***End_of_Header***\t\n\t\nChannels\t2\t\t\nSamples\t30\t30\t\n"
+    top += f"Y_Unit_Label\tV\tmm\t\nX0\t0\t0\t\nDelta_X\t{number(0.5)}\t{number(0.5)}\t\n***End_of_Header***\t\t\t\n"
+    rows = "".join(f"{number(t) * stamps}\t{number(u)}\t{number(y)}\n" for t, u, y in zip(T, U, Y, strict=True))
+    data = read(top + "X_Value\tvalve\ttemp\tComment\n" + rows)
+    assert_clean(data)
+    assert data.units == {"valve": "V", "temp": "mm"}
 
 
 @pytest.mark.parametrize("header", ["u,y\n", ""])
@@ -188,7 +207,7 @@ def test_an_ambiguous_mark_needs_the_option(read):
         (table(header=("t", "valve", "level")), r"log\.csv: There is no column 'temp'\. Found: 't', 'valve', 'level'"),
         (table(header=None), "No header was found"),
         (table(header=("temp", "valve", "temp")), "matches several columns"),
-        (table().replace("1.375", "inf"), "'Temp .*infinity in line 5"),
+        (table().replace("1.375", "inf"), "'Temp .*infinity.*in line 5"),
         (with_line(table(), 9, "4.2,1,200,3"), "Line 10 has 4 cells"),
         (with_line(table(), 1, "-1,1,200,3"), "Line 2 has 4 cells"),
         (with_line(table(" "), 9, "4.2 3"), "Line 10 has 2 cells"),
@@ -231,5 +250,5 @@ def test_a_file_past_the_limit_is_refused_unread(tmp_path):
 def test_what_pandas_writes_is_read_back(tmp_path, values, style, header):
     frame = pd.DataFrame([(0.5, 0.25), *values], columns=["a", "b"])
     frame.to_csv(tmp_path / "log.txt", sep=style[0], decimal=style[1], header=header, index=False)
-    data = mh.read(tmp_path / "log.txt", 0, 1, dt=1)
+    data = mh.read(tmp_path / "log.txt", 0, 1, dt=1, missing=False)
     np.testing.assert_allclose(np.hstack([data.u, data.y]), frame, rtol=1e-11)

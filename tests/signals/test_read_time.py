@@ -79,6 +79,23 @@ def test_long_columns_of_stamps(pattern, odd):
     np.testing.assert_array_equal(data.y[8:, 0], -np.arange(8, 3000))
 
 
+@pytest.mark.parametrize("zone", ["", "Z", "+02:00"])
+@pytest.mark.parametrize("step", ["50ms", "250ms"])
+def test_iso_stamps_without_their_zero_fractions(zone, step):
+    stamps = pd.date_range("2024-03-05 12:00", periods=2000, freq=step).strftime("%Y-%m-%dT%H:%M:%S.%f")
+    data = read(stamps.str[:-3].str.removesuffix(".000") + zone)
+    assert (data.dt, data.notes) == (pd.Timedelta(step).total_seconds(), ())
+    np.testing.assert_array_equal(data.y[:, 0], -np.arange(2000))
+
+
+@pytest.mark.parametrize(
+    ("title", "dt"),
+    [("uptime_ms", 0.01), ("tick.us", 1e-5), ("TimeUS", 1e-5), ("runMin", 600), ("tempo h", 36000), ("items", 10)],
+)
+def test_a_unit_at_the_end_of_any_name(title, dt):
+    assert_whole(read(10 * K, title=title, time=title), dt)
+
+
 def test_offsets_carry_a_record_over_a_change_of_daylight_saving():
     assert_whole(read(pd.date_range("2024-10-27", periods=100, freq="5min", tz="Europe/Rome").astype(str)), 300)
 

@@ -80,6 +80,11 @@ def test_codes_are_found_in_runs_of_any_length(name, code):
         assert (found == (values == code)).all()
 
 
+@pytest.mark.parametrize("value", [1e3, 1e6, 1e7, -1e9, 5555])
+def test_a_round_number_is_no_code(value):
+    assert not missing_codes(np.append(SMOOTH["noisy"], value)).any()
+
+
 def test_an_input_may_pulse_but_not_leave_its_range_far_behind():
     for values in (pulse(1), pulse(1) + noise(1e-3), levels(50) + 5 * pulse(1)):
         assert not spikes(values, held=True).any()

@@ -1,108 +1,93 @@
 """From a path or a DataFrame to a Table. A file's first bytes say which format it has."""
 
+import bz2
+import csv
+import gzip
+import lzma
+import re
+import shutil
+import tempfile
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
-from mpcc_hybrid.signals.logs.header import HEAD_ROWS, find_header, table_under, without_index
-from mpcc_hybrid.signals.logs.numbers import decimal_mark
-from mpcc_hybrid.signals.logs.options import Options
-from mpcc_hybrid.signals.logs.table import MAX_BYTES, Column, Table, check_size, likeness
+from mpcc_hybrid.signals.logs import variables
+from mpcc_hybrid.signals.logs.header import frame_table
+from mpcc_hybrid.signals.logs.table import MAX_BYTES, Options, Table, check_bytes, check_size, one_of
 from mpcc_hybrid.signals.logs.text import read_text
+from mpcc_hybrid.signals.logs.workbook import read_workbook
+
+_COMPRESSED: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b\x08": gzip.open, b"BZh": bz2.open, b"\xfd7z": lzma.open}
+_NOT_READ = {"HDF5": rb"\x89HDF", "Feather": rb"ARROW1", "ASAM MDF": rb"MDF {5}", "SQLite": rb"SQLite format"}
+_NOT_READ |= {"PDF": rb"%PDF-", "tar": rb".{257}ustar", "JSON": rb'\s*(\[\s*[\[{]|\{\s*")'}
+_NOT_READ |= {"XML or HTML": rb"(?i)\s*<(\?xml|!doctype|html|table)"}
+_ADVICE = "which is not read. Export the log as CSV, Excel, Parquet or MAT, or pass a DataFrame."
 
 
-def open_table(path: Path, wanted: Sequence[str], options: Options) -> Table:
+def open_table(path: Path, wanted: Sequence[str], options: Options, depth: int = 0) -> Table:
     """The table in a local file. `wanted` holds the names that the user asked for."""
-    _check_bytes(path.stat().st_size)
+    check_bytes(path.stat().st_size)
     with path.open("rb") as file:
-        start = file.read(16)
+        start = file.read(512).removeprefix(b"\xef\xbb\xbf")
     if not start:
         raise ValueError("The file is empty.")
-    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        return _read_workbook(path, wanted, options)
-    if options.sheet is not None:
-        raise ValueError("A sheet was named, but this is not an Excel workbook.")
+    members: list[str] = []
+    if start.startswith(b"PK\x03\x04"):
+        with _reading("a workbook or zip archive"), zipfile.ZipFile(path) as archive:
+            check_bytes(sum(entry.file_size for entry in archive.infolist()))
+            members = [name for name in archive.namelist() if not re.search(r"/$|(^|/)\.[^./]|\.tdms_index$", name)]
+    if start.startswith(b"\xd0\xcf\x11\xe0") or {"[Content_Types].xml", "content.xml"} & set(members):
+        with _reading("a workbook"):
+            return read_workbook(path, wanted, options)
+    if members and all(name.endswith(".npy") for name in members):
+        with _reading("a NumPy archive"):
+            return variables.read_npz(path)
+    if members or start[:3] in _COMPRESSED:
+        if depth > 1:
+            raise ValueError("Its archives are nested more than two deep. Unpack it.")
+        with tempfile.TemporaryDirectory() as folder:
+            member = one_of(members, options.sheet, "file") if members else None
+            return open_table(_unpacked(path, start, member, folder), wanted, options, depth + 1)
+    if options.sheet is not None and not depth:
+        raise ValueError("A sheet was named, but this is not a workbook.")
     if start.startswith(b"PAR1"):
-        with _reading("a Parquet file"):
-            frame = _read_parquet(path)
-        return frame_table(frame, options)
+        with _reading("a Parquet file"), path.open("rb") as file:
+            from pyarrow.parquet import ParquetFile
+
+            about = (parquet := ParquetFile(file)).metadata
+            check_size(about.num_rows, about.num_columns)
+            check_bytes(sum(about.row_group(index).total_byte_size for index in range(about.num_row_groups)))
+            return frame_table(parquet.read().to_pandas(), options.decimal)
+    if start.startswith(b"TDSm"):
+        with _reading("a TDMS file"):
+            return variables.read_tdms(path)
     if start.startswith((b"MATLAB 5.0 MAT", b"MATLAB 7.3 MAT")) or path.suffix.lower() == ".mat":
-        from mpcc_hybrid.signals.logs.matlab import read_matlab
-
         with _reading("a MAT file"):
-            return read_matlab(path)
-    return read_text(path, wanted, options.decimal, options.delimiter, options.encoding)
+            return variables.read_matlab(path)
+    if name := next((name for name, mark in _NOT_READ.items() if re.match(mark, start, re.DOTALL)), None):
+        raise ValueError(f"This is {name}, {_ADVICE}")
+    binary = len(set(start) & {*range(9), *range(14, 32)}) > 4 or re.search(rb"\0\0\0[^\0\s]", start)
+    if binary and not options.encoding and start[:2] not in (b"\xff\xfe", b"\xfe\xff"):
+        raise ValueError(f"This is a binary {path.suffix} format, {_ADVICE}".replace("  ", " "))
+    try:
+        return read_text(path, wanted, options)
+    except (csv.Error, pd.errors.ParserError, LookupError) as error:
+        raise ValueError(f"It cannot be read as text: {str(error).strip()}.") from None
 
 
-def frame_table(frame: pd.DataFrame, options: Options) -> Table:
-    """The columns of a DataFrame, followed by its index if that has a name or holds times."""
-    check_size(*frame.shape)
-    rows = frame.reset_index(drop=True)
-    titles = [".".join(map(str, title)) if isinstance(title, tuple) else str(title).strip() for title in frame.columns]
-    columns = without_index([Column(title, rows.iloc[:, j]) for j, title in enumerate(titles)])
-    for level, name in enumerate(frame.index.names):
-        index = frame.index.get_level_values(level)
-        if (name is not None and str(name) not in titles) or index.dtype.kind in "mM":
-            columns.append(Column("" if name is None else str(name), pd.Series(index)))
-    texts = (cell for cell in rows.head(20).to_numpy(dtype=object).flat if isinstance(cell, str))
-    return Table(columns, options.decimal or decimal_mark(texts))
-
-
-def _read_parquet(path: Path) -> pd.DataFrame:
-    from pyarrow import parquet
-
-    with path.open("rb") as file, parquet.ParquetFile(file) as table:
-        check_size(table.metadata.num_rows, table.metadata.num_columns)
-        return table.read().to_pandas()
-
-
-def _read_workbook(path: Path, wanted: Sequence[str], options: Options) -> Table:
-    with _reading("an Excel workbook"), path.open("rb") as file:
-        if zipfile.is_zipfile(file):
-            _check_bytes(sum(entry.file_size for entry in zipfile.ZipFile(file).infolist()))
-        with pd.ExcelFile(file) as book:
-            sheet = _sheet(book, wanted, options.sheet)
-            cells = pd.read_excel(book, sheet, header=None, dtype=object, keep_default_na=False, na_values=[""])
-    header = find_header(_as_text(cells.head(HEAD_ROWS)), wanted)
-    body = cells.set_axis(pd.RangeIndex(1, len(cells) + 1, name="row")).iloc[header.start :]
-    texts = (cell for cell in body.head(20).to_numpy().flat if isinstance(cell, str))
-    return table_under(header, body, options.decimal or decimal_mark(texts))
-
-
-def _sheet(book: pd.ExcelFile, wanted: Sequence[str], given: str | int | None) -> str:
-    """The sheet that was asked for, or else the only one with a table that has the most of the wanted names."""
-    names = book.sheet_names
-    if given is not None:
-        if given in names:
-            return str(given)
-        if str(given).isdecimal() and int(given) < len(names):
-            return names[int(given)]
-        raise ValueError(f"There is no sheet {given!r}. Found: {names}.")
-    matches = {}
-    for name in names if len(names) > 1 else ():
-        try:
-            titles = find_header(
-                _as_text(pd.read_excel(book, name, header=None, dtype=object, nrows=HEAD_ROWS)), wanted
-            ).titles
-        except ValueError:
-            continue  # a sheet of notes
-        matches[name] = sum(any(likeness(key, title) for title in titles) for key in wanted)
-    best = [name for name, count in matches.items() if count == max(matches.values())] or names[:1]
-    if len(best) > 1:
-        raise ValueError(f"The sheets {best} each hold a table. Choose one with sheet=.")
-    return best[0]
-
-
-def _as_text(cells: pd.DataFrame) -> list[list[str]]:
-    return [["" if pd.isna(cell) else str(cell) for cell in row] for row in cells.to_numpy()]
-
-
-def _check_bytes(size: int) -> None:
-    if size > MAX_BYTES:
-        raise ValueError(f"It holds {size / 2**30:.1f} GiB, and the limit is {MAX_BYTES / 2**30:.0f} GiB.")
+def _unpacked(path: Path, start: bytes, member: str | None, folder: str) -> Path:
+    """A compressed file, or a member of a zip archive, as a plain file in `folder`."""
+    target = Path(folder, "log" + Path(member or path.stem).suffix[:10])
+    with _reading("an archive"), target.open("wb") as plain:
+        with zipfile.Path(path, member).open("rb") if member else _COMPRESSED[start[:3]](path) as packed:
+            check_bytes(packed.seek(MAX_BYTES + 1))  # which stops at the end, and writes nothing
+            packed.seek(0)
+            shutil.copyfileobj(packed, plain)
+        return target
 
 
 @contextmanager

@@ -1,77 +1,92 @@
-"""The columns of a log, whatever its format, and how a name or a position finds one."""
-
-from __future__ import annotations
+"""The columns of a log, whatever its format, and what a user may ask of them."""
 
 import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from numbers import Integral
+from typing import Any
 
 import pandas as pd
 
-MAX_BYTES = 2**31
-MAX_COLUMNS = 10_000
-MAX_VALUES = MAX_BYTES // 8
+from mpcc_hybrid.signals.arrays import Array, as_count, as_finite, as_positive
+from mpcc_hybrid.signals.spikes import Mask
 
 Key = str | int
 
+MAX_BYTES, MAX_VALUES, MAX_COLUMNS, MAX_CHANNELS = 2**31, 2**28, 10_000, 1000
 _UNIT = re.compile(r"(.*\S)\s*[(\[\uff08]([^\[\]()]*(?:\([^()]*\)[^\[\]()]*)?)[)\]\uff09]")
 
 
-class MissingColumnError(ValueError):
-    """No column has the name or position that was asked for."""
+@dataclass(frozen=True)
+class Options:
+    """How to read a log. `read` describes each field."""
+
+    time: Any = None
+    dt: float | str | None = None
+    time_format: str | None = None
+    max_gap: int = 10
+    sheet: Key | None = None
+    decimal: str | None = None
+    delimiter: str | None = None
+    encoding: str | None = None
+    missing: float | Sequence[float] | None = None
+    value: Key | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.dt, str | None):
+            as_positive(self.dt, "The sample time dt")
+        as_count(self.max_gap, "max_gap", 0)
+        as_finite(0 if self.missing is None else self.missing, "missing")
+        if self.decimal not in (None, ".", ","):
+            raise ValueError(f"decimal must be '.' or ',', not {self.decimal!r}.")
+        if self.delimiter is not None and len(self.delimiter) != 1:
+            raise ValueError(f"delimiter must be one character, not {self.delimiter!r}.")
 
 
 @dataclass(frozen=True, eq=False)
 class Column:
-    """One column, not yet read as numbers.
+    """One column, or the rows of one tag, not yet read as numbers."""
 
-    Attributes:
-        title: Its heading as written; empty if it has none.
-        cells: Its cells, indexed by the line or row that a message should name.
-        unit: From a row of units, where there is one.
-        matrix: The name of the matrix that it is a column of, if any.
-    """
+    title: str  # as written; empty if it has none
+    cells: pd.Series  # indexed by the line or row that a message should name
+    unit: str = ""  # where it is not in the title
+    matrix: str = ""  # the name of the matrix that it is a column of
+    times: Array | None = None  # seconds, where it has its own
+    bad: Mask | None = None  # a tag's rows of bad quality
 
-    title: str
-    cells: pd.Series
-    unit: str = ""
-    matrix: str = ""
+    @cached_property
+    def sample(self) -> list[Any]:
+        """Up to 300 filled cells, from all along the column."""
+        return self.cells.dropna().iloc[:: self.cells.count() // 300 + 1].tolist()
 
-    def place(self, position: int) -> str:
-        """Where a cell is, as in "line 12"."""
-        return f"{self.cells.index.name or 'row'} {self.cells.index[position]}"
+    def cite(self, rows: Mask) -> str:
+        """The first of some rows, as in "'BAD' in line 12"."""
+        cell, place = self.cells.iloc[rows.argmax()], self.cells.index[rows.argmax()]
+        return f"{str(cell).strip()[:40]!r} in " * bool(pd.notna(cell)) + f"{self.cells.index.name or 'row'} {place}"
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """The columns of one file or sheet.
-
-    Attributes:
-        columns: In the file's order.
-        decimal: The decimal mark that the file uses, or None if it does not show.
-        notes: What was left out on the way here.
-        hint: What to add to the message about a column that is not there.
-    """
+    """The columns of one file or sheet, in its order."""
 
     columns: Sequence[Column]
-    decimal: str | None = None
-    notes: tuple[str, ...] = ()
-    hint: str = ""
+    decimal: str | None = None  # None if the file does not show it
+    notes: tuple[str, ...] = ()  # what was left out on the way here
+    hint: str = ""  # for the message about a column that is not there
+    dt: float = 0.0  # if the lines above the header state it
 
     def find(self, key: Key) -> list[Column]:
         """The column with this name or position, or all the columns of the matrix with this name."""
         if isinstance(key, bool) or not isinstance(key, str | Integral):
             raise ValueError(f"A column goes by its name or its position, not by {key!r}.")
-        if isinstance(key, str):
-            if found := self._named(key):
-                return found
-            if not key.strip().isdecimal():
-                raise MissingColumnError(f"There is no column {key!r}. {self.listing()}")
+        if isinstance(key, str) and (found := self._named(key)):
+            return found
+        if isinstance(key, str) and not key.strip().isdecimal():
+            raise ValueError(f"There is no column {key!r}. {self._listing()}")
         if not -len(self.columns) <= int(key) < len(self.columns):
-            raise MissingColumnError(f"There is no column at position {key}; the first is 0. {self.listing()}")
+            raise ValueError(f"There is no column at position {key}; the first is 0. {self._listing()}")
         return [self.columns[int(key)]]
 
     def find_one(self, key: Key) -> Column:
@@ -81,8 +96,7 @@ class Table:
             raise ValueError(f"{key!r} has {len(others) + 1} columns. Name one, such as {first.title!r}.")
         return first
 
-    def listing(self) -> str:
-        """A sentence that says which columns there are."""
+    def _listing(self) -> str:
         if not any(column.title for column in self.columns):
             return f"No header was found: choose by position, from 0 to {len(self.columns) - 1}."
         titles = list(dict.fromkeys(column.matrix or column.title for column in self.columns if column.title))
@@ -119,14 +133,24 @@ def likeness(wanted: str, title: str) -> int:
         return 0
     (name, unit), (found, found_unit) = split_unit(wanted), split_unit(title)
     same_unit = not unit or not found_unit or plain(unit) == plain(found_unit)
-    tests = (
-        same_unit and plain(found).endswith("." + plain(name)),  # a field of a struct
-        same_unit and plain(name) == plain(found),
-        plain(wanted) == plain(title),
-        same_unit and name == found,
-        wanted.strip() == title,
-    )
-    return max((rank for rank, passed in enumerate(tests, 1) if passed), default=0)
+    a_field, loosely = plain(found).endswith("." + plain(name)), plain(name) == plain(found)
+    tests = same_unit and a_field, same_unit and loosely, plain(wanted) == plain(title), same_unit and name == found
+    return max((rank for rank, passed in enumerate([*tests, wanted.strip() == title], 1) if passed), default=0)
+
+
+def one_of(names: Sequence[str], given: Key | None, kind: str) -> str:
+    """The sheet or archived file that was asked for by name or position, or else the only one."""
+    if given is None and len(names) > 1:
+        raise ValueError(f"The {kind}s {names[:20]} may each hold the table. Choose one with sheet=.")
+    if given not in names and not (str(given or 0).isdecimal() and int(given or 0) < len(names)):
+        raise ValueError(f"There is no {kind} {given!r}. Found: {names[:20]}.")
+    return str(given) if given in names else names[int(given or 0)]
+
+
+def check_bytes(size: int) -> None:
+    """Refuse a file past the limit."""
+    if size > MAX_BYTES:
+        raise ValueError(f"It is too large: the limit is {MAX_BYTES / 2**30:.0f} GiB, unpacked.")
 
 
 def check_size(rows: int, columns: int) -> None:

@@ -7,56 +7,41 @@ from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 from statistics import mode
-from typing import Any
+from typing import Any, NoReturn
 
 import charset_normalizer
 import pandas as pd
 
 from mpcc_hybrid.signals.logs.header import HEAD_ROWS, find_header, table_under
-from mpcc_hybrid.signals.logs.table import Table
+from mpcc_hybrid.signals.logs.table import Options, Table
 
 _DELIMITERS = "\t;|, "  # in order of preference: a comma beside a tab or a semicolon is a decimal mark
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # in order of preference
-_BLOCK = 2**18
-_MAX_LINE = 2**20
+_BLOCK, _MAX_LINE = 2**18, 2**20
+_REMARK = re.compile(r"\s*(#[^A-Z]|[^\W\d]+:? [^\W\d]+[,;|\t]? [^\W\d])")
 _SPACED_CELL = re.compile(r'"[^"]*"|\S+(?: [(\[][^\s()\[\]]+[)\]])?')
 
 
-class _UnevenError(ValueError):
-    def __init__(self, line: int, cells: int, width: int) -> None:
-        super().__init__(f"Line {line} has {cells} cells, where the table has {width}.")
-
-
-def read_text(
-    path: Path, wanted: Sequence[str], decimal: str | None, delimiter: str | None, encoding: str | None
-) -> Table:
+def read_text(path: Path, wanted: Sequence[str], options: Options) -> Table:
     """The table in a text file. The top lines are searched for the header, and pandas reads the rest."""
-    given, encoding = encoding, encoding or _encoding(path)
+    encoding = options.encoding or _encoding(path)
     with path.open(encoding=encoding, errors="replace") as file:
         lines = list(islice(iter(lambda: file.readline(_MAX_LINE), ""), HEAD_ROWS))
     if any(len(line) == _MAX_LINE for line in lines):
         raise ValueError(f"A line is longer than the limit of {_MAX_LINE:,} characters.")
     lines[0] = lines[0].lstrip("\ufeff")
-    delimiter = delimiter or _delimiter(lines)
-    top = _spaced_cells(lines) if delimiter == " " else _delimited_cells(lines, delimiter)
+    delimiter = options.delimiter or _delimiter(lines)
+    cells = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    top = _spaced_cells(lines) if delimiter == " " else list(cells)
     header = find_header(top, wanted, spaced=delimiter == " ")
-    decimal = decimal or header.decimal or {",": ".", ";": ","}.get(delimiter)
+    decimal = options.decimal or header.decimal or {",": ".", ";": ","}.get(delimiter)
     width, first = max(header.width, len(header.titles)), top[header.start]
     if any(first[width:]):
-        raise _UnevenError(header.start + 1, len(first), width)
-    width = max(width, len(first))
-    dialect = {
-        "sep": r"\s+" if delimiter == " " else delimiter,
-        "decimal": "," if decimal == "," != delimiter else ".",
-        "skipinitialspace": any(f"{delimiter} " in line for line in lines[header.start :]),
-        "encoding": encoding,
-        # Strict UTF-8 is pandas' fast path.
-        "encoding_errors": "strict" if encoding == "utf_8" and not given else "replace",
-    }
-    try:
-        body = _body(path, header.start, width, dialect)
-    except _UnevenError:
-        body = _body(path, header.start, width, dialect, _remarks(path, header.start, delimiter, encoding))
+        _refuse(header.start + 1, len(first), width)
+    sep, spaces = delimiter.replace(" ", r"\s+"), any(f"{delimiter} " in line for line in lines[header.start :])
+    dialect = {"sep": sep, "skipinitialspace": spaces, "decimal": "," if decimal == "," != sep else "."}
+    dialect |= {"encoding": encoding, "encoding_errors": "replace", "names": range(max(width, len(first)))}
+    body = _body(path, header.start, dialect)
     if delimiter == " ":
         _check_aligned(body, header.width)
     return table_under(header, body, decimal)
@@ -79,21 +64,8 @@ def _delimiter(lines: Sequence[str]) -> str:
     """The separator of the table's rows, which are the lines with the most usual number of separators."""
     numbered = [line.strip(" \n") for line in lines if re.search(r"\d", line)]
     rows = [re.sub(r'"[^"]*"|[^\t;|, ]+', "x", line) for line in numbered[-40:]]
-    if not rows:
-        raise ValueError("There is no row of numbers.")
-    sniffer = csv.Sniffer()
-    sniffer.preferred = list(_DELIMITERS)
-    try:
-        return sniffer.sniff(mode(re.sub(" +", " ", row) for row in reversed(rows)), _DELIMITERS).delimiter
-    except csv.Error:
-        return ","  # a single column
-
-
-def _delimited_cells(lines: Sequence[str], delimiter: str) -> list[list[str]]:
-    try:
-        return list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
-    except csv.Error as error:
-        raise ValueError(f"The rows cannot be read: {error}.") from None
+    usual = mode(re.sub(" +", " ", row) for row in reversed(rows or [""]))
+    return next((delimiter for delimiter in _DELIMITERS if delimiter in usual), ",")
 
 
 def _spaced_cells(lines: Sequence[str]) -> list[list[str]]:
@@ -105,47 +77,31 @@ def _spaced_cells(lines: Sequence[str]) -> list[list[str]]:
     return [cells if len(row) > width == len(cells) else row for row, cells in zip(rows, wide, strict=True)]
 
 
-def _body(path: Path, start: int, width: int, dialect: dict[str, Any], remarks: Sequence[int] = ()) -> pd.DataFrame:
-    """The rows from `start` on, less the `remarks`, indexed by line."""
+def _body(path: Path, start: int, dialect: dict[str, Any], remarks: list[int] | None = None) -> pd.DataFrame:
+    """The rows from `start` on, indexed by line. Remarks are left out if any row has too many cells."""
+    dialect |= {"skip_blank_lines": False, "keep_default_na": False, "na_values": [""]}  # NaN is a lost sample
+    skip, width = [*range(start), *(remarks or ())], len(dialect["names"])
     try:
-        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
-            body = pd.read_csv(
-                path.absolute(),  # pandas reads a path on several cores, and an absolute one is never a URL
-                compression=None,
-                skiprows=[*range(start), *remarks] if remarks else start,
-                names=range(width),
-                index_col=False,
-                skip_blank_lines=False,
-                keep_default_na=False,  # a row of NaN is a lost sample, and an empty row is nothing
-                na_values=[""],
-                **dialect,
-            )
-    except UnicodeDecodeError:
-        raise ValueError(
-            "It starts as UTF-8 but holds other bytes. To read past them, give encoding='utf-8'."
-        ) from None
+        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning), path.open("rb") as file:
+            body = pd.read_csv(file, skiprows=skip, index_col=False, **dialect)
     except pd.errors.ParserError as error:
-        if counts := re.search(r"Expected (\d+) fields in line (\d+), saw (\d+)", str(error)):
-            raise _UnevenError(int(counts[2]), int(counts[3]), width) from None
-        raise ValueError(f"The rows cannot be read: {str(error).strip()}") from None
-    lines = pd.RangeIndex(start + 1, start + 1 + len(body) + len(remarks), name="line")
-    return body.set_axis(lines.drop([index + 1 for index in remarks]) if remarks else lines)
+        if not (counts := re.search(r"fields in line (\d+), saw (\d+)", str(error))):
+            raise
+        if remarks is not None:
+            _refuse(int(counts[1]), int(counts[2]), width)
+        with path.open(encoding=dialect["encoding"], errors="replace") as text:
+            rows = (i for i, line in enumerate(text) if _REMARK.match(line) and line.count(dialect["sep"]) != width - 1)
+            return _body(path, start, dialect, [i for i in rows if i > start])
+    return body.set_axis(pd.RangeIndex(len(body) + len(skip), name="line").delete(skip) + 1)
 
 
-def _remarks(path: Path, start: int, delimiter: str, encoding: str) -> list[int]:
-    """The lines below `start` that are a comment or a sentence, such as a footer. They may have any number of cells."""
-    remark = re.compile(rf"\s*(#[^A-Z]|[^\W\d]+:? [^\W\d]+ [^\W\d]|[^\W\d]+ [^\W\d]+{re.escape(delimiter)} [^\W\d])")
-    with path.open(encoding=encoding, errors="replace") as file:
-        return [index for index, line in enumerate(file) if index > start and remark.match(line)]
+def _refuse(line: int, cells: int, width: int) -> NoReturn:
+    raise ValueError(f"Line {line} has {cells} cells, where the table has {width}.")
 
 
 def _check_aligned(body: pd.DataFrame, width: int) -> None:
     """Refuse a short row of numbers: between spaces, nothing says which of its cells is the empty one."""
-    if not body[width - 1].hasnans:
-        return
     short = body[body[width - 1].isna()].loc[: body[width - 1].last_valid_index()]
-    short = short[~short[0].astype(str).str.startswith("#")]
-    numeric = short.apply(pd.to_numeric, errors="coerce").notna().any(axis=1)
-    if numeric.any():
-        line = numeric.idxmax()
-        raise _UnevenError(line, short.loc[line].count(), width)
+    for line, row in short[short[0].notna()].iterrows():
+        if not str(row[0]).startswith("#") and pd.to_numeric(row, errors="coerce").notna().any():
+            _refuse(line, row.count(), width)
