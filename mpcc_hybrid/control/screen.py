@@ -96,8 +96,7 @@ def _usual(memory: Array, i: int, wanted: float) -> float:
     level = max(memory[_LEVEL, i], wanted)
     if level <= 1e-12 * memory[_TYPICAL, i]:
         return 100 * memory[_TYPICAL, i]
-    # About a reference of zero, the first few samples may be noise that happens to be small.
-    return 0.8 * level * (1.0 if wanted > 0.1 * level else max(1.0, 1e3 / memory[_ACCEPTED, i] ** 3))
+    return 0.8 * level * max(1.0, 100 / memory[_ACCEPTED, i] ** 2)  # The first samples may be noise that is small.
 
 
 @inner

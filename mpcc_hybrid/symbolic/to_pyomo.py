@@ -91,7 +91,8 @@ class Lifting:
     def start(self, block: Any, *inputs: Any) -> None:
         """Set the block's variables to what they are at these numbers."""
         for variable, value in zip(block.z.values(), self._values(*inputs).nonzeros(), strict=True):
-            variable.set_value(value, skip_validation=True)
+            if not variable.fixed:
+                variable.set_value(value, skip_validation=True)
 
 
 def _truth(condition: Any) -> Any:

@@ -66,6 +66,7 @@ def test_on_off_inputs_go_to_a_mixed_integer_solver(norm, solver):
     choices = 2.0 * (np.arange(32)[:, None] >> np.arange(5) & 1)
     costs = [(np.abs(LAG.simulate([*u, 0], x0=[0]).y[1:] - 2.3) ** norm).sum() for u in choices]
     assert plan.solver.startswith(solver)
+    assert (plan.success, plan.proof) == (True, mh.Proof.GLOBAL_OPTIMUM)
     assert plan.u[:, 0].tolist() == choices[np.argmin(costs)].tolist()
     with pytest.raises(ValueError, match=r"integer variable on\[0,0\]"):
         ocp.prepare("sqp")
@@ -210,6 +211,9 @@ def test_unbounded_and_diverging_problems():
         ({"move_weight": [1, 2]}, r"one for each of \['u1'\]"),
         ({"move_limit": {"valve": 1}}, "'valve', which is not one of"),
         ({"horizon": 6, "blocks": (1, 2, 7)}, "cover 10 steps, but the horizon has 6"),
+        ({"blocks": 10**9}, "cover 1000000000 steps"),
+        ({"blocks": 1e9}, "blocks must be a whole number"),
+        ({"dead_time": 5e6}, "the limit is 2,000"),
         ({"dead_time": 0.5}, "whole samples"),
         ({"disturbances": "u1"}, "none to move"),
         ({"on_off": "u1", "u_bounds": (0, None)}, "needs both bounds"),

@@ -56,8 +56,10 @@ class Reading:
         if statement.block.edited():
             raise NotForSqpError("a change inside the block `dynamics`")
         ports, own = [*m.x.values(), *m.y.values(), *m.u.values()], data.parameters(m)
-        problem = read_problem(m, skip=[m.dynamics], parameters=own, variables=ports)
-        if problem.integer.any() and not relaxed:
+        with statement.block.unnoticed():
+            problem = read_problem(m, skip=[m.dynamics], parameters=own, variables=ports)
+        self.has_integers = bool(problem.integer.any())
+        if self.has_integers and not relaxed:
             name = problem.variable_name(int(problem.integer.argmax()))
             raise NotForSqpError(f"the integer variable {name}", "solver='highs' with norm=1, or solver='scip'")
         for pair in problem.pairs:

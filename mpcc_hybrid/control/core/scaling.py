@@ -180,8 +180,6 @@ def moves_light_channel(w: Workspace) -> bool:
         c = w.channel[a]
         size = w.scale[c]
         worth = size**2 / w.mobility[c] if c >= w.n + w.p else w.curving[c] * size**2 + w.sloping[c] * size
-        # Where the cost is flat, a step is its slope over the damping.
-        firmness = _FLAT if w.floor[c] == _FLAT or (c < w.n + w.p and w.curving[c] == 0.0) else 1.0
-        if 0.0 < worth < light and firmness * w.dz[a] ** 2 > 100 * state.tolerance * size**2:
+        if 0.0 < worth < light and w.dz[a] ** 2 > state.tolerance * size**2:
             return True
     return False

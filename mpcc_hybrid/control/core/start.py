@@ -93,9 +93,10 @@ def _blown_up(w: Workspace) -> bool:
 
 @inlined
 def _stabilise(w: Workspace) -> None:
-    """Simulate the guess under LQ feedback about the first state, if need be without the limits on the inputs.
+    """Start from the inputs nearest to the guess that keep the state bounded, if need be beyond their limits.
 
-    The step from a plan that has blown up to the optimum would be lost to rounding.
+    The step from a plan that has blown up to the optimum would be lost to rounding. LQ feedback about the first state
+    gives some bounded plan, and one Newton step from that gives the nearest.
     """
     state = w.state[0]
     _put_guess(w)
@@ -115,11 +116,26 @@ def _stabilise(w: Workspace) -> None:
     damp(w, 1.0)
     linearise(w)
     newton_step(w)
-    cost = roll_out(w, 0.0, True)
+    state.clipping = False
+    accept(w, roll_out(w, 0.0, True))
+    for k in range(w.free, w.damped):
+        w.q_value[k] *= 1e-6
+    for k in range(w.damped, len(w.q_value)):
+        w.q_value[k] = 0.0
+    for k in range(len(w.slot)):
+        a = w.q_row[k]
+        w.total[a] = w.q_value[k] * (w.z[a] - w.step_data[len(w.step_data) - w.horizon * w.m + w.slot[k]])
+    linearise(w)
+    newton_step(w)
+    for a in range(len(w.dz)):
+        w.dz[a] = w.direction[a]
+    state.clipping = True
+    cost = roll_out(w, 1.0, True)
     if _blown_up(w):
         state.clipping = False
-        cost = roll_out(w, 0.0, True)
+        cost = roll_out(w, 1.0, True)
         state.clipping = True
+    load_data(w)
     if np.isfinite(cost) and (w.affine or not _blown_up(w)):
         accept(w, cost)
     else:

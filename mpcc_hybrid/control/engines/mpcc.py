@@ -110,7 +110,10 @@ class MpccEngine:
         agrees = (np.abs(plan.y - claimed) <= _AGREEMENT * self._output_sizes(plan)).all()
         if self._checker:
             plan = self._checker.check(plan.u)
-            if result.status is Status.CONVERGED and self._checker.refutes(plan):
+            within_a_gap = np.isfinite(result.bound) and result.proof is not Proof.GLOBAL_OPTIMUM
+            if result.status is Status.CONVERGED and not within_a_gap:
+                plan = self._checker.settled(plan)
+            if plan.detail:
                 return plan
             if agrees and plan.feasible and result.proof is Proof.GLOBAL_OPTIMUM:
                 plan.proof = result.proof

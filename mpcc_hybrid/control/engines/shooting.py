@@ -65,8 +65,9 @@ class ShootingEngine(SqpEngine):
         except TimeoutError:
             status, iterations = Status.TIME_LIMIT, 0
         plan = self.check(np.reshape(best[1], shape))
-        if plan.feasible and not (status is Status.CONVERGED and self.refutes(plan)):
+        if plan.feasible:
             plan.status = status
+            plan = self.settled(plan) if status is Status.CONVERGED else plan
         plan.iterations = iterations
         return plan
 

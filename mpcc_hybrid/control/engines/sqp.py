@@ -28,7 +28,9 @@ from mpcc_hybrid.mpcc.result import Proof, Status
 from mpcc_hybrid.signals.arrays import Array
 
 _CHECK_TOLERANCE = 1e-6  # another solver's plan is only as exact as that solver
-_DESCENT = 1e-4  # a share of the cost, by which no plan that is called converged can be bettered in a few steps
+_SETTLING = 8  # the iterations that try to better it
+_NEAR = 1e-2  # a move of the inputs, in their scales, that only polishes it
+_DESCENT = 1e-5  # the share of its cost that they must gain to refute it
 _WIDE = 100  # bounds this many times wider than the plan and its reference call for say nothing of where to start
 
 
@@ -103,18 +105,24 @@ class SqpEngine:
         w.extras[:] = 0.0
         return plan
 
-    def refutes(self, plan: Plan) -> bool:
-        """After `check`: whether a few steps better a plan that has no certificate. It is then marked as failed."""
-        if plan.proof is not Proof.FEASIBLE:
-            return False
-        state = self.arrays.state[0]
-        before, least = float(state["objective"]), 1e-4 * float(state["unit"])
-        entry.solve(self._address, True, 5, self._tolerance, False)
-        if not state["best_objective"] < before - _DESCENT * (abs(before) + least):
-            return False
-        better = self._reading.sense * state["best_objective"]
-        plan.status, plan.detail = Status.FAILED, f"A few steps of sqp from this plan reach {better:.6g}."
-        return True
+    def settled(self, plan: Plan) -> Plan:
+        """After `check` of a plan that its solver calls converged: what a few steps from it show.
+
+        If they only take out that solver's tolerance, their plan replaces it. If they better it, it has failed.
+        """
+        if plan.proof not in (Proof.FEASIBLE, Proof.NOTHING) or self._reading.has_integers:
+            return plan
+        w, sense = self.arrays, self._reading.sense
+        stop = entry.solve(self._address, True, _SETTLING, self._tolerance, False)
+        better = self._plan(stop, FEASIBLE)[0]
+        if not better.feasible:
+            return plan
+        if stop == CERTIFIED and (np.abs(better.u - plan.u) <= _NEAR * w.scale[w.n + w.p :][: w.m]).all():
+            return better
+        gain = sense * (plan.objective - better.objective)
+        if plan.feasible and gain > _DESCENT * (abs(plan.objective) + 1e-2 * w.state["unit"][0]):
+            plan.status, plan.detail = Status.FAILED, f"A few steps of sqp from this plan reach {better.objective:.6g}."
+        return plan
 
     def load(self, plan: Plan) -> None:
         """Give the extra variables of the Pyomo model their values in this plan."""

@@ -1,5 +1,7 @@
 """The block `dynamics` of an OCP's Pyomo model."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -66,6 +68,15 @@ class ModelBlock:
         if self._edited or getattr(self._model, "dynamics", None) is not block or not block.active:
             return True
         return block.opened and self._watch.changed()
+
+    @contextmanager
+    def unnoticed(self) -> Iterator[None]:
+        """Around a look at the model that changes nothing."""
+        opened = self._block.opened
+        try:
+            yield
+        finally:
+            self._block.opened = opened
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_edited": self.edited(), "_watch": Watch(), "_opened": self._block.opened}

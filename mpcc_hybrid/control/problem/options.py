@@ -1,7 +1,7 @@
 """Reading the OCP's options: one number, or one per channel by position or by name."""
 
 from collections.abc import Mapping, Sequence
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -75,7 +75,7 @@ def held_steps(blocks: Any, horizon: int) -> list[int]:
     """The steps at which the input stays as it was. A number of blocks is that many of length 1."""
     if blocks is None:
         return []
-    single = isinstance(blocks, Integral)
+    single = isinstance(blocks, Real)
     lengths = [] if single else [as_count(n, "The length of a block") for n in blocks]
     covered = as_count(blocks, "blocks") if single else sum(lengths)
     if not 0 < covered <= horizon:

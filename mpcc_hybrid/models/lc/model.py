@@ -148,7 +148,8 @@ class PaperForm:
     def start(self, block: Any, x: Array, u: Array, *, last: bool = False) -> None:
         if self._size(last):
             for variable, value in zip(block.w.values(), self._model.multipliers(x, u).tolist(), strict=True):
-                variable.set_value(value, skip_validation=True)
+                if not variable.fixed:
+                    variable.set_value(value, skip_validation=True)
 
     def _size(self, last: bool) -> int:
         return 0 if last and not self._model.D_w.any() else len(self._model.e)
