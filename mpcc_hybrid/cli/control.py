@@ -134,7 +134,8 @@ def _resting_inputs(ocp: Any, given: str | None) -> Any:
     from mpcc_hybrid.control.problem import options
     from mpcc_hybrid.estimation.operating_point import RestFinder
 
-    _, holding = RestFinder(ocp.model).find(ocp.model.outputs.mean, ocp.model.inputs.mean, ocp.dynamics.moved)
+    finder = RestFinder(ocp.model, ocp.statement.scales.by_hand)
+    _, holding = finder.find(ocp.model.outputs.mean, ocp.model.inputs.mean, ocp.dynamics.moved)
     usual = ocp.statement.admissible(holding[None], None)[0]
     return options.per_channel(per_channel(given, "--u-prev"), ocp.input_names, usual, "--u-prev")
 

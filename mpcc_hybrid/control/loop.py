@@ -12,7 +12,9 @@ from numpy.typing import ArrayLike
 
 from mpcc_hybrid.control.mpc import MPC
 from mpcc_hybrid.control.ocp import OCP
+from mpcc_hybrid.control.problem.dynamics import Dynamics
 from mpcc_hybrid.control.problem.options import weights
+from mpcc_hybrid.control.problem.scales import Scales
 from mpcc_hybrid.estimation.operating_point import RestFinder
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.mpcc.result import Status
@@ -183,7 +185,7 @@ def _simulator(plant: Any, ocp: OCP, x0: Any, output: Any, inputs: list[float]) 
         dynamics = ocp.dynamics
         numbered = plant.matched(ocp.model.dataset([range(len(inputs))], [range(dynamics.p)]))
         u_order, y_order = numbered.u[0].astype(int), np.argsort(numbered.y[0])
-        rest = None if x0 is not None else RestFinder(plant).find(None, np.array(inputs)[u_order], [])[0]
+        rest = None if x0 is not None else _at_rest(plant, np.array(inputs)[u_order], ocp.horizon)
         return (
             lambda x, u: plant.graph(x, u[u_order])[0],
             lambda x, u: plant.graph(x, np.array(u)[u_order])[1].full()[y_order],
@@ -195,6 +197,11 @@ def _simulator(plant: Any, ocp: OCP, x0: Any, output: Any, inputs: list[float]) 
     if x0 is None:
         raise ValueError("A plant that is a function needs its first state, x0.")
     return advance, lambda x, _: x if output is None else output(x), np.atleast_1d(as_finite(x0, "x0"))
+
+
+def _at_rest(plant: Model, inputs: Array, horizon: int) -> Array:
+    sizes = Scales.of(Dynamics(plant, []), horizon, np.full(len(plant.outputs), np.nan)).by_hand
+    return RestFinder(plant, sizes).find(None, inputs, [])[0]
 
 
 def _cost(ocp: OCP, u: Array, errors: Array, u_prev: Array | None) -> float:

@@ -93,7 +93,7 @@ class MPC(Independent):
         self.ocp, self.offset_free = ocp, offset_free
         self.deadline = None if deadline is None else as_positive(deadline, "deadline")
         self._solver = ocp.prepare(solver)
-        self._observer = Observer(model, kalman, adaptation)
+        self._observer = Observer(model, kalman, adaptation, ocp.statement.scales.by_hand)
         self._screen = Screen(dynamics, ocp.statement.scales.y)
         self._low, self._high = np.hstack([model.outputs.known_range(), model.inputs.known_range()]).tolist()
         self._near = 0.01 * model.outputs.scale if dynamics.fitted else None

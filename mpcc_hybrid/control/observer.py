@@ -9,7 +9,7 @@ plant stays detectable, and it integrates nothing, so it cannot wind up.
 import numpy as np
 
 from mpcc_hybrid.estimation.filter import Filter, FilterArrays, Kalman, advance, correct
-from mpcc_hybrid.estimation.operating_point import RestFinder
+from mpcc_hybrid.estimation.operating_point import RestFinder, Sizes
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.signals.dataset import Dataset
@@ -27,16 +27,16 @@ class Observer:
         offset: [dx, dy].
     """
 
-    def __init__(self, model: Model, noise: Kalman | None, adaptation: float) -> None:
+    def __init__(self, model: Model, noise: Kalman | None, adaptation: float, sizes: Sizes | None = None) -> None:
         self._model, self._adaptation = model, adaptation
         # A fit to several output lags takes differences of them, which turn noise into large moves.
         if model.statistics is not None and model.equations.moving > len(model.outputs):
             noise = noise or Kalman()
-        self._filter = Filter(model, noise)
+        self._filter = Filter(model, noise, sizes)
         self.x = self._filter.arrays.x
         self.offset = np.zeros(len(self.x) + len(model.outputs))
         self._scratch = np.zeros(len(self.x))
-        self._rest = RestFinder(model)
+        self._rest = RestFinder(model, sizes)
         u = model.inputs.mean.copy()
         self._updates, self._due = 0, True
         self.update(u, u, model.outputs.mean.copy())  # compiles now, and not in the first step
@@ -69,7 +69,8 @@ class Observer:
         model, u, y = self._model, history.u.copy(), history.y.copy()
         first = max(model.history_needed, len(u) // 2, len(u) - _FILTERED_HISTORY)
         recent = slice(-max(2 * _FILTERED_HISTORY, model.history_needed), None)
-        if not np.ptp(u[recent], axis=0).any() and (np.ptp(y[recent], axis=0) <= 0.02 * model.outputs.scale).all():
+        still = 0.02 * model.outputs.scale if np.isfinite(model.outputs.low).all() else 1e-3 * np.abs(y[-1])
+        if not np.ptp(u[recent], axis=0).any() and (np.ptp(y[recent], axis=0) <= still).all():
             self.start_at_rest(y[recent].mean(axis=0), u[-1])
             return
         self.start_at(model.state_from(history[:first]))
@@ -110,7 +111,7 @@ def _observe(
                 x[a] += offset[a]  # coast on the model and its offset
             else:
                 offset[a] += gain * (x[a] - predicted[a] - offset[a])
-        call(f.linearised, (x, u_now, f.following, f.y, f.A, f.C))
+        call(f.linearised, (f.constants, x, u_now, f.following, f.y, f.A, f.C))
         for i in range(len(y)):
             if np.isfinite(y[i]):
                 offset[n + i] += gain * (y[i] - f.y[i] - offset[n + i])

@@ -96,7 +96,8 @@ def _usual(memory: Array, i: int, wanted: float) -> float:
     level = max(memory[_LEVEL, i], wanted)
     if level <= 1e-12 * memory[_TYPICAL, i]:
         return 100 * memory[_TYPICAL, i]
-    return 0.8 * level * max(1.0, 100 / memory[_ACCEPTED, i] ** 2)  # The first samples may be noise that is small.
+    # The first samples may be noise that happens to be small, above all about a reference of zero.
+    return 0.8 * level * max(1.0, 10 / memory[_ACCEPTED, i]) ** (2 if wanted else 4)
 
 
 @inner

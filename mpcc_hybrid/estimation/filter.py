@@ -7,12 +7,14 @@ import casadi as ca
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mpcc_hybrid.estimation.operating_point import differentiable, slopes_at_typical_state
+from mpcc_hybrid.estimation.operating_point import Sizes, slopes_at_typical_state
 from mpcc_hybrid.models.family import Sample
 from mpcc_hybrid.models.model import Model
+from mpcc_hybrid.models.parametric import Parametric
 from mpcc_hybrid.signals.arrays import Array, as_finite
 from mpcc_hybrid.symbolic.jit.cache import kernel
-from mpcc_hybrid.symbolic.jit.machine import Compiled, call
+from mpcc_hybrid.symbolic.jit.machine import call, compiled_once
+from mpcc_hybrid.symbolic.jit.routine import Routine
 
 # The default process noise, as seen at the outputs: half the measurement noise, but at least this share of the
 # state's variance, so that a precise model still follows a disturbance at once.
@@ -38,6 +40,7 @@ class FilterArrays(NamedTuple):
     """What the kernels work on. With `direct`, the first states are the outputs, and P is not used."""
 
     linearised: int
+    constants: Array
     direct: bool
     x: Array
     P: Array
@@ -53,20 +56,36 @@ class FilterArrays(NamedTuple):
 class Filter:
     """The estimate of a model's state, in the user's units. A lagged model takes its lags as they were measured."""
 
-    def __init__(self, model: Model, noise: Kalman | None = None) -> None:
-        symbols, (following, y) = differentiable(model)
-        x = symbols[0]
-        n, p = x.numel(), y.numel()
+    def __init__(self, model: Model, noise: Kalman | None = None, sizes: Sizes | None = None) -> None:
+        n, p = model.equations.states, len(model.outputs)
         direct = noise is None and model.equations.lagged and not (model.feedthrough or model.family.binary)
-        jacobians = [ca.SX(0, 1) if direct else ca.densify(ca.jacobian(f, x).T) for f in (following, y)]
-        self._linearised = Compiled(symbols, [following, y, *jacobians])
-        Q, R = (np.zeros((n, n)), np.zeros(p)) if direct else _covariances(model, noise or Kalman())
+        self._parametric, self._routine = model.parametric, _linearised(model.parametric, direct)
+        Q, R = (np.zeros((n, n)), np.zeros(p)) if direct else _covariances(model, noise or Kalman(), sizes)
+        code = self._routine.code.address, self._routine.constants(model.numbers)
         buffers = (np.zeros(shape) for shape in (n, p, (n, n), (p, n), (n, n)))
-        self.arrays = FilterArrays(self._linearised.address, direct, np.zeros(n), Q.copy(), Q, R, *buffers)
+        self.arrays = FilterArrays(*code, direct, np.zeros(n), Q.copy(), Q, R, *buffers)
+
+    def __getstate__(self) -> tuple[Parametric, FilterArrays]:
+        return self._parametric, self.arrays
+
+    def __setstate__(self, state: tuple[Parametric, FilterArrays]) -> None:
+        """The address of machine code holds only in the process that made it."""
+        self._parametric, arrays = state
+        self._routine = _linearised(self._parametric, arrays.direct)
+        self.arrays = arrays._replace(linearised=self._routine.code.address)
 
     def reset(self, x: Array) -> None:
         """Start again from this state."""
         self.arrays.x[:], self.arrays.P[:] = x, self.arrays.Q
+
+
+@compiled_once
+def _linearised(parametric: Parametric, direct: bool) -> Routine:
+    """(x, u) -> (x+, y, A, C), the matrices by rows, and none if `direct`."""
+    x, u, numbers = parametric.graph.sx_in()
+    results = parametric.differentiable(x, u, numbers)
+    jacobians = [ca.SX(0, 1) if direct else ca.jacobian(f, x).T for f in results]
+    return Routine(numbers, [x, u], [ca.densify(part) for part in (*results, *jacobians)])
 
 
 @kernel
@@ -78,7 +97,7 @@ def correct(f: FilterArrays, u: Array, measured: Array) -> None:
             if np.isfinite(measured[i]):
                 x[i] = measured[i]
         return
-    call(f.linearised, (x, u, f.following, f.y, f.A, C))
+    call(f.linearised, (f.constants, x, u, f.following, f.y, f.A, C))
     change, gain = f.following, f.work[0]
     for a in range(n):
         change[a] = 0.0
@@ -105,7 +124,7 @@ def correct(f: FilterArrays, u: Array, measured: Array) -> None:
 def advance(f: FilterArrays, u: Array) -> None:
     """Go on one sample under the input u. The output before that is left in `f.y`."""
     P, A, AP, n = f.P, f.A, f.work, len(f.x)
-    call(f.linearised, (f.x, u, f.following, f.y, A, f.C))
+    call(f.linearised, (f.constants, f.x, u, f.following, f.y, A, f.C))
     for a in range(n):
         f.x[a] = f.following[a]
     if f.direct:
@@ -125,20 +144,21 @@ def advance(f: FilterArrays, u: Array) -> None:
             P[a, b] = P[b, a] = total
 
 
-def _covariances(model: Model, noise: Kalman) -> tuple[Array, Array]:
-    """(Q, R), each as given or by default."""
+def _covariances(model: Model, noise: Kalman, sizes: Sizes | None = None) -> tuple[Array, Array]:
+    """(Q, R), each as given or by default. `sizes` serve a model that has no spread in training."""
     A, B, C, _ = slopes_at_typical_state(model)
     n, layout = len(A), model.equations.layout
     if model.statistics is None:
         # In place of a spread in training: how far random inputs move the state, with a little on every state.
-        drive = (B * model.inputs.scale) @ (B * model.inputs.scale).T
-        drive += 1e-2 * np.diag(np.where(np.diag(drive) > 0, 0.0, np.diag(drive).max() or 1.0)) * _unreached(A, B)
+        sizes = sizes or Sizes.of(model)
+        drive = (B * sizes.u) @ (B * sizes.u).T
+        drive += 1e-2 * ((np.diag(drive) / sizes.x**2).max() or 1.0) * np.diag(sizes.x**2 * _unreached(A, B))
         shrunk = A / max(1.0, np.abs(np.linalg.eigvals(A)).max())
         spread = drive
         for _ in range(n + 10):
             spread = shrunk @ spread @ shrunk.T + drive
         R = np.einsum("ia,ab,ib->i", C, spread, C)
-        R = _NOISE_BY_HAND * np.where(R > 0, R, model.outputs.scale**2)
+        R = _NOISE_BY_HAND * np.where(R > 0, R, sizes.y**2)
     else:
         spread = model.statistics.state_covariance * np.outer(model.scaling["x"][1], model.scaling["x"][1])
         R = np.maximum(model.statistics.error * model.scaling["y"][1], 1e-3 * model.outputs.scale) ** 2

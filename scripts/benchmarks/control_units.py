@@ -2,6 +2,8 @@
 
 import os
 from collections import Counter
+from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -53,14 +55,20 @@ def sampled_cascade(x, u, p):
     return x + cascade(x, u, p)[0], x[-1:]
 
 
+@cache
+def tank_family(n, continuous):
+    guesses = dict.fromkeys(("outlet", "inlet", "level", "flow"), 1.0)
+    return mh.GreyBox(cascade if continuous else sampled_cascade, n, 1, guesses, continuous=continuous).model(1.0)
+
+
 def draw_tanks(rng):
     """The model in any units, and (x0, reference, u_prev). Half of the references are at or near empty."""
     n, continuous = int(rng.integers(1, 3)), bool(rng.integers(2))
     sizes = {"outlet": rng.uniform(0.05, 0.5), "inlet": rng.uniform(0.1, 0.5)}
 
     def model(level, flow):
-        function, values = cascade if continuous else sampled_cascade, sizes | {"level": level, "flow": flow}
-        return mh.GreyBox(function, n, 1, values, continuous=continuous).model(1.0)
+        family = tank_family(n, continuous)
+        return replace(family, theta=family.equations.pack(sizes | {"level": level, "flow": flow}))
 
     reference = rng.choice([0, 0.01, *rng.uniform(0, 2, 2)])
     return model, (rng.uniform(0, 2, n) * (rng.random(n) < 0.6), reference, rng.choice([0, rng.uniform(0, 3)]))
@@ -79,7 +87,7 @@ def nonsmooth():
     rows = []
     for draw in (draw_tanks, draw_pwa):
         counts = Counter()
-        for k in range(400):
+        for k in range(300):
             rng = np.random.default_rng([SEED, k])
             model, (x0, reference, u_prev) = draw(rng)
             horizon, norm, weight = int(rng.choice([5, 10, 20, 40])), rng.choice([2, 2, 1]), 10 ** rng.uniform(-3, 0)

@@ -42,7 +42,7 @@ def test_a_jump_that_lasts_is_accepted():
 def test_noise_and_a_modest_load_are_not_flagged(reference):
     for seed in range(10):
         _, steps = loop(lambda k, y: y + 0.1 * (k >= 60), reference=reference, noise=0.03, seed=seed)
-        assert all(step.success for step in steps)
+        assert [k for k, step in enumerate(steps) if not step.success] == []
 
 
 def test_a_fitted_model_knows_what_is_wild_from_training():

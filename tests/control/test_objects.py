@@ -3,6 +3,8 @@
 import copy
 import gc
 import pickle
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -123,8 +125,16 @@ def test_a_model_of_the_same_structure_compiles_nothing(name, monkeypatch):
     assert plan.success
     alone = mh.OCP(other, 5).solve(plan.x[0], reference=10.5)
     np.testing.assert_allclose(alone.y[:-1], other.simulate(alone.u, x0=plan.x[0]).y, rtol=1e-9)
-    mh.OCP(other, 37, move_limit=1).prepare()
+    mh.OCP(replace(other, theta=other.theta * (np.arange(len(other.theta)) > 0)), 5).prepare()  # one more zero
     assert made
+
+
+def test_a_controller_runs_in_another_process():
+    mpc = mh.MPC(mh.OCP(LAG, 5, u_bounds=(0, 10)), u_prev=1)
+    mpc.step(1, reference=1.2)
+    program = "import pickle, sys; print(pickle.load(sys.stdin.buffer).step(1.1).u[0])"
+    done = subprocess.run([sys.executable, "-c", program], input=pickle.dumps(mpc), capture_output=True, check=True)
+    assert float(done.stdout) == pytest.approx(mpc.step(1.1).u[0])
 
 
 def test_the_solvers_of_control_are_solvers():

@@ -42,6 +42,20 @@ def test_default_weights_and_soft_bounds_give_one_plan_in_any_units(seed):
     np.testing.assert_allclose(*plans, atol=1e-4)
 
 
+@pytest.mark.parametrize("u_prev", [None, 0.2])
+def test_a_controller_does_the_same_in_any_units(u_prev):
+    rng = np.random.default_rng(0)
+    A, B, C = np.diag([0.9, 0.8, 0.95, 0.7]), rng.normal(size=(4, 2)) * [[1], [1], [1], [0]], rng.normal(size=(2, 4))
+    runs, reference = [], np.repeat(rng.normal(size=(2, 2)), 20, axis=0)
+    for x, u, y in (np.ones(4), np.ones(2), np.ones(2)), (10 ** rng.uniform(-6, 6, size) for size in (4, 2, 2)):
+        model, plant = (mh.LinearModel(A, gain * B * x[:, None] / u, C * y[:, None] / x) for gain in (1, 1.2))
+        mpc = mh.MPC(mh.OCP(model, 10, u_bounds=(-u, u)), u_prev=u_prev and u_prev * u)
+        run = mh.closed_loop(mpc, plant, reference=reference * y, noise=0.01 * y)
+        assert run.success.all()
+        runs.append(run.u / u)
+    np.testing.assert_allclose(*runs, atol=1e-4)
+
+
 def test_default_weights_follow_the_gain_and_a_given_output_weight():
     model = mh.LinearModel(0.5, 100, 1)  # a gain of 200
     assert mh.OCP(model, 60).statement.get("move_weight") == pytest.approx([0.01 * 200**2])
@@ -78,9 +92,9 @@ def test_a_soft_bound_in_watts_holds():
 
 
 @pytest.mark.parametrize("norm", [1, np.inf])
-@pytest.mark.parametrize(("pole", "horizon"), [(1.3, 200), (2, 60), (4, 520)])
+@pytest.mark.parametrize(("pole", "horizon"), [(1.3, 200), (2, 60), (8, 350)])
 def test_a_start_that_blows_up_is_not_the_answer(pole, horizon, norm):
-    ocp = mh.OCP(mh.LinearModel(pole, 1, 1), horizon, u_bounds=(-5, 5), norm=norm, move_weight=0.01)
+    ocp = mh.OCP(mh.LinearModel(pole, 1, 1), horizon, u_bounds=(-10, 10), norm=norm, move_weight=0.01)
     plan = ocp.solve([1], reference=0, u_prev=0)
     assert (plan.proof, plan.objective) == (mh.Proof.GLOBAL_OPTIMUM, pytest.approx(0.02 * pole, rel=1e-5))
 

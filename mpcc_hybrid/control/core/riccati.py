@@ -2,8 +2,9 @@
 
 import casadi as ca
 
-from mpcc_hybrid.control.core.stage import Routine, Stage
+from mpcc_hybrid.control.core.stage import Stage
 from mpcc_hybrid.symbolic.jit.machine import compiled_once
+from mpcc_hybrid.symbolic.jit.routine import Routine
 
 
 @compiled_once

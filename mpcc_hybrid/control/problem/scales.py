@@ -7,6 +7,7 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from mpcc_hybrid.control.problem.dynamics import Dynamics
+from mpcc_hybrid.estimation.operating_point import Sizes
 from mpcc_hybrid.signals.arrays import Array
 
 _NEGLIGIBLE = 1e-6  # a balanced gain, relative to the largest of its row and of its column
@@ -22,6 +23,7 @@ class Scales:
         x: (states,).
         y: (outputs,).
         u: (moved inputs,).
+        by_hand: x, all of the model's inputs and y, if these come from its gains.
         acting: For each of the model's inputs, 1 / its scale, or 0 if it has no effect and so no scale of its own.
         seen: How far a unit of each state moves the scaled outputs.
         reach: (states + outputs, moved inputs), the root of the summed squares of each impulse response.
@@ -31,6 +33,7 @@ class Scales:
     x: Array
     y: Array
     u: Array
+    by_hand: Sizes | None
     acting: Array
     seen: Array
     reach: Array
@@ -52,7 +55,8 @@ class Scales:
             seen = (seen / y[:, None]).max(axis=0)
             x = _or(np.linalg.norm(reach[:n] * inputs, axis=1), 1 / _or(seen, 1.0))
         u, acting = inputs[dynamics.moved], (dynamics.fitted | step.any(axis=0)) / inputs
-        return cls(x, y, u, acting, seen, reach[:, dynamics.moved], horizon * np.log(radius))
+        by_hand = None if dynamics.fitted else Sizes(x, inputs, y)
+        return cls(x, y, u, by_hand, acting, seen, reach[:, dynamics.moved], horizon * np.log(radius))
 
 
 def _gains(dynamics: Dynamics, samples: int) -> tuple[Array, Array, Array, float]:
