@@ -64,7 +64,7 @@ class RestFinder:
             return (residual[:, 0] - target)[known], np.nan_to_num(slopes[known][:, free] * scale, posinf=0, neginf=0)
 
         residual, slopes = linearised(point)
-        length, enough = 1.0, 1e-12 * min(1.0, np.linalg.norm(residual))
+        length, enough = 1.0, 1e-12 * min(1.0, float(np.linalg.norm(residual)))
         for _ in range(40):
             if not np.linalg.norm(residual) > enough or length < 1e-3:
                 break

@@ -20,7 +20,7 @@ class _Block(ScalarBlock):
 
     def __getattribute__(self, name: str) -> Any:
         if name in ("start", "step", "_decl_order"):  # The last is behind every search and every addition.
-            vars(self)["opened"] = True
+            object.__setattr__(self, "opened", True)
         return super().__getattribute__(name)
 
 
