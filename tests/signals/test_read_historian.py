@@ -97,6 +97,12 @@ def test_an_output_logged_on_change_is_not_filled_in():
     )
 
 
+def test_a_plant_at_rest_is_no_outage():
+    t = np.concatenate([100 * step + K[:20] for step in range(10)])
+    data = mh.read(long(u=(t[::20], K[:10]), y=(t, t)), "u", "y")
+    assert_holds(data, np.arange(920) // 100, np.where(np.arange(920) % 100 < 20, np.arange(920), np.nan))
+
+
 @pytest.mark.parametrize("lag", [0.03, 0.3, 0.5])
 def test_tags_that_are_polled_in_turn_share_a_row(lag):
     k = np.arange(2000)

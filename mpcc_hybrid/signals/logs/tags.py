@@ -108,7 +108,7 @@ def merged(
         table[:, j] = _held(own, values, every, max_gap) if j < m else total / np.where(count, count, np.nan)
     if counts.max(initial=0) > 1 or any(len(own) != len(every) for own in rows):
         notes.append(f"Channels have their own times: in rows {step:.6g} s apart, inputs are held and outputs masked.")
-    longest = (max_gap + 1) * np.quantile(np.append(counts, 1), 0.9, method="lower")
+    longest = (max_gap + 1) * min(np.quantile(np.append(counts, 1), 0.99, method="lower"), 100)  # values may rest long
     return grid.spread(counts, counts > longest, (table[:, :m], table[:, m:]), step, notes), step
 
 
