@@ -17,10 +17,12 @@ class Reformulation(ABC):
     Attributes:
         lower: The lower bound of the added rows. Their upper bound is 0.
         keeps_signs: Whether G >= 0 and H >= 0 stay as constraints.
+        objective_weight: The factor on the scaled objective.
     """
 
     lower: ClassVar[float] = -np.inf
     keeps_signs: ClassVar[bool] = True
+    objective_weight: ClassVar[float] = 1.0
 
     @abstractmethod
     def schedule(self) -> list[float]:
@@ -77,6 +79,8 @@ class Penalty(_Homotopy):
 
     first: float = 1.0
     last: float = 1e8
+    # The multipliers of G H are then about 1, so t = 1 is near where the penalty turns exact.
+    objective_weight: ClassVar[float] = 0.03
 
     @staticmethod
     def terms(G: ca.SX, H: ca.SX, t: ca.SX) -> tuple[ca.SX, ca.SX]:

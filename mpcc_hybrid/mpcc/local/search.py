@@ -181,7 +181,7 @@ class Search:
 
     def _follow(self, method: Reformulation, x: Array) -> Attempt:
         """Tighten a reformulation until the branch nearest to its solution is solved."""
-        weight = self._weight(x)
+        weight = method.objective_weight * self._weight(x)
         iterate, point = Iterate(x), self._instance.point(x)
         failures, tried = 0, np.empty(0)
         for t in method.schedule():
