@@ -45,11 +45,20 @@ def solve_scaled(run: Run, model: Instance, x: Array, budget: Budget) -> tuple[I
         closer = again.status is Status.CONVERGED and again.point and again.point.residual < point.residual
         if closer and again.point and again.point.f <= point.f + FEASIBILITY * max(abs(point.f), 1.0):
             answer = again
+    doubted = True
     for _ in range(_TIGHTENINGS):
-        if not (answer.point and answer.feasible and (smaller := _tightened(model, instance, answer.point))):
+        if not (answer.point and answer.feasible):
             break
-        x = instance.unscaled(answer.point.x)
+        x, smaller = instance.unscaled(answer.point.x), _tightened(model, instance, answer.point)
+        if smaller is None:
+            # A far start or wide bounds may have set the sizes. A closer look can only make this point more exact.
+            loose = instance.functions.degree > 2 or instance.scales.x.max(initial=0.0) > 1 / _SMALL
+            if not (loose and 0 < abs(answer.point.x).max(initial=0.0) < _SMALL):
+                break
+            doubted, smaller = False, scaled(model, x, instance.scales, most=instance.scales.x)
         again = solved(smaller, x)
+        if again.status is not Status.CONVERGED and not doubted:
+            break
         if again.status is not Status.CONVERGED and (point := smaller.point(x / smaller.scales.x)).feasible:
             # The point stands. Its proof does too, unless the closer look found a better one.
             margin = _UNSEEN * max(abs(point.f), 1.0)
@@ -100,12 +109,10 @@ def _has_shrunk(instance: Instance, point: Point, constants: Array) -> bool:
             return True
     if not 0 < (largest := abs(point.x).max(initial=0.0)) < _SMALL:
         return False
-    if functions.degree > 2 or instance.scales.x.max() > 1 / _SMALL:  # A far start or wide bounds may have set them.
-        return True
-    # Otherwise an answer near zero is no sign of anything, unless the data are as small.
+    # An answer near zero is no sign of anything, unless the data are as small.
     targets = [instance.gradient(0 * point.x) / instance.hessian().diagonal()] if functions.degree == 2 else []
     constants = abs(np.concatenate([constants, *instance.columns, *targets]))
-    return bool(((constants > 0) & (constants < min(_SMALL, max(largest, FEASIBILITY) / _SMALL))).any())
+    return bool(((constants > ROUNDING) & (constants < min(_SMALL, max(largest, FEASIBILITY) / _SMALL))).any())
 
 
 def _for_the_rows(instance: Instance, point: Point, slopes: Array, lower: Array, upper: Array) -> Array:

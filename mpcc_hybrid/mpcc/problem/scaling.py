@@ -60,7 +60,8 @@ def _add_constraints(fit: SizeFit, model: Instance, x: Array) -> None:
     np.maximum.at(steepest, np.append(columns, rows_at), np.tile(slopes, 2))
     faint = slopes < ROUNDING * np.maximum(steepest[rows_at], steepest[columns])
     # The M of a switch, as in x <= M b, is a bound on the other terms.
-    switch = model.problem.integer[columns] & (lower < upper)[rows] & _has_continuous(model)[rows]
+    whole = model.problem.integer[columns]
+    switch = whole & ((lower < upper) & (np.bincount(rows, ~(whole | faint), len(lower)) > 0))[rows]
     fit.add(TERM, slopes * ~(switch | faint), columns, rows_at)
     fit.add(FAINT, slopes * (faint & ~switch), columns, rows_at)
     fit.add(LIMIT, (switch & ~faint) / slopes, rows_at, columns)
@@ -90,21 +91,16 @@ def linearised(instance: Instance, x: Array) -> tuple[Array, Array, Array]:
     return slopes, instance.lower - offset, instance.upper - offset
 
 
-def _has_continuous(instance: Instance) -> np.ndarray:
-    rows, columns = instance.functions.entries
-    return np.bincount(rows, ~instance.problem.integer[columns], len(instance.lower)) > 0
-
-
 def row_sizes(instance: Instance, x: Array) -> Array:
     """Each row's largest slope near x. Integers count only where they are alone, since they are exact in the end."""
-    functions, sizes = instance.functions, np.zeros(len(instance.lower))
+    functions = instance.functions
     rows, columns = functions.entries
-    counts = ~(instance.problem.integer[columns] & _has_continuous(instance)[rows])
-    slopes = []
+    whole, slopes = instance.problem.integer[columns].astype(int), []
     for near in instance.around(x, _PROBE) if functions.nonlinear.any() else [x]:
-        entries, largest = abs(functions.derivatives(near, instance.p)[0]), 0 * sizes
-        np.maximum.at(largest, rows, np.where(np.isfinite(entries) & counts, entries, 0.0))
-        slopes.append(largest)
+        entries = np.nan_to_num(abs(functions.derivatives(near, instance.p)[0]), posinf=0.0)
+        largest = np.zeros((2, len(instance.lower)))
+        np.maximum.at(largest, (whole, rows), entries)
+        slopes.append(np.where(largest[0] > ROUNDING * largest[1], *largest))
     sizes = _middle(np.array(slopes))
     nearest = np.minimum(abs(instance.lower), abs(instance.upper))  # for a row without variables
     return np.where(sizes > 1e-150, sizes, np.where((nearest > 0) & (nearest < np.inf), nearest, 1.0))

@@ -109,6 +109,13 @@ def test_a_heavy_term_that_vanishes_hides_no_light_one(solver, heavy):
     assert m.y.value == pytest.approx(2, rel=1e-3)
 
 
+@pytest.mark.parametrize("solver", GLOBAL)
+def test_rounding_errors_in_the_data_are_no_contradiction(solver):
+    m = two_variables(lambda x, y: x + (y - 1) ** 2, pair=False)
+    m.rows = pyo.Constraint(range(3), rule={0: m.x == 2e-16, 1: m.y >= m.x + 1e-16, 2: m.x + m.y <= 0})
+    assert mh.solve(m, solver).objective == pytest.approx(1)
+
+
 def test_a_far_start_does_not_loosen_a_nonlinear_row():
     m = two_variables(lambda x, y: (x - 3) ** 2 + y**2, bounds=(None, None), pair=False, start=(30, 1))
     m.curve = pyo.Constraint(expr=pyo.exp(m.x) == 2)
