@@ -50,6 +50,8 @@ def iterate(w: Workspace, iterations: int) -> int:
         _set_caps(w)
         seed(w, 0, len(w.count))
         solve_qp(w)
+        if state.damping == state.least_damping and np.isfinite(state.predicted + state.gap):
+            state.within_reach = state.objective - state.predicted - state.gap
         if not np.isfinite(state.predicted + state.gap):
             stop = _damp_more(w)
         elif state.predicted + state.gap <= state.enough:
@@ -62,9 +64,19 @@ def iterate(w: Workspace, iterations: int) -> int:
                 curved_step(w)
         if w.rough and not state.check_only and (stop != RUNNING or state.iterations % _PATIENCE == 0):
             stop = recover(w, stop)
+        if stop in (CERTIFIED, STALLED) and _fell_short(w):
+            return FAILED
         if stop != RUNNING:
             return stop
     return RUNNING
+
+
+@inner
+def _fell_short(w: Workspace) -> bool:
+    """Whether a convex problem, whose QP is exact, is known to have a better plan that damping has only hidden."""
+    state = w.state[0]
+    convex = w.affine and not (w.terms or w.rough or state.check_only)
+    return bool(convex and state.objective - state.within_reach > 1e3 * state.enough + 1e-6 * abs(state.objective))
 
 
 @inner

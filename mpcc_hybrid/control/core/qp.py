@@ -55,7 +55,9 @@ def solve_qp(w: Workspace) -> None:
         _assess(w)
         rounds += 1
         at_rest = state.gap + state.predicted <= state.enough
-        if (state.unsettled <= 0.1 if at_rest else state.gap <= 0.02 * state.predicted) or rounds == _ROUNDS:
+        # An unstable model would blow up what the rollout clips off a step that only nearly keeps its limits.
+        exact = state.unsettled <= (0.01 if w.unstable else 0.1 if at_rest else np.inf)
+        if (exact and (at_rest or state.gap <= 0.02 * state.predicted)) or rounds == _ROUNDS:
             return
         if rigidity < _STIFF or state.gap > 0.1 * last_gap:
             rigidity = min(100 * rigidity, _STIFF if rigidity < _STIFF else _STIFFEST)

@@ -33,7 +33,7 @@ def begin(w: Workspace, tolerance: float, check_only: bool) -> int:
     follow(w)
     set_widths(w, 0)
     state.iterations = state.visits = state.refinements = 0
-    state.stuck_at = np.inf
+    state.stuck_at = state.within_reach = np.inf
     state.undamped, state.curved_damping = False, 1e-4
     state.best_objective, state.walls, state.damping = np.inf, state.check_only, state.least_damping
     keep_if_best(w)

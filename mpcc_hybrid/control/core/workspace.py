@@ -52,6 +52,7 @@ STATE = np.dtype(
         ("left_over", "f8"),  # the same after the QP's step
         ("unsettled", "f8"),  # and of the groups that are below their caps
         ("refinements", "i8"),  # steps that were taken although the merit could not tell their gain
+        ("within_reach", "f8"),  # the objective that the last QP with the least damping promised
         ("stuck_at", "f8"),  # the objective at which the `attempts` began
         ("attempts", "i8"),  # to get past a cusp
         ("widening", "i8"),  # which `width` is in use
