@@ -1,6 +1,7 @@
 """No answer depends on the units, or on a bound that is never reached."""
 
 import numpy as np
+import pyomo.environ as pyo
 import pytest
 from random_ocps import Stated, draw_case, draw_start, verdicts
 
@@ -108,6 +109,22 @@ def test_few_moves_over_a_long_horizon(model, horizon):
     assert (plan.success, plan.proof) == (True, mh.Proof.GLOBAL_OPTIMUM)
     assert not np.ptp(plan.u[4:], axis=0).any()
     assert plan.y[55:, 0] == pytest.approx(0.8, abs=1e-3)
+
+
+@pytest.mark.parametrize("norm", [1, 2])
+def test_an_unstable_plant_rides_on_its_input_bound(norm):
+    """At u = -1 it rests at 5, and can never come back from beyond."""
+    plan = mh.OCP(mh.LinearModel(1.2, 1, 1), 200, u_bounds=(-1, 1), norm=norm).solve([0], reference=8, u_prev=0)
+    assert plan.success
+    assert plan.y[20:100, 0] == pytest.approx(5, abs=1e-3)
+
+
+def test_a_constraint_across_the_horizon_of_an_unstable_plant():
+    ocp = mh.OCP(mh.LinearModel(1.5, 1, 1), 100, u_bounds=(-5, 5))
+    ocp.pyomo.budget = pyo.Constraint(expr=sum(ocp.pyomo.u.values()) >= -1)
+    ours = ocp.solve([1], reference=0, u_prev=0, solver="sqp")
+    assert (ours.success, ours.objective) == (True, pytest.approx(mh.solve(ocp.pyomo).objective, rel=1e-5))
+    assert ours.u.sum() == pytest.approx(-1)
 
 
 def test_tanks_that_run_empty():

@@ -18,7 +18,7 @@ from mpcc_hybrid.symbolic.tape import column_of
 
 MAX_DENSE = 2_000
 """The most free variables in a problem that may need the dense Newton step."""
-_UNSTABLE = np.log(100)  # the growth over the horizon from which a plan needs feedback
+_UNSTABLE, _EXPLOSIVE = np.log([1e2, 1e6])  # growth over the horizon
 
 
 def assemble(
@@ -29,12 +29,13 @@ def assemble(
     w = Workspace()
     w.horizon, w.n, w.m, w.p, w.size, w.affine = horizon, stage.n, stage.m, stage.p, stage.size, stage.affine
     # With many states and few inputs, the dense step is the cheaper one, and spares a long compilation.
-    w.coupled = program.coupled or stage.riccati_size > (150_000 if data.guess.size <= 400 else MAX_OPERATIONS)
+    large = stage.riccati_size > (150_000 if data.guess.size <= 400 else MAX_OPERATIONS)
+    w.coupled = program.coupled or large
     w.step_data, w.parameters = data.values, np.zeros(reading.parameters.numel())
     w.x0_at, w.reference_at, w.previous_at = data.start["x0"], data.start["reference"], data.start["u_prev"]
     w.disturbance_at, w.offset_at = data.start["disturbance"], data.start["offset"]
     w.disturbances, w.extras = data.disturbance.shape[1], np.zeros(extras)
-    w.unstable = bool(statement.scales.growth > _UNSTABLE)
+    w.unstable, w.explosive = (bool(statement.scales.growth > limit) for limit in (_UNSTABLE, _EXPLOSIVE))
     w.rough = stage.has_cusps or not stage.continuous
     w.live = 1.0 - program.held.ravel()
     w.state, w.visited = np.zeros(1, dtype=STATE), np.zeros(16, dtype=np.int64)
@@ -42,7 +43,8 @@ def assemble(
     blocks = bool(program.held[:-1].any())
     factored = bool(blocks or w.unstable) and not (w.coupled or stage.hessian) and stage.riccati_size < 50_000
     hessian, q_index = program.hessian_entries(factored)
-    code = _add_stage_code(w, stage, blocks, factored, statement.dynamics.model.numbers)
+    backward = backward_of(stage, blocks, factored) if not w.coupled or (w.unstable and not large) else None
+    code = _add_stage_code(w, stage, forward_of(stage, blocks), backward, statement.dynamics.model.numbers)
     code += _add_program_code(w, program, reading, hessian)
 
     # The quadratic starts with one entry for each variable that is damped.
@@ -59,10 +61,9 @@ def assemble(
     return w, code
 
 
-def _add_stage_code(w: Workspace, stage: Stage, blocks: bool, factored: bool, numbers: Any) -> list[Any]:
+def _add_stage_code(w: Workspace, stage: Stage, forward: Any, backward: Any, numbers: Any) -> list[Any]:
     routines: dict[str, Any] = {name: getattr(stage, name) for name in ("step", "linearise", "adjoint")}
-    routines["forward"] = forward_of(stage, blocks)
-    routines["backward"] = None if w.coupled else backward_of(stage, blocks, factored)
+    routines |= {"forward": forward, "backward": backward}
     routines["second_order"], (w.second_row, w.second_column) = stage.hessian or (
         None,
         np.zeros((2, 0), dtype=np.int64),
@@ -152,6 +153,7 @@ def _add_buffers(w: Workspace, stage: Stage, free: int, dense: bool) -> None:
     w.second = np.zeros((stages, len(w.second_row)))
     w.hessian, w.to_go = np.zeros(stages * w.size**2), np.zeros((2, ns * (ns + 3) // 2))
     w.gain, w.move, w.ds = np.zeros((stages, w.m * ns)), np.zeros(stages * w.m), np.zeros((2, ns))
+    w.stabiliser = np.zeros((stages * bool(dense and w.unstable and w.backward), w.m * ns))
     w.basis, w.image = np.zeros((2, count * dense, free))
     w.dense, w.reduced = np.zeros((free * dense, free)), np.zeros(free)
 

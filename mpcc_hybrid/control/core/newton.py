@@ -27,15 +27,22 @@ def newton_step(w: Workspace) -> bool:
         for k in range(w.row_start[row], w.row_start[row + 1]):
             total += w.coefficient[k] * w.direction[w.column[k]]
         w.change[row] = total
-    return not dense
+    return not dense or w.stabiliser.size > 0
 
 
 @inner
 def _riccati_step(w: Workspace) -> None:
-    size, length = w.size, w.to_go.shape[1]
     for k in range(len(w.hessian)):
         w.hessian[k] = 0.0
     _add_curvature(w, False)
+    _sweep_back(w)
+    _propagate(w)
+
+
+@inner
+def _sweep_back(w: Workspace) -> None:
+    """The control law that minimises the stages' `hessian` and `total`."""
+    size, length = w.size, w.to_go.shape[1]
     for k in range(length):
         w.to_go[(w.horizon + 1) % 2, k] = 0.0
     for t in range(w.horizon, -1, -1):
@@ -48,7 +55,6 @@ def _riccati_step(w: Workspace) -> None:
         )
         law = (at(w.gain, t * w.gain.shape[1]), at(w.move, t * w.m))
         call(w.backward, (*stage, w.q_value, at(w.to_go, (t + 1) % 2 * length), at(w.to_go, t % 2 * length), *law))
-    _propagate(w)
 
 
 @inner
@@ -110,9 +116,26 @@ def _add_curvature(w: Workspace, dense: bool) -> None:
 
 
 @inner
+def _set_basis_gains(w: Workspace) -> None:
+    """Zero, or for an unstable model the LQ gains of the damping alone, under which the basis stays bounded."""
+    if w.stabiliser.size and not w.state[0].has_basis:
+        w.hessian.fill(0.0)
+        for k in range(w.damped):
+            if not len(w.slot) <= k < w.free:
+                w.hessian[w.q_row[k] * w.size + w.q_row[k] % w.size] = w.q_value[k]
+        _sweep_back(w)
+        for t in range(len(w.gain)):
+            for k in range(w.gain.shape[1]):
+                w.stabiliser[t, k] = w.gain[t, k]
+    for t in range(len(w.gain)):
+        for k in range(w.gain.shape[1]):
+            w.gain[t, k] = w.stabiliser[t, k] if w.stabiliser.size else 0.0
+
+
+@inner
 def _condensed_step(w: Workspace) -> None:
     free, inputs, staged = w.free, len(w.slot), (w.horizon + 1) * w.size
-    w.gain.fill(0.0)
+    _set_basis_gains(w)
     if not w.state[0].has_basis:
         w.move.fill(0.0)
         for k in range(inputs):

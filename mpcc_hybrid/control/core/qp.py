@@ -19,13 +19,14 @@ from mpcc_hybrid.control.core.active_set import (
     toggle,
 )
 from mpcc_hybrid.control.core.newton import newton_step
-from mpcc_hybrid.control.core.workspace import FEASIBLE, SOFT, Workspace
+from mpcc_hybrid.control.core.workspace import CLIPPED, FEASIBLE, SOFT, Workspace
 from mpcc_hybrid.symbolic.jit.shared import inner
 
 # The stiffness of a group, relative to the curvature of the cost.
 _SOFT, _STIFF, _STIFFEST = 1e1, 1e7, 1e11
 _WHOLE_STEPS = 4
 _ROUNDS = 20
+_ROOM = 1e-8
 
 
 @inner
@@ -95,6 +96,11 @@ def _restart(w: Workspace, rigidity: float) -> None:
         w.dz[a], w.pull[a] = 0.0, w.gradient[a]
     for row in range(len(w.level)):
         w.level[row] = w.value[row]
+    for g in range(w.static_groups if w.explosive and not w.state[0].check_only else 0):
+        if w.kind[g] == CLIPPED:  # Feedback can hold a plan that rides on a bound only if it is left some room.
+            first, last, room = w.group_start[g], w.group_start[g + 1] - 1, _ROOM * w.length[g]
+            for row in range(first, last + 1):
+                w.level[row] += room if first == last or w.value[first] + w.value[last] < -4 * room else 0.0
     _recentre(w, rigidity)
 
 

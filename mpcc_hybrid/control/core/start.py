@@ -25,7 +25,7 @@ def begin(w: Workspace, tolerance: float, check_only: bool) -> int:
     state.force_noise = 1e-6 if check_only else 1e-8
     load_data(w)
     evaluate(w)
-    if w.unstable and not (w.coupled or check_only) and _blown_up(w):
+    if w.unstable and w.backward and not check_only and _blown_up(w):
         _stabilise(w)
     if not np.isfinite(state.cost):
         return DIVERGED

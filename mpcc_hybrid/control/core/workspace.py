@@ -90,6 +90,7 @@ class Workspace(Shared):
     coupled: int  # whether the Newton step is always dense
     rough: int  # whether the model has jumps, or roots of its kinks
     unstable: int  # whether a rollout without feedback may blow up
+    explosive: int  # and whether rounding is enough for that
 
     # Addresses of compiled code. That of a stage comes with the constants that it takes first.
     data: int
@@ -208,6 +209,7 @@ class Workspace(Shared):
     second_column: Integers
 
     # For the dense step: dz by the free variables, the Hessian times that, and the condensed system.
+    stabiliser: Matrix  # like `gain`, the feedback in the basis; empty if it needs none
     basis: Matrix
     image: Matrix
     dense: Matrix
