@@ -17,6 +17,7 @@ from mpcc_hybrid.mpcc.exact.big_m import BigM, LinearPart, derive
 from mpcc_hybrid.mpcc.exact.global_solver import GlobalSolver, LocalSearch
 from mpcc_hybrid.mpcc.local.subproblems import Subproblems
 from mpcc_hybrid.mpcc.problem.instance import Answer, Functions, Instance
+from mpcc_hybrid.mpcc.problem.rescaling import FAR
 from mpcc_hybrid.mpcc.result import BackendError, Status
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.symbolic.from_pyomo import UnsupportedError
@@ -33,6 +34,7 @@ _STATUSES = {
 }
 _BINARY_UP_TO = 1e4  # A larger M would multiply SCIP's tolerances, and an SOS1 set is the safer form.
 _POLISH_SECONDS = 1.0
+_LOOSE = 1e-3  # more than SCIP's tolerances leave
 # With these on, the LP solver writes warnings to the terminal, which no setting hides.
 _QUIET = {"constraints/nonlinear/tightenlpfeastol": False, "lp/presolving": False, "propagating/obbt/dualfeastol": 1e-7}
 
@@ -73,15 +75,19 @@ class Scip(GlobalSolver):
         big_m = derive(part, budget)
         if big_m.infeasible:
             return Answer(Status.INFEASIBLE)
-        model = _Model(instance, part, big_m, weight, x0, sos1=self.sos1)
-        if instance.point(x0).feasible:
-            model.suggest(x0)
-        limits = {"limits/gap": self.gap, "limits/absgap": self.gap}
-        status = model.solve(limits | self.scaled_options(weight / instance.scales.f), budget, verbose=self.verbose)
+        options = {"limits/gap": self.gap, "limits/absgap": self.gap} | self.scaled_options(weight / instance.scales.f)
+        # Far bounds make SCIP prove what is false. Without them its bound still holds, so they wait until they matter.
+        for far in (FAR, np.inf):
+            model = _Model(instance, part, big_m, weight, x0, far, sos1=self.sos1)
+            if instance.point(x0).feasible:
+                model.suggest(x0)
+            status = model.solve(options, budget, verbose=self.verbose)
+            passed = model.scip.getNSols() and instance.relaxed_point(model.best()).violation > _LOOSE
+            if not (model.relaxed and (passed or status is Status.UNBOUNDED)):
+                break
         scip, answer = model.scip, Answer(status)
         if scip.getNSols() and status is not Status.UNBOUNDED:
-            x = np.array([scip.getVal(variable) for variable in model.x])
-            answer = _polish(local, x, weight, Budget(max(budget.remaining(), _POLISH_SECONDS)))
+            answer = _polish(local, model.best(), weight, Budget(max(budget.remaining(), _POLISH_SECONDS)))
         bound = scip.getDualbound()
         bound = bound / weight if abs(bound) < scip.infinity() else np.nan
         message = f"SCIP ended with the status '{scip.getStatus()}'." if status is Status.FAILED else ""
@@ -102,14 +108,17 @@ def _polish(local: LocalSearch, x: Array, weight: float, budget: Budget) -> Answ
 
 
 class _Model:
-    """An instance as a SCIP model. `near` is a point that may be close to the optimum."""
+    """An instance as a SCIP model. `near` is a point that may be close to the optimum.
+
+    Bounds further away than `far` are left out, and then the model is `relaxed`.
+    """
 
     def __init__(
-        self, instance: Instance, part: LinearPart, big_m: BigM, weight: float, near: Array, *, sos1: bool
+        self, instance: Instance, part: LinearPart, big_m: BigM, weight: float, near: Array, far: float, *, sos1: bool
     ) -> None:
         import pyscipopt
 
-        self._sum = pyscipopt.quicksum
+        self._sum, self._far, self.relaxed = pyscipopt.quicksum, far, False
         self.scip = scip = pyscipopt.Model()
         scip.hideOutput()
         problem, functions = instance.problem, instance.functions
@@ -139,6 +148,9 @@ class _Model:
         else:
             objective = weight * self._tangent(instance, 0 * near)
         scip.setObjective(objective)
+
+    def best(self) -> Array:
+        return np.array([self.scip.getVal(variable) for variable in self.x])
 
     def suggest(self, x: Array) -> None:
         solution = self.scip.createPartialSol()
@@ -171,13 +183,18 @@ class _Model:
         return _STATUSES.get(status, Status.FAILED)
 
     def _variable(self, low: float = -np.inf, high: float = np.inf, kind: str = "C") -> Any:
-        return self.scip.addVar(vtype=kind, lb=_or_none(low), ub=_or_none(high))
+        return self.scip.addVar("", kind, *self._ends(low, high))
+
+    def _ends(self, low: float, high: float) -> tuple[float | None, float | None]:
+        """An interval as SCIP takes it."""
+        self.relaxed |= bool(-np.inf < low <= -self._far or self._far <= high < np.inf)
+        return float(low) if low > -self._far else None, float(high) if high < self._far else None
 
     def _constrain(self, expression: Any, low: float, high: float) -> None:
         from pyscipopt import ExprCons
 
-        if np.isfinite(low) or np.isfinite(high):
-            self.scip.addCons(ExprCons(self._sum([]) + expression, lhs=_or_none(low), rhs=_or_none(high)))
+        if (ends := self._ends(low, high)) != (None, None):
+            self.scip.addCons(ExprCons(self._sum([]) + expression, *ends))
 
     def _named(self, expression: Any, low: float = -np.inf, high: float = np.inf) -> Any:
         """A variable that equals the expression."""
@@ -286,7 +303,3 @@ def _functions() -> dict[str, Callable[..., Any]]:
         "acosh": lambda a: log(a + sqrt(a**2 - 1)),
         "atanh": lambda a: (log(1 + a) - log(1 - a)) / 2,
     }
-
-
-def _or_none(bound: float) -> float | None:
-    return float(bound) if np.isfinite(bound) else None
