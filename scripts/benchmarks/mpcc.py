@@ -86,7 +86,7 @@ def large():
     show("MacMPEC, the larger problems (one with nothing listed is infeasible)", rows)
 
 
-def units(seeds=range(2000, 2504)):
+def units(seeds=range(3000, 3504)):
     table = pd.DataFrame([row for seed in seeds for row in trial(seed)])
     rows = []
     for (solver, form), part in table.groupby(["solver", "form"]):

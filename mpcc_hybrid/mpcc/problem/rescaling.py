@@ -94,6 +94,10 @@ def _tightened(model: Instance, instance: Instance, point: Point) -> Instance | 
         return scaled(model, x, instance.scales, most=sizes)
     for_objective, unit = _for_the_objective(instance, point)
     factors = np.minimum(_for_the_rows(instance, point, slopes, lower, upper), for_objective)
+    constants = abs(np.concatenate([lower, upper, *instance.columns]))
+    hidden = constants[(constants > ROUNDING) & (constants < FEASIBILITY)]
+    if len(hidden) and 0 < abs(point.f) < FEASIBILITY:  # The objective and some data are all below the tolerance.
+        factors = np.minimum(factors, np.where(abs(point.x) < FEASIBILITY, FEASIBILITY, 1.0))
     factors = np.where(instance.problem.integer, 1.0, np.clip(factors, _FINEST * abs(point.x), 1.0))
     if unit == 1 and factors.min(initial=1.0) > 0.1:
         return None
