@@ -150,7 +150,7 @@ class Stated:
 
 
 class Oracle:
-    """The case as a sparse LP or QP over z = [x, u, the peak, slacks], for HiGHS's simplex method or PIQP."""
+    """The case as a sparse LP or QP over z = [x, u, the peak, slacks], for HiGHS or PIQP."""
 
     def __init__(self, case, start, prices):
         (n, m), p, T = case.B.shape, len(case.C), case.horizon
@@ -233,7 +233,9 @@ class Oracle:
         equal, bounds = self._widened(sparse.vstack(equal), more), [(None, None)] * self.size + [(least, None)] * more
         parts = (rows[:, :-1], -rows[:, -1:].toarray(), equal[:, :-1], -equal[:, -1:].toarray())
         options = {"primal_feasibility_tolerance": 1e-9, "dual_feasibility_tolerance": 1e-9, "time_limit": 10}
-        return linprog(linear, *parts, bounds, options=options).x
+        options["presolve"] = False  # With it, SciPy 1.17's HiGHS ends the process on one problem of horizon 500.
+        found = linprog(linear, *parts, bounds, options=options).x
+        return linprog(linear, *parts, bounds, "highs-ipm", options=options).x if found is None else found
 
     def _piqp(self, linear, rows, equal):
         more = len(linear) - self.size
