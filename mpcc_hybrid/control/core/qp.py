@@ -211,8 +211,8 @@ def _assess(w: Workspace) -> None:
             rounding += 1e-15 * needed * w.length[g]
         if g < w.static_groups and w.cap[g] > 0.0 and (before > 0.0 or after > 0.0):
             allowed = FEASIBLE * w.length[g]
-            if w.kind[g] == SOFT:  # The objective charges the whole cap.
-                allowed = max(10 * state.resolution / (w.cap[g] - w.penalty[g]), 1e-14 * w.length[g])
+            if w.kind[g] == SOFT:  # The objective charges the whole cap, at every stage.
+                allowed = max(100 * state.resolution / w.horizon / (w.cap[g] - w.penalty[g]), 1e-14 * w.length[g])
             misfit, left_over = max(misfit, before / allowed), max(left_over, after / allowed)
             if not w.saturated[g]:
                 unsettled = max(unsettled, after / allowed)
