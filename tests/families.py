@@ -7,7 +7,7 @@ import numpy as np
 
 import mpcc_hybrid as mh
 from mpcc_hybrid.models.family import equations_of
-from mpcc_hybrid.models.model import Statistics
+from mpcc_hybrid.models.state import Statistics
 from mpcc_hybrid.signals.channels import Channels
 
 
@@ -18,6 +18,11 @@ def _grey_box(channels, feedthrough):
 
     guesses = {"stiffness": (0.8, 0.1, 5), "damping": (1.2, 0, None), "gain": 1.0}
     return mh.GreyBox(springs, ["position", "speed"], channels, guesses, continuous=True)
+
+
+def _process(channels, _):
+    """It never has feedthrough."""
+    return mh.Process(pairs=[(0, 0, 2, True, 0), (1, 0, 1, False, 2), (1, 1, 2, False, 0)][: 2 * channels - 1])
 
 
 _MAKERS = {
@@ -33,9 +38,10 @@ _MAKERS = {
     "pwa": lambda _, f: mh.PWA(2, 2, 2, feedthrough=f),
     "pwa-states": lambda _, f: mh.PWA(states=2, feedthrough=f),
     "greybox": _grey_box,
+    "process": _process,
 }
 NAMES = tuple(_MAKERS)
-PIECEWISE_AFFINE = ("linear", "linear-delay", "rnn-relu", "pwa", "pwa-states")
+PIECEWISE_AFFINE = ("linear", "linear-delay", "rnn-relu", "pwa", "pwa-states", "process")
 DT = 0.5
 
 
@@ -53,6 +59,7 @@ def model(name, channels=1, feedthrough=False):
     for seed in range(200):
         theta = np.random.default_rng(seed).normal(0, 0.2 if name == "polynomial" else 0.5, equations.parameters)
         theta = structure.model(DT).theta if name == "greybox" else theta
+        theta = np.abs(theta).clip(0.3, 0.9) if name == "process" else theta
         made = mh.Model(structure, theta, _channels("u", channels, 2, 0.5), _channels("y", channels, 10, 3), DT)
         runs = [made.simulate(u, x0=made.to_outer("x", np.full(equations.states, x0))) for x0 in (-1.0, 1.0)]
         with np.errstate(all="ignore"):

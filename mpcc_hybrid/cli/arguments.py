@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 import mpcc_hybrid
 
-FAMILIES = ("PWA", "Linear", "RNN", "LSTM", "LPV", "Polynomial", "NARX")
+FAMILIES = ("PWA", "Process", "Linear", "RNN", "LSTM", "LPV", "Polynomial", "NARX")
 _LISTS = ("-i", "-o", "--inputs", "--outputs", "--test-inputs", "--test-outputs")
 
 

@@ -38,6 +38,10 @@ def fit(
     test_outputs: Annotated[list[str] | None, text("Likewise.", "NAMES")] = None,
     test_rows: Annotated[str | None, text("Hold out these samples instead; see --rows.", "START:STOP")] = None,
     warmup: Warmup = None,
+    feedback: Annotated[
+        bool | None,
+        Option("--feedback/--open-loop", help="Whether a controller moved the inputs. By default the log tells."),
+    ] = None,
     effort: Annotated[float, Option(help="Above 1 searches longer, and below 1 less.", metavar="X")] = 1.0,
     seed: Annotated[int, Option(help="The same seed gives the same model.", metavar="N")] = 0,
     workers: Annotated[
@@ -52,6 +56,7 @@ def fit(
     Examples:
       mpcc-hybrid fit rig.csv --inputs valve,fan --outputs level --out tank.json --report tank.html
       mpcc-hybrid fit rig.csv -i valve -o level --family "pwa(pieces=3)" --test tuesday.csv
+      mpcc-hybrid fit loop.csv -i valve -o level --family "process(order=1)"
       mpcc-hybrid fit rig.mat -i U -o Y --test-inputs U_val --test-outputs Y_val --dt 0.2
     """
     from mpcc_hybrid.report.origin import renamed
@@ -77,6 +82,7 @@ def fit(
         structure,
         effort=effort,
         seed=seed,
+        feedback=feedback,
         workers=int(workers) if workers and workers.lstrip("-").isdecimal() else workers,
     )
     seconds, model = time.perf_counter() - start, found.model
@@ -85,11 +91,16 @@ def fit(
     score = mh.evaluate(model, renamed(model, held_out), warmup)
     facts = {"family": model.family, "inputs": model.input_names, "outputs": model.output_names, "dt": model.dt}
     facts |= {"training_samples": len(train), "seconds": seconds, "held_out": unseen, **score_facts(score)}
+    facts |= {"findings": asdict(found.findings), "criterion": found.criterion}
     facts |= {"ranking": found.ranking, "notes": train.notes, "model": out, "report": report}
     lines: list[Any] = (
         [] if found.ranking is None else [f"The best of {len(found.ranking)} models:", _leaders(found.ranking), ""]
     )
     lines += [f"{model.family}, fitted to {len(train)} samples (dt {model.dt:g}) in {seconds:.1f} s."]
+    lines += [
+        *str(model).splitlines()[1:],
+        *(line for line in found.findings.lines() if line not in found.findings.faults()),
+    ]
     lines += [f"Free run over {len(score.data)} {'held-out' if unseen else 'training'} samples:", score.to_frame()]
     if report:
         with working("Writing the report"):

@@ -7,8 +7,8 @@ import casadi as ca
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mpcc_hybrid.estimation.operating_point import Sizes, slopes_at_typical_state
-from mpcc_hybrid.models.family import Sample
+from mpcc_hybrid.estimation.operating_point import Sizes
+from mpcc_hybrid.models.layout import Sample
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.models.parametric import Parametric
 from mpcc_hybrid.signals.arrays import Array, as_finite
@@ -19,6 +19,7 @@ from mpcc_hybrid.symbolic.jit.routine import Routine
 # The default process noise, as seen at the outputs: half the measurement noise, but at least this share of the
 # state's variance, so that a precise model still follows a disturbance at once.
 _PROCESS_TO_MEASUREMENT, _LEAST_PROCESS = 0.5, 0.02**2
+_MOST_LASTING = 0.8  # of an innovation, or the filter would take the measurements as they are
 _NOISE_BY_HAND = 0.005**2  # of the outputs' variance, for a model that was never compared with data
 
 
@@ -27,9 +28,10 @@ class Kalman:
     """The noise that an extended Kalman filter assumes, in the user's units.
 
     Attributes:
-        process: Covariance of the noise on x+: a number, one variance per state, or a matrix. By default it has
-            the shape of the state's spread in training, and is at least half the measurement noise at the outputs.
-        measurement: Variance of the noise on each output. By default the model's squared error in training.
+        process: Covariance of the noise on x+: a number, one variance per state, or a matrix. By default it is at
+            least half the measurement noise at the outputs, and more if the model's noise model says so.
+        measurement: Variance of the noise on each output. By default that of the noise model, or without one the
+            model's squared error in training.
     """
 
     process: ArrayLike | None = None
@@ -146,10 +148,11 @@ def advance(f: FilterArrays, u: Array) -> None:
 
 def _covariances(model: Model, noise: Kalman, sizes: Sizes | None = None) -> tuple[Array, Array]:
     """(Q, R), each as given or by default. `sizes` serve a model that has no spread in training."""
-    A, B, C, _ = slopes_at_typical_state(model)
+    A, B, C, _ = model.slopes(model.typical_state, model.inputs.mean)
     n, layout = len(A), model.equations.layout
-    if model.statistics is None:
-        # In place of a spread in training: how far random inputs move the state, with a little on every state.
+    share, least = _PROCESS_TO_MEASUREMENT, _LEAST_PROCESS
+    if model.statistics is None or model.noise:
+        # Loads act as inputs do: how far random inputs move the state, with a little on every state.
         sizes = sizes or Sizes.of(model)
         drive = (B * sizes.u) @ (B * sizes.u).T
         drive += 1e-2 * ((np.diag(drive) / sizes.x**2).max() or 1.0) * np.diag(sizes.x**2 * _unreached(A, B))
@@ -159,6 +162,12 @@ def _covariances(model: Model, noise: Kalman, sizes: Sizes | None = None) -> tup
             spread = shrunk @ spread @ shrunk.T + drive
         R = np.einsum("ia,ab,ib->i", C, spread, C)
         R = _NOISE_BY_HAND * np.where(R > 0, R, sizes.y**2)
+        if model.noise:
+            # The share g of an innovation that lasts. That of a random walk in noise has the variances g^2 and 1 - g.
+            gains = np.einsum("ia,ai->i", C[:, : model.equations.moving], model.noise.state_gain)
+            lasting = np.clip(gains + model.noise.disturbance_gain, 0.0, _MOST_LASTING)
+            R = (1 - lasting) * np.maximum(model.noise.deviation, 1e-4 * model.outputs.scale) ** 2
+            share, least = np.maximum(share, lasting**2 / (1 - lasting)).mean(), 0.0
     else:
         spread = model.statistics.state_covariance * np.outer(model.scaling["x"][1], model.scaling["x"][1])
         R = np.maximum(model.statistics.error * model.scaling["y"][1], 1e-3 * model.outputs.scale) ** 2
@@ -171,7 +180,7 @@ def _covariances(model: Model, noise: Kalman, sizes: Sizes | None = None) -> tup
     uncertain = np.array([not (isinstance(entry, Sample) and entry.signal == "u") for entry in layout])
     spread = (spread + 1e-3 * np.diag(np.diag(spread))) * np.outer(uncertain, uncertain)
     seen = np.mean(np.einsum("ia,ab,ib->i", C, spread, C) / R)
-    return spread * max(_PROCESS_TO_MEASUREMENT / seen if seen > 0 else 0.0, _LEAST_PROCESS), R
+    return spread * max(share / seen if seen > 0 else 0.0, least), R
 
 
 def _unreached(A: Array, B: Array) -> Any:

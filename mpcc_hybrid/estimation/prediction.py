@@ -7,11 +7,13 @@ from numpy.typing import NDArray
 
 from mpcc_hybrid.estimation.filter import Filter, FilterArrays, Kalman, advance, correct
 from mpcc_hybrid.estimation.score import Score, default_warmup
+from mpcc_hybrid.models.kernels.simulation import run as simulated
 from mpcc_hybrid.models.model import Model
+from mpcc_hybrid.models.wrappers.predictor import predictor_inputs, predictor_of
 from mpcc_hybrid.signals.arrays import Array, as_count
 from mpcc_hybrid.signals.dataset import Dataset
 from mpcc_hybrid.symbolic.jit.cache import kernel
-from mpcc_hybrid.symbolic.jit.machine import Compiled, at, call
+from mpcc_hybrid.symbolic.jit.machine import at, call
 
 
 def predict(
@@ -19,14 +21,15 @@ def predict(
 ) -> Score:
     """Predict each y[k] from the outputs up to y[k - steps] and the inputs up to u[k].
 
-    A lagged model starts from its measured lags, and any other from an extended Kalman filter.
+    A model with a noise model predicts by that, disturbances included. Without one, a lagged model starts from its
+    measured lags, and any other from an extended Kalman filter.
 
     Args:
         model: The model.
         data: Data with the model's channels and sample time.
         steps: How far ahead.
         warmup: As for `evaluate`. The first sample of a run that is predicted is `warmup + steps - 1`.
-        noise: The filter's settings.
+        noise: The settings of an extended Kalman filter, to use that in any case.
 
     Returns:
         The predictions (`.predicted`) beside the samples that they are of (`.data`), with their scores.
@@ -56,18 +59,26 @@ def forecasts(
     runs = [(run, first) for run, first in runs if len(run) >= first + horizons[-1]]
     if not runs:
         raise ValueError(f"Too few samples: no run is as long as the warm-up and {horizons[-1]} step(s).")
-    estimate, symbols = Filter(model, noise), model.graph.sx_in()
-    step = Compiled(symbols, model.graph(*symbols))
+    by_noise_model = model.noise is not None and noise is None
+    equations, theta = predictor_of(model) if by_noise_model else (model.equations, model.theta)
+    estimate = None if by_noise_model else Filter(model, noise)
     registers = noise is None and model.equations.lagged and not model.family.binary
     for run, first in runs:
+        x, u, y = model.state_from(run[:first]), run.u[first:].copy(), run.y[first:].copy()
+        inputs = model.to_inner("u", u)
+        if estimate is None:
+            start = np.append(np.zeros(equations.outputs), model.to_inner("x", x))
+            states = simulated(equations, theta, start, predictor_inputs(inputs, model.to_inner("y", y)))[0]
+            inputs = predictor_inputs(inputs, np.nan * y)
+        else:
+            states = np.empty((len(u) + 1, equations.states))
+            estimate.reset(x)
+            _filter_states(estimate.arrays, registers and model.feedthrough, u, y, states)
+            states = model.to_inner("x", states)
         origins = np.arange(first - 1, len(run) - horizons[-1], stride)
-        states = np.empty((len(run) - first + 1, model.equations.states))
-        u = run.u[first:].copy()
-        estimate.reset(model.state_from(run[:first]))
-        _filter_states(estimate.arrays, registers and model.feedthrough, u, run.y[first:].copy(), states)
-        predicted = np.empty((len(origins), len(horizons), len(model.outputs)))
-        _run_ahead(step.address, states, u, stride, np.array(horizons, dtype=np.int64), predicted)
-        yield run, origins, predicted
+        predicted, step = np.empty((len(origins), len(horizons), len(model.outputs))), equations.step
+        _run_ahead(step.address, theta[step.order], states, inputs, stride, horizons.astype(np.int64), predicted)
+        yield run, origins, model.to_outer("y", predicted)
 
 
 @kernel
@@ -87,7 +98,9 @@ def _filter_states(f: FilterArrays, shift_in: bool, u: Array, y: Array, states: 
 
 
 @kernel
-def _run_ahead(step: int, states: Array, u: Array, stride: int, horizons: NDArray[np.int64], predicted: Array) -> None:
+def _run_ahead(
+    step: int, theta: Array, states: Array, u: Array, stride: int, horizons: NDArray[np.int64], predicted: Array
+) -> None:
     n, m, p = states.shape[1], u.shape[1], predicted.shape[2]
     x = np.empty((2, n))
     for origin in range(len(predicted)):
@@ -96,5 +109,5 @@ def _run_ahead(step: int, states: Array, u: Array, stride: int, horizons: NDArra
             x[0, i] = states[k, i]
         for ahead in range(horizons[-1]):
             now, following = at(x, ahead % 2 * n), at(x, (ahead + 1) % 2 * n)
-            call(step, (now, at(u, (k + ahead) * m), following, at(predicted, (origin * len(horizons) + h) * p)))
+            call(step, (now, at(u, (k + ahead) * m), theta, following, at(predicted, (origin * len(horizons) + h) * p)))
             h += ahead + 1 == horizons[h]

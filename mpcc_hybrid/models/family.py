@@ -4,34 +4,33 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import casadi as ca
 import numpy as np
 
-from mpcc_hybrid.signals.arrays import Array, as_count, as_finite
+from mpcc_hybrid.models.layout import MAX_STATES, Lags, Layout, Sample, count_within, hidden_states
+from mpcc_hybrid.signals.arrays import Array, as_finite
+from mpcc_hybrid.signals.channels import Channels
 from mpcc_hybrid.symbolic.jit.machine import Compiled, compiled_once
 from mpcc_hybrid.symbolic.tape import flat_at_roots
 
-if TYPE_CHECKING:
-    from mpcc_hybrid.models.families.lags import Lags
+__all__ = ["MAX_PARAMETERS", "Equations", "Family", "Hints", "Shapes", "equations_of", "hidden_states"]
 
 MAX_PARAMETERS = 20_000
-MAX_STATES = 2_000
-MAX_LAG = 1_000
 
 Shapes = dict[str, tuple[int, ...]]
 
 
-class Sample(NamedTuple):
-    """A state that is a sample: `signal[k - lag]` of one channel, with `signal` "u" or "y"."""
+class Units(NamedTuple):
+    """What takes a model's parameters to the user's units."""
 
-    signal: str
-    channel: int
-    lag: int
+    inputs: Channels
+    outputs: Channels
+    dt: float
 
 
 class Hints(Protocol):
@@ -47,8 +46,11 @@ class Hints(Protocol):
     def index(self) -> int:
         """Which start this is, from 0."""
 
-    def linear(self) -> dict[str, Array]:
-        """The parameters of a `Linear` of the family's order and delay that fits, with states of about unit size."""
+    def subspace(self, states: int, delay: int, feedthrough: bool, stable: bool) -> dict[str, Array]:
+        """The parameters of such a `Linear`, by the subspace method."""
+
+    def linear(self, states: int, delay: int, feedthrough: bool) -> dict[str, Array]:
+        """The same after some training, with states of about unit size."""
 
     def regression(self, lags: Lags) -> Array:
         """The best affine f of a lagged model, made stable, as (outputs, regressors + 1)."""
@@ -70,9 +72,11 @@ class Family(ABC):
 
     scaled: ClassVar[bool] = True
     """Whether `step` works on standardised inputs and outputs, and not on the user's units."""
+    black_box: ClassVar[bool] = True
+    """Whether the parameters have no meaning of their own, so that training may pull them towards zero."""
 
     @abstractmethod
-    def state_layout(self, inputs: int, outputs: int) -> tuple[Sample | str, ...]:
+    def state_layout(self, inputs: int, outputs: int) -> Layout:
         """What each state is: the names of hidden states come first, then past outputs, then past inputs."""
 
     @abstractmethod
@@ -87,6 +91,21 @@ class Family(ABC):
     def of_settings(cls, settings: Mapping[str, Any]) -> Self:
         """The family with these fields, as a file has them."""
         return cls(**settings)
+
+    @property
+    def name(self) -> str:
+        """The public name of the class."""
+        return type(self).__name__
+
+    @property
+    def linear(self) -> bool:
+        """Whether every model of the family is linear but for offsets."""
+        return False
+
+    @property
+    def must_be_stable(self) -> bool:
+        """Whether training may take no step that makes the equations unstable."""
+        return False
 
     def sampled(self, dt: float) -> Self:
         """The family at this sample time, which only equations in continuous time depend on."""
@@ -104,9 +123,41 @@ class Family(ABC):
         """(lower, upper) of the parameters that have bounds."""
         return {}
 
-    def sizes(self) -> dict[str, float]:
+    def sizes(self) -> dict[str, Any]:
         """The typical size of each parameter where that is not 1."""
         return {}
+
+    def penalised(self, names: Sequence[str]) -> list[str]:
+        """Those of its parameters that penalties cover."""
+        return list(names)
+
+    def maxima(self, names: Sequence[str]) -> list[str]:
+        """Those of its parameters whose rows are the pieces of a max."""
+        return []
+
+    def state_groups(self) -> list[list[int]]:
+        """The hidden states that can be removed, in groups that go together."""
+        return []
+
+    def keeping_states(self, kept: Sequence[int]) -> Self:
+        """The family with only these of its `state_groups`."""
+        raise NotImplementedError
+
+    def plant_inputs(self, inputs: int) -> int:
+        """How many of the inputs, from the first, are those of the plant."""
+        return inputs
+
+    def larger(self) -> list[Family]:
+        """What a search tries next if this family does well."""
+        return []
+
+    def quantities(self, p: Mapping[str, Array], units: Units) -> dict[str, float]:
+        """The numbers that mean something to the user, by name and in the user's units."""
+        return {}
+
+    def written(self, p: Mapping[str, Array], units: Units) -> list[str]:
+        """The model as an engineer writes it, if it has such a form."""
+        return []
 
     def typical_state(self) -> Array | float:
         """Where the search for a hidden state begins if no data say better."""
@@ -143,7 +194,7 @@ class Family(ABC):
         ordered = sorted(fields(self), key=lambda f: f.kw_only and f.name != "states")
         shown = (f.name for f in ordered if f.name == "states" or getattr(self, f.name) != f.default)
         settings = (f"{name}={getattr(self, name)!r}" for name in shown if getattr(self, name) is not None)
-        return f"{type(self).__name__}({', '.join(settings)})"
+        return f"{self.name}({', '.join(settings)})"
 
 
 class Equations:
@@ -269,24 +320,6 @@ def equations_of(family: Family, inputs: int, outputs: int) -> Equations:
 def _compiled_step(equations: Equations) -> Compiled:
     symbols = equations.graph.sx_in()
     return Compiled(symbols, equations.graph(*symbols), steady=2)
-
-
-def hidden_states(count: int) -> tuple[str, ...]:
-    """The layout of a state that has no physical meaning."""
-    return tuple(f"x{i + 1}" for i in range(count))
-
-
-def past_inputs(inputs: int, lags: int) -> tuple[Sample, ...]:
-    """The layout of u[k-1] back to u[k-lags]."""
-    count_within(inputs * lags, "the number of past inputs in the state", 0, MAX_STATES)
-    return tuple(Sample("u", j, lag + 1) for lag in range(lags) for j in range(inputs))
-
-
-def count_within(value: Any, what: str, least: int, most: int) -> int:
-    """A whole number from least to most."""
-    if as_count(value, what, least) > most:
-        raise ValueError(f"Too large to compile: {what} is {value:,}, and the limit is {most:,}.")
-    return int(value)
 
 
 def sigmoid(a: ca.SX) -> ca.SX:

@@ -1,139 +1,36 @@
-"""The model file: versioned JSON that holds data only."""
+"""The model file: versioned JSON that holds data only. This writes it, and `loading` reads it."""
 
-import dataclasses
 import json
 import os
-from importlib import import_module
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from mpcc_hybrid.models.family import Family, equations_of
-from mpcc_hybrid.models.lc.model import MATRICES, LCModel
-from mpcc_hybrid.models.model import Model, Statistics
-from mpcc_hybrid.signals.arrays import as_finite, as_floats
-from mpcc_hybrid.signals.channels import Channels
 from mpcc_hybrid.signals.writing import write_atomically
 
 FORMAT = "mpcc_hybrid model"
-VERSION = 1
-MAX_BYTES = 256 * 2**20
+VERSION = 2
 FAMILIES = {
-    "PWA": "pwa",
-    "Linear": "linear",
-    "RNN": "rnn",
-    "LSTM": "lstm",
-    "LPV": "lpv",
-    "NARX": "narx",
-    "Polynomial": "polynomial",
+    "PWA": "families.pwa",
+    "Linear": "families.linear",
+    "Process": "families.process",
+    "RNN": "families.rnn",
+    "LSTM": "families.lstm",
+    "LPV": "families.lpv",
+    "NARX": "families.narx",
+    "Polynomial": "families.polynomial",
     "GreyBox": "greybox",
 }
 """The only classes that a file can name, and their modules."""
 
 
-def save(model: Model | LCModel, path: str | os.PathLike[str]) -> None:
-    """Write the model, whole or not at all."""
-    name = "LC" if isinstance(model, LCModel) else type(model.family).__name__
-    if name not in FAMILIES and not isinstance(model, LCModel):
-        raise TypeError(f"A model of the family {name} cannot be saved; these can: {', '.join(FAMILIES)}.")
-    document = {
-        "format": FORMAT,
-        "version": VERSION,
-        "family": name,
-        "dt": model.dt,
-        "inputs": dataclasses.asdict(model.inputs),
-        "outputs": dataclasses.asdict(model.outputs),
-        "units": dict(model.units),
-    }
-    if isinstance(model, LCModel):
-        document |= {"states": model.state_names, "parameters": model.matrices}
-    else:
-        document |= {
-            "settings": dataclasses.asdict(model.family),
-            "ignored": model.ignored,
-            "parameters": model.parameters,
-            "statistics": model.statistics and dataclasses.asdict(model.statistics),
-        }
-    text = json.dumps(document, indent=1, allow_nan=False, default=_as_lists)
+def write(document: Mapping[str, Any], path: str | os.PathLike[str]) -> None:
+    """Whole or not at all."""
+    text = json.dumps({"format": FORMAT, "version": VERSION, **document}, indent=1, allow_nan=False, default=_as_lists)
     write_atomically(path, text + "\n")
-
-
-def load(path: str | os.PathLike[str]) -> Model:
-    """Read a model that `model.save` wrote. Nothing in the file is run."""
-    where = repr(os.fspath(path))
-    if Path(path).stat().st_size > MAX_BYTES:
-        raise ValueError(f"{where} is not a model file: it is larger than the limit of {MAX_BYTES >> 20} MB.")
-    try:
-        document = json.loads(Path(path).read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"{where} is damaged or is not a model file: it is not JSON ({error}).") from None
-    if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise ValueError(f"{where} is not a model file of mpcc_hybrid.")
-    version = document.get("version")
-    if isinstance(version, int) and version > VERSION:
-        raise ValueError(
-            f"{where} is from a newer mpcc_hybrid: its format version is {version}, and this release reads up to "
-            f"{VERSION}. Upgrade mpcc_hybrid."
-        )
-    try:
-        if version != VERSION:
-            raise ValueError(f"Its format version is {version!r}.")
-        return _lc_model(document) if document["family"] == "LC" else _model(document)
-    except KeyError as error:
-        raise ValueError(f"The model file {where} is damaged. It lacks {error}.") from None
-    except (ValueError, TypeError, AttributeError, IndexError, OverflowError, RecursionError) as error:
-        raise ValueError(f"The model file {where} is damaged. {error}") from None
-
-
-def _model(document: dict[str, Any]) -> Model:
-    family = _family(document["family"], document["settings"])
-    if family.sampled(document["dt"]) != family:
-        raise ValueError("Its equations are for another sample time than its own.")
-    inputs, outputs = _channels(document["inputs"]), _channels(document["outputs"])
-    equations = equations_of(family, len(inputs), len(outputs))
-    statistics = None
-    if document["statistics"] is not None:
-        n = equations.states
-        shapes = {"state_mean": (n,), "state_covariance": (n, n), "error": (len(outputs),)}
-        statistics = Statistics(**{k: as_finite(document["statistics"][k], k).reshape(s) for k, s in shapes.items()})
-    units = {name: str(unit) for name, unit in document["units"].items()}
-    theta, ignored = equations.pack(document["parameters"]), tuple(map(str, document["ignored"]))
-    return Model(family, theta, inputs, outputs, document["dt"], units, statistics, ignored)
-
-
-def _lc_model(document: dict[str, Any]) -> Any:
-    names: dict[str, Any] = {
-        "input_names": _channels(document["inputs"]),
-        "output_names": _channels(document["outputs"]),
-    }
-    units = {name: str(unit) for name, unit in document["units"].items()}
-    matrices = {name: document["parameters"][name] for name in MATRICES}
-    return LCModel(**matrices, **names, dt=document["dt"], state_names=document["states"], units=units)
-
-
-def _family(name: str, settings: dict[str, Any]) -> Family:
-    if name not in FAMILIES:
-        raise ValueError(f"Its family {name!r} is none of {', '.join(FAMILIES)}.")
-    kind = getattr(import_module(f"mpcc_hybrid.models.families.{FAMILIES[name]}"), name)
-    return kind.of_settings({key: _tuples(value) for key, value in settings.items()})
-
-
-def _channels(saved: dict[str, Any]) -> Channels:
-    low, high = as_floats(saved["low"], "low"), as_floats(saved["high"], "high")
-    return Channels(
-        tuple(map(str, saved["names"])),
-        as_floats(saved["mean"], "mean"),
-        as_floats(saved["scale"], "scale"),
-        np.where(np.isnan(low), -np.inf, low),
-        np.where(np.isnan(high), np.inf, high),
-    )
 
 
 def _as_lists(array: Any) -> Any:
     """JSON has no infinity: the unknown range of a model given by hand is written as null."""
     return np.where(np.isinf(array), np.array(None), array).tolist()
-
-
-def _tuples(value: Any) -> Any:
-    return tuple(map(_tuples, value)) if isinstance(value, list) else value

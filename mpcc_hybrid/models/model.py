@@ -2,42 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import casadi as ca
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mpcc_hybrid.models.family import Equations, Family, Sample, equations_of
+from mpcc_hybrid.models.families.linear import of_matrices
+from mpcc_hybrid.models.family import Equations, Family, Units, equations_of
+from mpcc_hybrid.models.file import FAMILIES
 from mpcc_hybrid.models.kernels.simulation import run
+from mpcc_hybrid.models.layout import Sample
+from mpcc_hybrid.models.noise import Noise
 from mpcc_hybrid.models.parametric import Parametric, parametric_of
-from mpcc_hybrid.models.state import history_needed, state_after
+from mpcc_hybrid.models.rest import find_rest, gains_at, whole_state
+from mpcc_hybrid.models.state import StateFit, Statistics
 from mpcc_hybrid.models.system import Simulation, System
+from mpcc_hybrid.models.uncertainty import Uncertainty
 from mpcc_hybrid.signals.arrays import Array, as_positive, as_samples, as_vector, check_samples, frozen
 from mpcc_hybrid.signals.channels import Channels
 from mpcc_hybrid.signals.dataset import Dataset, channel_names, check_distinct
 
-
-@dataclass(frozen=True, eq=False)
-class Statistics:
-    """What training saw, in the units of the equations. Observers take it as their prior.
-
-    Attributes:
-        state_mean: (states,).
-        state_covariance: (states, states).
-        error: Root mean square of each output's free-run error, (outputs,).
-    """
-
-    state_mean: Array
-    state_covariance: Array
-    error: Array
-
-    def __post_init__(self) -> None:
-        for array in (self.state_mean, self.state_covariance, self.error):
-            frozen(array)
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,6 +43,8 @@ class Model(System):
         units: The unit of each channel that has one, by name.
         statistics: None for a model given by hand.
         ignored: Inputs that training removed. Data may hold them.
+        noise: How the disturbances behave, or None if that is unknown. `simulate` leaves them out.
+        uncertainty: That of theta, or None. It gives `variants` and the standard errors.
     """
 
     family: Family
@@ -63,11 +55,15 @@ class Model(System):
     units: Mapping[str, str] = field(default_factory=dict)
     statistics: Statistics | None = None
     ignored: tuple[str, ...] = ()
+    noise: Noise | None = None
+    uncertainty: Uncertainty | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "theta", frozen(as_vector(self.theta, self.equations.parameters, "theta")))
         object.__setattr__(self, "dt", as_positive(self.dt, "The sample time dt"))
         check_distinct(self.input_names + self.output_names)
+        if self.noise and self.noise.state_gain.shape != (shape := (self.equations.moving, len(self.outputs))):
+            raise ValueError(f"The noise model's state_gain must have shape {shape}.")
 
     @classmethod
     def by_hand(
@@ -117,7 +113,29 @@ class Model(System):
     @property
     def history_needed(self) -> int:
         """The fewest samples that `state_from` takes."""
-        return history_needed(self)
+        return self.state_fit.history_needed
+
+    @cached_property
+    def state_fit(self) -> StateFit:
+        """What finds the state from samples, in the units of the equations."""
+        return StateFit(self.equations, self.theta, self.statistics, self.output_weight)
+
+    @property
+    def output_weight(self) -> Array:
+        """What gives each output of the equations unit variance."""
+        return self.scaling["y"][1] / self.outputs.scale
+
+    @property
+    def typical_state(self) -> Array:
+        """The mean state in training, or else the family's own guess."""
+        guess = np.pad(self.equations.typical_state, (0, self.equations.states - self.equations.hidden))
+        return self.to_outer("x", guess if self.statistics is None else self.statistics.state_mean)
+
+    @cached_property
+    def variants(self) -> tuple[Model, ...]:
+        """A few models that the data support about as well. They share this one's machine code. Empty if unknown."""
+        steps = () if self.uncertainty is None else self.uncertainty.steps
+        return tuple(replace(self, theta=self.theta + step, uncertainty=None) for step in steps)
 
     def scaling_of(self, entries: Sequence[Sample | str]) -> tuple[Array, Array]:
         """(offset, scale) of each entry: its value in the user's units is offset + scale * that in the equations."""
@@ -181,12 +199,97 @@ class Model(System):
         last = self.matched(history).runs[-1]
         if len(last) < self.history_needed:
             raise ValueError(f"This model needs a history of at least {self.history_needed} samples, not {len(last)}.")
-        return self.to_outer("x", state_after(self, self.to_inner("u", last.u), self.to_inner("y", last.y)))
+        return self.to_outer("x", self.state_fit.after(self.to_inner("u", last.u), self.to_inner("y", last.y)))
+
+    def rest(self, u: Array, y: Array | None = None, unknown: Sequence[int] = ()) -> tuple[Array, Array]:
+        """(x, u) at rest, or as near as the model comes. Given y, the inputs `unknown` are moved to explain it."""
+        equations, n = self.equations, self.equations.moving
+        z = np.append(self.to_inner("x", self.typical_state)[:n], self.to_inner("u", u))
+        wanted = (self.outputs.mean, 0.0) if y is None else (y, 1.0)
+        free = [*range(n), *(n + j for j in unknown)]
+        z = find_rest(equations, self.theta, z, free, self.to_inner("y", wanted[0]), wanted[1] * self.output_weight)
+        return self.to_outer("x", whole_state(equations, z)), self.to_outer("u", z[n:])
+
+    def slopes(self, x: Array, u: Array) -> list[Array]:
+        """[A, B, C, D] at this state and input, with zero for a slope that is not finite."""
+        return [np.nan_to_num(s.full(), posinf=0.0, neginf=0.0) for s in self.parametric.slopes(x, u, self.numbers)]
+
+    def linearize(self, u: ArrayLike | None = None) -> Model:
+        """The `LinearModel` of deviations from rest under the inputs u, by default their mean in training."""
+        family, named = of_matrices(*self.slopes(*self.rest(self._operating_inputs(u))))
+        names = {"input_names": self.input_names, "output_names": self.output_names}
+        return replace(
+            Model.by_hand(family, named, len(self.inputs), len(self.outputs), self.dt, **names), units=self.units
+        )
+
+    def gains(self, u: ArrayLike | None = None) -> pd.DataFrame:
+        """The static gain of each pair at rest under the inputs u, by default their mean in training.
+
+        Returns:
+            One row for each (output, input), with the `gain` in the user's units and its `standard_error`, which is NaN
+            if unknown. Where a pair `integrates`, the gain is its slope per unit of time.
+        """
+        import pandas as pd
+
+        equations, n, (x, u) = self.equations, self.equations.moving, self.rest(self._operating_inputs(u))
+        z, nothing = np.append(self.to_inner("x", x)[:n], self.to_inner("u", u)), np.zeros(len(self.outputs))
+        integrates = gains_at(equations, self.theta, z)[1]
+        units = np.outer(self.scaling["y"][1], 1 / self.scaling["u"][1]) / np.where(integrates, self.dt, 1.0)
+
+        def gains(theta: Array) -> Array:
+            there = z if self.family.linear else find_rest(equations, theta, z, range(n), nothing, nothing)
+            return (units * gains_at(equations, theta, there)[0]).ravel()
+
+        index = pd.MultiIndex.from_product([self.output_names, self.input_names], names=["output", "input"])
+        return self._with_errors("gain", gains, index).assign(integrates=integrates.ravel())
+
+    def estimates(self) -> pd.DataFrame:
+        """The parameters of a grey box or a `Process`, in the user's units.
+
+        Returns:
+            One row for each, with its `value`, its `standard_error`, and whether the data have `determined` it: whether
+            that error is below half of its size.
+        """
+        named = self.family.quantities(self.parameters, self._units)
+        if self.family.black_box:
+            raise TypeError(f"The parameters of {self.family} have no meaning of their own. See model.gains().")
+
+        def values(theta: Array) -> Array:
+            found = self.family.quantities(self.equations.unpack(theta), self._units)
+            return np.array([found.get(name, np.inf) for name in named])
+
+        table = self._with_errors("value", values, list(named))
+        size = np.maximum(table.value.abs(), [4 * self.dt * name.endswith(": dead time") for name in named])
+        return table.assign(determined=~(table.standard_error > size / 2))
+
+    def __str__(self) -> str:
+        return "\n  ".join([repr(self), *self.family.written(self.parameters, self._units)])
 
     def __repr__(self) -> str:
         return (
             f"Model({self.family}, inputs={list(self.input_names)}, outputs={list(self.output_names)}, dt={self.dt:g})"
         )
+
+    def _document(self) -> dict[str, Any]:
+        if self.family.name not in FAMILIES:
+            known = ", ".join(FAMILIES)
+            raise TypeError(f"A model of the family {self.family.name} cannot be saved; these can: {known}.")
+        parts = {"statistics": self.statistics, "noise": self.noise, "uncertainty": self.uncertainty}
+        own = {"settings": asdict(self.family), "ignored": self.ignored, "parameters": self.parameters}
+        return {"family": self.family.name, **own, **{key: part and asdict(part) for key, part in parts.items()}}
+
+    @property
+    def _units(self) -> Units:
+        return Units(self.inputs, self.outputs, self.dt)
+
+    def _operating_inputs(self, u: ArrayLike | None) -> Array:
+        return self.inputs.mean if u is None else as_vector(u, len(self.inputs), "u")
+
+    def _with_errors(self, name: str, function: Callable[[Array], Array], index: Any) -> pd.DataFrame:
+        import pandas as pd
+
+        errors = np.nan if self.uncertainty is None else self.uncertainty.standard_errors(function, self.theta)
+        return pd.DataFrame({name: function(self.theta), "standard_error": errors}, index=index)
 
     def _channels(self, signal: str) -> Channels:
         return self.inputs if signal == "u" else self.outputs

@@ -6,7 +6,8 @@ from functools import cached_property
 import casadi as ca
 import numpy as np
 
-from mpcc_hybrid.models.family import Equations, Sample
+from mpcc_hybrid.models.family import Equations
+from mpcc_hybrid.models.layout import DelayLine, Sample
 from mpcc_hybrid.symbolic.jit.machine import Compiled, compiled_once
 from mpcc_hybrid.symbolic.tape import column_of, flat_at_roots
 
@@ -45,7 +46,7 @@ class Parametric:
         following, y = equations.graph(*inner, every[: equations.parameters, 0])
         following = converted(following, equations.layout, inwards=False)
         # A sample that only moves down its delay line is copied, and not scaled there and back.
-        known = dict(zip((*equations.layout, *inputs), ca.vertsplit(ca.vertcat(x, u)), strict=True))
+        known = DelayLine(equations.layout, x, u).known
         for i, entry in enumerate(equations.layout):
             if isinstance(entry, Sample):
                 following[i] = known.get(entry._replace(lag=entry.lag - 1), following[i])

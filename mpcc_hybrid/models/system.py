@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, cast
+from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mpcc_hybrid.models.file import write
 from mpcc_hybrid.signals.arrays import Array, as_vector
 from mpcc_hybrid.signals.channels import Channels
 from mpcc_hybrid.signals.dataset import Dataset, same_rate
@@ -104,9 +105,12 @@ class System(ABC):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON, which `load` reads back exactly."""
-        from mpcc_hybrid.models.file import save
+        channels = {"inputs": asdict(self.inputs), "outputs": asdict(self.outputs), "units": dict(self.units)}
+        write({"dt": self.dt, **channels, **self._document()}, path)
 
-        save(cast(Any, self), path)  # the file knows both kinds
+    @abstractmethod
+    def _document(self) -> dict[str, Any]:
+        """What the file holds besides the channels."""
 
 
 def _order(wanted: tuple[str, ...], found: tuple[str, ...], kind: str) -> list[int]:

@@ -9,17 +9,15 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterable
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from mpcc_hybrid.report.evidence import Evidence
 from mpcc_hybrid.report.horizon import HOLD, LINEAR, MODEL
 from mpcc_hybrid.report.words import printable
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.signals.plots import label
-
-if TYPE_CHECKING:
-    from mpcc_hybrid.report.assessment import Assessment
 
 BLUE, ORANGE, GREY, INK, RED = "#1f63c6", "#e08a1e", "#98a1ad", "#39424e", "#c8372d"
 _STYLES: dict[str, dict[str, Any]] = {
@@ -44,7 +42,7 @@ _MOST_POINTS = 3000
 _MOST_JOINS = 60
 
 
-def plot_simulation(case: Assessment, ax: Any = None, samples: slice = slice(None)) -> Any:
+def plot_simulation(case: Evidence, ax: Any = None, samples: slice = slice(None)) -> Any:
     """Measured and simulated outputs, with the inputs below. `samples` picks some of those that were scored."""
     (inputs, outputs), score = case.shown, case.score
     axes = _axes(ax, len(outputs) + len(inputs), 1, [1.9] * len(outputs) + [0.95] * len(inputs), sharex=True)
@@ -71,7 +69,7 @@ def plot_simulation(case: Assessment, ax: Any = None, samples: slice = slice(Non
     return _with_legend(axes)
 
 
-def plot_horizon(case: Assessment, ax: Any = None) -> Any:
+def plot_horizon(case: Evidence, ax: Any = None) -> Any:
     """The error of each output's predictions against how far ahead they are, beside the baselines."""
     outputs, horizon = case.shown[1], case.horizon
     axes = _wrapped(ax, len(outputs), 2.6)
@@ -86,7 +84,7 @@ def plot_horizon(case: Assessment, ax: Any = None) -> Any:
     return _with_legend(axes)
 
 
-def plot_residuals(case: Assessment, ax: Any = None) -> Any:
+def plot_residuals(case: Evidence, ax: Any = None) -> Any:
     """One row per output: how its one-step errors correlate with their own past, and with each past input."""
     (inputs, outputs), found = case.shown, case.residuals
     axes = _axes(ax, len(outputs), 1 + len(inputs), [1.7] * len(outputs), sharex=True, sharey=True)
@@ -102,7 +100,7 @@ def plot_residuals(case: Assessment, ax: Any = None) -> Any:
     return _headed(axes, titles, "lag, in samples")
 
 
-def plot_steps(case: Assessment, ax: Any = None) -> Any:
+def plot_steps(case: Evidence, ax: Any = None) -> Any:
     """The change of each output (rows) per unit step of each input (columns), for a step up and a step down."""
     (inputs, outputs), steps = case.shown, case.steps
     axes = _axes(ax, len(outputs), len(inputs), [1.9] * len(outputs))
@@ -124,7 +122,7 @@ def plot_steps(case: Assessment, ax: Any = None) -> Any:
     return _with_legend(axes, raised=True)
 
 
-def plot_range(case: Assessment, ax: Any = None) -> Any:
+def plot_range(case: Evidence, ax: Any = None) -> Any:
     """Where the samples of each channel lie, against the range in training."""
     columns = [*case.shown[0], *(len(case.model.inputs) + i for i in case.shown[1])]
     axes = _wrapped(ax, len(columns), 1.7)
@@ -143,7 +141,7 @@ def plot_range(case: Assessment, ax: Any = None) -> Any:
     return _with_legend(axes)
 
 
-def plot_regions(case: Assessment, ax: Any = None) -> Any:
+def plot_regions(case: Evidence, ax: Any = None) -> Any:
     """For each output of a PWA model: a slice through its regions, and the share of the samples in each."""
     from matplotlib.colors import ListedColormap
 

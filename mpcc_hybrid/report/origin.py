@@ -7,6 +7,7 @@ import numpy as np
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.signals.dataset import Dataset
+from mpcc_hybrid.training.data.outliers import without_spikes
 
 MOSTLY_UNSEEN = 0.1
 """Data count as held out while no more than this share of them is training data."""
@@ -26,7 +27,7 @@ def trained_samples(model: Model, data: Dataset) -> int:
     """How many of the first samples are the model's training data, as told by the means and spreads that it keeps."""
     if model.statistics is None:
         return 0
-    values = np.hstack(model.matched(data).stacked())
+    values = np.hstack(without_spikes(model.matched(data))[0].stacked())
     mean, scale = (
         np.concatenate([getattr(c, name) for c in (model.inputs, model.outputs)]) for name in ("mean", "scale")
     )

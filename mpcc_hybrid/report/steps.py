@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from mpcc_hybrid.estimation.operating_point import typical_state
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.signals.channels import Channels
@@ -54,7 +53,7 @@ def step_responses(model: Model, inputs: Channels, outputs: Channels) -> StepRes
 
 def _followed(model: Model, inputs: Channels, outputs: Channels, samples: int) -> StepResponses:
     steady = np.tile(inputs.mean, (samples, 1))
-    start = typical_state(model)
+    start = model.typical_state
     approach = model.simulate(steady, x0=start)
     with np.errstate(all="ignore"):
         if (np.ptp(approach.y[-samples // 4 :], axis=0) < 1e-3 * outputs.scale).all():

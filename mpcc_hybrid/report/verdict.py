@@ -5,18 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from mpcc_hybrid.report.evidence import Evidence
 from mpcc_hybrid.report.horizon import HOLD, MODEL
 from mpcc_hybrid.report.residuals import correlations
 from mpcc_hybrid.report.words import amount, duration, listed
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.training.data.excitation import input_warnings
-
-if TYPE_CHECKING:
-    from mpcc_hybrid.report.assessment import Assessment
 
 GOOD_FIT, POOR_FIT = 0.8, 0.5
 _DIVERGED = 10.0  # an error of this many standard deviations
@@ -57,7 +55,7 @@ class Verdict:
         return "\n".join(self.lines())
 
 
-def judge(case: Assessment) -> Verdict:
+def judge(case: Evidence) -> Verdict:
     """Run every check."""
     checks = (_independence, _free_run, _against_holding, _against_linear, _experiment, _range, _residuals, _steps)
     findings = sorted((found for check in checks for found in check(case)), key=lambda f: list(Grade).index(f.grade))
@@ -70,7 +68,7 @@ def judge(case: Assessment) -> Verdict:
     return Verdict(Grade.GOOD, "This model can be trusted within the range of the data.", tuple(findings))
 
 
-def _independence(case: Assessment) -> Iterator[Finding]:
+def _independence(case: Evidence) -> Iterator[Finding]:
     if not case.held_out:
         evidence = f"{case.seen:.0%} of these samples are training data, so every figure here flatters the model."
         yield Finding(Grade.CAUTION, "It has not been tested on new data", evidence)
@@ -78,7 +76,7 @@ def _independence(case: Assessment) -> Iterator[Finding]:
         yield Finding(Grade.CAUTION, "The test is short", f"Only {scored} samples were scored.")
 
 
-def _free_run(case: Assessment) -> Iterator[Finding]:
+def _free_run(case: Evidence) -> Iterator[Finding]:
     scores = case.score.to_frame()
     names, fits, errors = np.array(scores.index), scores["bfr"].to_numpy(), scores["rmse"].to_numpy()
     spread = np.fmax(case.channels[1].scale, scores["rmse"] / (1 - scores["bfr"]))  # in training or here
@@ -101,7 +99,7 @@ def _free_run(case: Assessment) -> Iterator[Finding]:
             yield Finding(grade, claim.format(which), f"{evidence} {remark}".strip())
 
 
-def _kinds_of_fit(case: Assessment, fits: Array, errors: Array) -> list[tuple[Any, Grade, str, str]]:
+def _kinds_of_fit(case: Evidence, fits: Array, errors: Array) -> list[tuple[Any, Grade, str, str]]:
     """(the outputs that it applies to, grade, claim, remark). An output takes the first that applies."""
     left_over, ahead = correlations(case.score), case.horizon.rmse
     noisy = (np.abs(left_over.own[1:]).max(axis=0) < np.maximum(0.15, 1.5 * left_over.own_band)) & (fits > 0.2)
@@ -118,7 +116,7 @@ def _kinds_of_fit(case: Assessment, fits: Array, errors: Array) -> list[tuple[An
     ]
 
 
-def _against_holding(case: Assessment) -> Iterator[Finding]:
+def _against_holding(case: Evidence) -> Iterator[Finding]:
     model, hold = case.horizon.rmse[MODEL][-1], case.horizon.rmse[HOLD][-1]
     moves = hold > 0
     if not moves.any():
@@ -136,7 +134,7 @@ def _against_holding(case: Assessment) -> Iterator[Finding]:
         )
 
 
-def _against_linear(case: Assessment) -> Iterator[Finding]:
+def _against_linear(case: Evidence) -> Iterator[Finding]:
     if case.linear_score is None:
         return
     with np.errstate(all="ignore"):
@@ -156,7 +154,7 @@ def _against_linear(case: Assessment) -> Iterator[Finding]:
         yield Finding(Grade.NOTE if favoured else Grade.CAUTION, "A linear model does better", evidence)
 
 
-def _experiment(case: Assessment) -> Iterator[Finding]:
+def _experiment(case: Evidence) -> Iterator[Finding]:
     inputs, _ = case.channels
     names = np.array(inputs.names)
     if case.train:
@@ -169,7 +167,7 @@ def _experiment(case: Assessment) -> Iterator[Finding]:
         yield Finding(Grade.NOTE, "Not every input was tested", f"These data do not move {listed(still)}.")
 
 
-def _range(case: Assessment) -> Iterator[Finding]:
+def _range(case: Evidence) -> Iterator[Finding]:
     ranges = case.ranges
     if len(outside := ranges["outside"][ranges["outside"] > 0.02]):
         evidence = (
@@ -178,7 +176,7 @@ def _range(case: Assessment) -> Iterator[Finding]:
         yield Finding(Grade.NOTE, "The test goes beyond the training range", evidence)
 
 
-def _residuals(case: Assessment) -> Iterator[Finding]:
+def _residuals(case: Evidence) -> Iterator[Finding]:
     peaks = np.abs(case.residuals.inputs).max(axis=0)
     strong = np.where(peaks > np.maximum(0.25, 1.5 * case.residuals.input_band), peaks, 0.0)
     if strong.any():
@@ -190,7 +188,7 @@ def _residuals(case: Assessment) -> Iterator[Finding]:
         yield Finding(Grade.NOTE, "Some of an input's effect is missed", evidence)
 
 
-def _steps(case: Assessment) -> Iterator[Finding]:
+def _steps(case: Evidence) -> Iterator[Finding]:
     steps, scale = case.steps, case.channels[1].scale[:, None, None]
     sizes = np.abs(steps.responses * steps.sizes) / scale
     # An integrator's response doubles over the second half of the time, and that of a double integrator grows fourfold.
@@ -208,7 +206,7 @@ def _steps(case: Assessment) -> Iterator[Finding]:
         yield Finding(Grade.NOTE, "A gain changes its sign", evidence)
 
 
-def _pairs(case: Assessment, flags: Any) -> str:
+def _pairs(case: Evidence, flags: Any) -> str:
     (i, j), *others = np.argwhere(flags)
     more = f" (and {len(others)} more)" if others else ""
     return f"the response of {listed([case.model.output_names[i]])} to {listed([case.model.input_names[j]])}{more}"

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mpcc_hybrid.estimation.operating_point import typical_state
 from mpcc_hybrid.models.kernels.derivatives import jacobian_of
 from mpcc_hybrid.models.kernels.sweeps import Record
 from mpcc_hybrid.models.model import Model
@@ -50,14 +49,14 @@ class OnlineEKF:
         self._pull = Pull.of(self._regulariser, variables, model.theta)
         self._jacobian = jacobian_of(equations, tuple(variables.moved.tolist()))
         self._loss = compiled_loss(loss or (CrossEntropy() if model.family.binary else Squared()))
-        self._weight = model.scaling["y"][1] / model.outputs.scale
+        self._weight = model.output_weight
         sizes = np.append(equations.state_sizes, np.ones(equations.moving - equations.hidden)) ** 2
         self._noise = np.append(
             as_positive(drift, "drift") * variables.size**2, as_positive(state_noise, "state_noise") * sizes
         )
         P = first_covariance(as_positive(prior, "prior"), self._pull, variables)
         P[len(variables) :, len(variables) :] = np.diag(sizes * (10.0 if history is None else 0.1))
-        x = typical_state(model) if history is None else model.state_from(history)
+        x = model.typical_state if history is None else model.state_from(history)
         self._estimate = Estimate(model.to_inner("x", x), model.theta.copy(), P)
 
     @property

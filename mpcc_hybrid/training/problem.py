@@ -11,7 +11,8 @@ import casadi as ca
 import numpy as np
 import pyomo.core as pyo
 
-from mpcc_hybrid.models.families.pwa import PWA, SIDES, pieces_of
+from mpcc_hybrid.models.by_hand import pieces_of
+from mpcc_hybrid.models.families.pwa import PWA, SIDES, LaggedPWA
 from mpcc_hybrid.models.family import Family
 from mpcc_hybrid.models.kernels.simulation import run
 from mpcc_hybrid.models.model import Model
@@ -24,11 +25,14 @@ from mpcc_hybrid.mpcc.solve import as_solver, solve
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.signals.dataset import Dataset
 from mpcc_hybrid.symbolic.to_pyomo import Lifting
-from mpcc_hybrid.training.fit import Fit, fit, task_of
+from mpcc_hybrid.training.arguments import task_of
+from mpcc_hybrid.training.candidate import Candidate
+from mpcc_hybrid.training.fitting import fitted
+from mpcc_hybrid.training.noise import with_noise, with_uncertainty
 from mpcc_hybrid.training.objective.losses import Loss, Squared
 from mpcc_hybrid.training.objective.penalties import L2, Bounds, CustomPenalty, GroupLasso, Penalty, regulariser_of
 from mpcc_hybrid.training.objective.variables import Variables
-from mpcc_hybrid.training.pwa.fit import is_lagged_pwa
+from mpcc_hybrid.training.result import Fit
 from mpcc_hybrid.training.task import Task
 
 DEFAULT_BOUNDS = Bounds(-10.0, 10.0)
@@ -50,9 +54,11 @@ class TrainingProblem:
     """
 
     def __init__(self, task: Task, start: Model, norm: int) -> None:
+        task = replace(task, findings=replace(task.findings, at_rest=False))  # which would put samples in front
         self._task, self._start, self._norm = task, start, norm
+        self._failure = ""
         self._equations = equations = start.equations
-        self._samples = task.samples_for(start.family)
+        self._samples = task.samples_for(equations)
         self.pyomo = m = pyo.ConcreteModel("training")
         m.theta = pyo.Var(range(equations.parameters), initialize=dict(enumerate(start.theta.tolist())))
         self._theta = list(m.theta.values())
@@ -62,7 +68,7 @@ class TrainingProblem:
         self._loss = Lifting([measured, predicted], [task.loss.value(measured, predicted)])
         self._losses: list[Any] = []
         self._initial_states: list[Any] = []
-        if is_lagged_pwa(start.family):
+        if isinstance(start.family, LaggedPWA):
             count = self._add_one_step_errors()
             self._add_pieces()
         else:
@@ -74,13 +80,24 @@ class TrainingProblem:
     def solve(self, solver: Any = "ipopt", *, time_limit: float | None = None) -> Result:
         """`mh.solve` of the Pyomo model. "ipopt" here is the rising penalty alone, since the start is a good one."""
         near = Ipopt(method=RisingPenalty(), nodes=0)
-        return solve(self.pyomo, near if solver == "ipopt" else solver, time_limit=time_limit)
+        result = solve(self.pyomo, near if solver == "ipopt" else solver, time_limit=time_limit)
+        self._failure = "" if result.feasible else str(result)
+        return result
 
     def model(self) -> Model:
-        """The model with the present values of the parameters."""
-        theta = np.array([variable.value for variable in self._theta], dtype=float)
-        judged = self._task.candidate(self._start.family, theta).model
-        return replace(self._start, theta=theta, statistics=judged.statistics if judged else None)
+        """The model with the present values of the parameters. It raises if the last solve found no feasible ones."""
+        if self._failure:
+            raise RuntimeError(f"The training problem was not solved. {self._failure}")
+        theta, task = np.array([variable.value for variable in self._theta], dtype=float), self._task
+        model = replace(self._start, theta=theta, noise=None, uncertainty=None)
+        if task.noise and not (noisy := with_noise(task, model, whole=True)).fault:
+            return with_uncertainty(task, replace(model, noise=noisy.model.noise, statistics=noisy.model.statistics))
+        seen = (
+            Candidate(self._equations, theta)
+            .trained(task, self._samples, task.phase(0.0), 0.0)[0]
+            .trial(task, self._samples)
+        )
+        return replace(model, statistics=seen and seen.statistics)
 
     def _add_one_step_errors(self) -> int:
         equations, u, y = self._equations, self._samples.u, self._samples.y
@@ -219,7 +236,9 @@ def training_problem(
     if isinstance(family, Model):
         start = family
     else:
-        start = _with_all_pieces(fit(data, family, loss=loss, penalty=penalty, window=window, seed=seed).model, family)
+        start = _with_all_pieces(
+            fitted(task_of(data, family, loss, penalty, window=window, seed=seed), family, None, None).model, family
+        )
     return TrainingProblem(task_of(data, start, loss, penalty, holdout=0.0, window=window), start, norm)
 
 
@@ -231,19 +250,18 @@ def fit_by_solver(fast: Fit, family: Family | None, task: Task, solver: Any) -> 
     )
     problem = TrainingProblem(task, _with_all_pieces(fast.model, family), 1 if linear else 2)
     result = problem.solve(solver)
-    if not result.feasible:
-        raise RuntimeError(f"The training problem was not solved. {result}")
-    if not result.success:
+    if result.feasible and not result.success:
         warnings.warn(f"The model is the best that the solver had found when it stopped. {result}", stacklevel=3)
-    result.load()
-    return Fit(problem.model(), fast.data, solution=result)
+    if result.feasible:
+        result.load()
+    return Fit(problem.model(), fast.data, solution=result, findings=fast.findings)
 
 
 def penalties_for(solver: Any, family: Family | None, task: Task) -> tuple[Penalty, ...]:
     """The task's penalties, with bounds for HiGHS if it has none. Refuses early what HiGHS cannot take."""
     if not isinstance(as_solver(solver), Highs):
         return task.penalties
-    if family is None or not is_lagged_pwa(family) or task.loss != Squared():
+    if not isinstance(family, LaggedPWA) or task.loss != Squared():
         raise ValueError("HiGHS fits a PWA model on measured states or lags to absolute errors, and takes no loss.")
     if any(isinstance(penalty, L2) for penalty in task.penalties):
         raise ValueError("HiGHS cannot take an L2 penalty, which makes a mixed-integer QP. Use L1.")
@@ -264,7 +282,7 @@ def _with_all_pieces(model: Model, asked: Family | None) -> Model:
             copies[:, -1] -= 0.01 * np.arange(1, len(copies) + 1)
             named[f"{side}{i}"] = np.vstack([kept, copies])
     theta = np.concatenate([array.ravel() for array in named.values()])
-    return replace(model, family=replace(model.family, pieces=counts), theta=theta)
+    return replace(model, family=replace(model.family, pieces=counts), theta=theta, uncertainty=None)
 
 
 def _child(block: Any, name: str) -> Any:

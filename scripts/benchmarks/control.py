@@ -15,7 +15,7 @@ from scipy.optimize import Bounds, minimize
 
 import mpcc_hybrid as mh
 from mpcc_hybrid import plants
-from mpcc_hybrid.models.families.pwa import pieces_of
+from mpcc_hybrid.models.by_hand import pieces_of
 from mpcc_hybrid.symbolic.jit.machine import Compiled, at, call
 from scripts.common import ROOT, peer_python, run_sections, show
 

@@ -36,7 +36,7 @@ def test_solvers_agree_with_the_simulator_and_each_other(name, channels, feedthr
     for plan in (fast, slow):
         y = model.simulate(np.vstack([plan.u, plan.u[-1]]), x0=x0).y
         moves = np.diff(plan.u, axis=0, prepend=[u_prev])
-        cost = 2 * ((y[0 if feedthrough else 1 :] - reference) ** 2).sum() + 0.3 * (moves**2).sum()
+        cost = 2 * ((y[0 if model.feedthrough else 1 :] - reference) ** 2).sum() + 0.3 * (moves**2).sum()
         assert plan.success
         assert plan.objective == pytest.approx(cost + 0.01 * (plan.u**2).sum(), rel=1e-9)
         np.testing.assert_allclose(plan.y, y, atol=1e-9)

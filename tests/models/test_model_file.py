@@ -30,11 +30,21 @@ def test_a_model_comes_back_exactly(name, tmp_path):
     np.testing.assert_array_equal(mh.evaluate(loaded, data).predicted, mh.evaluate(model, data).predicted)
 
 
-@pytest.mark.parametrize("name", families.NAMES)
+@pytest.mark.parametrize("name", sorted(set(families.NAMES) - {"process"}))
 def test_files_of_version_1_still_give_their_outputs(name):
     model = mh.load(SAMPLES / f"{name}.json")
     y = model.simulate(EXPECTED["u"], x0=np.ones(len(model.state_names))).y
     np.testing.assert_allclose(y[:, 0], EXPECTED[name], rtol=1e-10)
+    assert (model.noise, model.variants) == (None, ())
+
+
+@pytest.mark.parametrize("name", families.NAMES)
+def test_files_of_version_2_still_give_their_predictions_and_errors(name):
+    folder = SAMPLES.with_name("version-2")
+    model, expected = mh.load(folder / f"{name}.json"), json.loads((folder / "expected.json").read_text())
+    predicted = mh.predict(model, model.dataset(expected["u"], expected["y"]), warmup=8).predicted[-1, 0]
+    variant = model.variants[0].simulate(expected["u"], x0=model.typical_state).y[-1, 0]
+    np.testing.assert_allclose([predicted, variant, model.gains().standard_error.iloc[0]], expected[name], rtol=1e-3)
 
 
 def test_an_infinite_constant_in_a_grey_box_is_saved(tmp_path):
@@ -45,7 +55,7 @@ def test_an_infinite_constant_in_a_grey_box_is_saved(tmp_path):
 @pytest.mark.parametrize(
     ("name", "change", "message"),
     [
-        ("rnn", lambda d: d.update(version=2), "newer mpcc_hybrid"),
+        ("rnn", lambda d: d.update(version=3), "newer mpcc_hybrid"),
         ("rnn", lambda d: d.update(format="other"), "not a model file"),
         ("rnn", lambda d: d.update(family="os.system"), "none of"),
         ("rnn", lambda d: d.pop("dt"), "lacks 'dt'"),

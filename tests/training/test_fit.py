@@ -7,7 +7,9 @@ import pytest
 from scipy.signal import lfilter
 
 import mpcc_hybrid as mh
+from mpcc_hybrid.training.candidate import Candidate
 from mpcc_hybrid.training.task import Task
+from mpcc_hybrid.training.validation import RUNS_AWAY, judged
 
 pytestmark = pytest.mark.filterwarnings("ignore:Too little excitation")
 U = np.random.default_rng(0).normal(size=300)
@@ -54,16 +56,17 @@ def test_an_integrator_with_an_offset_is_learnt():
     assert mh.fit(mh.Dataset(U + 5, np.cumsum(np.roll(U, 1) + 0.2))[1:], mh.Linear(1)).score.bfr > 1 - 1e-6
 
 
-def test_an_unstable_plant_is_learnt_on_short_windows():
+@pytest.mark.parametrize("options", [{}, {"window": 5}])
+def test_an_unstable_plant_is_learnt(options):
     x = lfilter([0, 1], [1, -0.5], U)
     data = mh.Dataset(U - x, x)  # x+ = 1.5 x + u under feedback
-    assert mh.fit(data, mh.Linear(1), window=5).model.parameters["A"].item() == pytest.approx(1.5, abs=1e-5)
+    assert mh.fit(data, mh.Linear(1), **options).model.parameters["A"].item() == pytest.approx(1.5, abs=1e-5)
 
 
 def test_a_model_that_diverges_is_never_returned():
     family = mh.GreyBox(lambda x, u, p: (p.a * x + u, x), 1, 1, {"a": (3.0, 2.0, 4.0)})
     with pytest.raises(RuntimeError, match="diverges"):
-        mh.fit(mh.Dataset(U, lfilter([0, 1], [1, -0.5], U)), family, starts=2)
+        mh.fit(mh.Dataset(U, lfilter([0, 1], [1, -0.5], U)), family, starts=2, noise=False)
 
 
 def test_a_start_that_diverges_is_recovered():
@@ -83,9 +86,9 @@ def test_the_seed_alone_decides_the_model():
 
 def test_a_job_gives_the_same_after_pickling():
     task = Task(families.data(families.model("rnn"), noise=0.05))
-    half = task.advance(task.start(mh.RNN(2, 3), 1), 0.05)
+    half = Candidate.of(task, mh.RNN(2, 3), 1).advanced(task, 0.05)
     sent_task, sent = pickle.loads(pickle.dumps((task, half)))
-    np.testing.assert_array_equal(sent_task.advance(sent, 0.05).theta, task.advance(half, 0.05).theta)
+    np.testing.assert_array_equal(sent.advanced(sent_task, 0.1).theta, half.advanced(task, 0.1).theta)
 
 
 def test_held_out_samples_do_not_reach_the_trainer():
@@ -94,9 +97,9 @@ def test_held_out_samples_do_not_reach_the_trainer():
     for first, end in task.samples.held_out:
         y[first:end] += 0.1
     other = replace(task, data=mh.Dataset(task.data.u, y, task.data.dt), scaling=task.channels)
-    first, second = (t.advance(t.start(mh.RNN(2, 3)), 0.05) for t in (task, other))
+    first, second = (Candidate.of(t, mh.RNN(2, 3)).advanced(t, 0.05) for t in (task, other))
     np.testing.assert_array_equal(first.theta, second.theta)
-    assert first.error < second.error
+    assert first.trials[0].error < second.trials[0].error
 
 
 def test_units_and_integer_types_do_not_matter():
@@ -134,6 +137,7 @@ def test_nothing_is_printed_off_a_terminal(capfd):
         (None, {"penalty": mh.GroupLasso(0.1, "pieces")}, "no pieces"),
         (None, {"family": mh.RNN(2, freeze_linear=True), "penalty": mh.GroupLasso(0.1)}, "frozen"),
         (None, {"family": mh.Linear(1, binary=True), "loss": mh.Huber()}, "predicts probabilities"),
+        (None, {"feedback": "yes"}, "feedback must be True or False"),
         (None, {"effort": 0}, "effort"),
         (None, {"holdout": 0.9}, "holdout"),
         (None, {"workers": 0}, "workers"),
@@ -151,9 +155,10 @@ def test_a_model_that_runs_away_on_wider_inputs_loses_to_one_that_does_not():
     # Past the record's largest state, the neuron adds this much to the pole.
     peak = 1.01 * np.abs(task.samples.y).max()
     named = {"A": [[0.5]], "B": [[0.85]], "C": [[1]], "d": [0], "f_W1": [[1, 0]], "f_b1": [-peak], "f_b2": [0]}
-    tame, wild = (task.candidate(family, task.equations(family).pack(named | {"f_W2": [[w]]})) for w in (0, 50))
-    assert (tame.runs_away, wild.runs_away) == (False, True)
-    assert tame.merit < wild.merit
+    equations = task.equations(family)
+    tame, wild = (judged(task, task.samples, equations, equations.pack(named | {"f_W2": [[w]]}), None) for w in (0, 50))
+    assert (tame.fault, wild.fault) == ("", RUNS_AWAY)
+    assert tame.rank < wild.rank
 
 
 def test_a_position_with_friction_does_not_drift():
@@ -165,3 +170,14 @@ def test_a_position_with_friction_does_not_drift():
     fit = mh.fit(train, mh.Linear(2))
     assert fit.score.bfr > 0.6
     assert mh.evaluate(fit.model, test).bfr > 0.6
+
+
+def test_a_custom_loss_is_read_anew_at_each_fit():
+    data, errors = mh.Dataset(U, lfilter([0, 1], [1, -0.8], U) + U[::-1]), []
+
+    def loss(y, predicted):
+        return weight * (predicted - y) ** 2
+
+    for weight in (1.0, 5.0):  # noqa: B007
+        errors.append(mh.fit(data, mh.Linear(1), loss=mh.CustomLoss(loss), noise=False).held_out_error)
+    assert errors[1] / errors[0] == pytest.approx(5, rel=0.05)

@@ -7,10 +7,10 @@ import pytest
 from scipy.optimize import linprog
 
 import mpcc_hybrid as mh
-from mpcc_hybrid.models.families.pwa import pieces_of
+from mpcc_hybrid.models.by_hand import pieces_of
 from mpcc_hybrid.mpcc.problem.instance import Functions, Instance
 from mpcc_hybrid.mpcc.problem.reading import read_problem
-from mpcc_hybrid.training.fit import task_of
+from mpcc_hybrid.training.arguments import task_of
 from mpcc_hybrid.training.objective.objective import Objective
 from mpcc_hybrid.training.objective.penalties import regulariser_of
 from mpcc_hybrid.training.objective.variables import Variables
@@ -52,7 +52,7 @@ def test_the_uncondensed_problem_has_the_objective_of_the_free_run(name):
     model = families.model(name)
     data, loss, penalty = families.data(model, 20, noise=0.1), mh.Huber(0.05), (mh.L2(0.01, states=0.1), mh.L1(1e-3))
     task, variables = task_of(data, model, loss, penalty, holdout=0.0), Variables.of(model.equations, model.theta)
-    samples = task.samples_for(model.family)
+    samples = task.samples_for(model.equations)
     record = samples.record(model.equations, 20, np.inf, task.loss_address)
     objective = Objective(variables, record, regulariser_of(penalty, variables))
     z = objective.pack(model.theta, samples.initial_states(model.equations, model.theta, record))

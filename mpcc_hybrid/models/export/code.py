@@ -30,7 +30,7 @@ def to_c(model: Model, name: str = "model") -> str:
     body = statements(tape, [("x", len(names["state"])), ("u", len(names["input"]))], ["x_next", "y"])
     return "\n".join(
         [
-            f"/* A {type(model.family).__name__} model, written by mpcc_hybrid. C99. */",
+            f"/* A {model.family.name} model, written by mpcc_hybrid. C99. */",
             "#include <math.h>",
             "",
             "enum { " + ", ".join(f"{name.upper()}_{k.upper()}S = {len(v)}" for k, v in names.items()) + " };",

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import linalg
 
-from mpcc_hybrid.models.families.linear import Linear, LinearModel
+from mpcc_hybrid.models.by_hand import LinearModel
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.signals.arrays import Array, as_finite, as_positive
 
@@ -15,13 +15,13 @@ _MOST_DELAYED = 2000  # inputs on their way, each of which is a state
 
 
 def to_control(model: Model) -> Any:
-    """A `Linear` model as a discrete-time `control.StateSpace`, in the user's units and with the model's state.
+    """A linear model as a discrete-time `control.StateSpace`, in the user's units and with the model's state.
 
     python-control has no offsets, so its signals are the deviations from any one run of the model, such as a steady
     state.
     """
-    if not isinstance(model.family, Linear) or model.family.binary:
-        raise TypeError(f"Only a Linear model has the matrices A, B, C and D, not {model.family}.")
+    if not model.family.linear or model.family.binary:
+        raise TypeError(f"Only a Linear or a Process model has the matrices A, B, C and D, not {model.family}.")
     import control
 
     slopes = model.graph.factory("slopes", ["x", "u"], [f"jac:{f}:{v}" for f in ("x_next", "y") for v in "xu"])

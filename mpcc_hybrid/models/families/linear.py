@@ -1,17 +1,14 @@
 """Linear state-space models."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 import casadi as ca
 import numpy as np
-from numpy.typing import ArrayLike
 
 from mpcc_hybrid.models.families.state_space import StateSpace, linear_step
-from mpcc_hybrid.models.family import Shapes
-from mpcc_hybrid.models.model import Model
-from mpcc_hybrid.signals.arrays import Array, as_finite
+from mpcc_hybrid.models.family import Family, Hints, Shapes
+from mpcc_hybrid.signals.arrays import Array
 
 STABLE_RADIUS = 0.9999
 """The largest pole of a `Linear(stable=True)`."""
@@ -30,11 +27,23 @@ class Linear(StateSpace):
     stable: bool = field(default=False, kw_only=True)
     offset: bool = field(default=True, kw_only=True)
 
+    @property
+    def linear(self) -> bool:
+        return True
+
     def core_shapes(self, inputs: int, outputs: int) -> Shapes:
         return self.linear_shapes(inputs, outputs, self.offset)
 
     def core(self, x: ca.SX, u: ca.SX, p: Mapping[str, ca.SX], outputs: int) -> tuple[ca.SX, ca.SX]:
         return linear_step(x, u, p)
+
+    def core_start(self, hints: Hints) -> dict[str, Array]:
+        return hints.subspace(self.states, self.delay, self.feedthrough, self.stable)
+
+    def larger(self) -> list[Family]:
+        """Two steps, since one more state is often of no use to a pair of poles."""
+        higher = [order for order in (2, 3, 4, 6, 8, 12, 16) if order > self.states]
+        return [replace(self, states=order) for order in higher[:2]]
 
     def repaired(self, p: dict[str, Array]) -> dict[str, Array]:
         A = within_radius(p["A"], STABLE_RADIUS) if self.stable else p["A"]
@@ -57,12 +66,7 @@ def within_radius(A: Array, radius: float) -> Array:
     return A
 
 
-def LinearModel(
-    A: ArrayLike, B: ArrayLike, C: ArrayLike, D: ArrayLike | None = None, dt: float = 1.0, **names: Any
-) -> Model:
-    """The model x+ = A x + B u, y = C x + D u. `names` are `input_names` and `output_names`."""
-    named = {name: np.atleast_2d(as_finite(value, name)) for name, value in zip("ABC", (A, B, C), strict=True)}
-    if D is not None and as_finite(D, "D").any():
-        named["D"] = np.atleast_2d(as_finite(D, "D"))
-    family = Linear(len(named["A"]), feedthrough="D" in named, offset=False)
-    return Model.by_hand(family, named, named["B"].shape[1], len(named["C"]), dt, **names)
+def of_matrices(A: Array, B: Array, C: Array, D: Array) -> tuple[Linear, dict[str, Array]]:
+    """The family and the parameters of x+ = A x + B u, y = C x + D u."""
+    named = {"A": A, "B": B, "C": C} | ({"D": D} if D.any() else {})
+    return Linear(len(A), feedthrough="D" in named, offset=False), named

@@ -1,13 +1,14 @@
 """Quasi-linear parameter-varying models."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import casadi as ca
 
 from mpcc_hybrid.models.families.network import check_activation, checked_layers, network, network_shapes, network_start
 from mpcc_hybrid.models.families.state_space import StateSpace, linear_step
-from mpcc_hybrid.models.family import MAX_STATES, Hints, Shapes
+from mpcc_hybrid.models.family import Family, Hints, Shapes
+from mpcc_hybrid.models.layout import MAX_STATES
 from mpcc_hybrid.signals.arrays import Array
 
 
@@ -44,6 +45,9 @@ class LPV(StateSpace):
         for i, weight in enumerate(ca.vertsplit(network("p", ca.vertcat(x, u), p, self.activation)), start=1):
             following += weight * (p[f"A{i}"] @ x + p[f"B{i}"] @ u)
         return following, y
+
+    def larger(self) -> list[Family]:
+        return [*super().larger(), replace(self, scheduling=self.scheduling + 1)]
 
     def core_start(self, hints: Hints) -> dict[str, Array]:
         shapes = hints.equations.shapes

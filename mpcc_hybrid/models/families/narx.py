@@ -1,13 +1,13 @@
 """Nonlinear autoregressive models with a network."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import casadi as ca
 
-from mpcc_hybrid.models.families.lags import Lags
 from mpcc_hybrid.models.families.network import check_activation, checked_layers, network, network_shapes, network_start
-from mpcc_hybrid.models.family import MAX_LAG, Family, Hints, Sample, Shapes
+from mpcc_hybrid.models.family import Family, Hints, Shapes
+from mpcc_hybrid.models.layout import MAX_LAG, Lags, Layout
 from mpcc_hybrid.signals.arrays import Array
 
 
@@ -40,7 +40,7 @@ class NARX(Family):
     def lags(self) -> Lags:
         return Lags(self.output_lags, self.input_lags, self.delay, self.feedthrough)
 
-    def state_layout(self, inputs: int, outputs: int) -> tuple[Sample | str, ...]:
+    def state_layout(self, inputs: int, outputs: int) -> Layout:
         return self.lags.layout(inputs, outputs)
 
     def shapes(self, inputs: int, outputs: int) -> Shapes:
@@ -49,6 +49,10 @@ class NARX(Family):
 
     def step(self, x: ca.SX, u: ca.SX, p: Mapping[str, ca.SX], outputs: int) -> tuple[ca.SX, ca.SX]:
         return self.lags.step(x, u, outputs, lambda z: p["W"] @ z + network("f", z, p, self.activation))
+
+    def larger(self) -> list[Family]:
+        more_lags = replace(self, output_lags=self.output_lags + 3, input_lags=self.input_lags + 2)
+        return [more_lags, replace(self, hidden=(2 * self.hidden[0],))]
 
     def start(self, hints: Hints) -> dict[str, Array]:
         affine, layers = hints.regression(self.lags), network_start("f", hints.equations.shapes, hints.rng, last=1e-4)

@@ -8,7 +8,8 @@ from typing import Any
 import casadi as ca
 import numpy as np
 
-from mpcc_hybrid.models.family import MAX_PARAMETERS, Shapes, count_within, sigmoid
+from mpcc_hybrid.models.family import MAX_PARAMETERS, Shapes, sigmoid
+from mpcc_hybrid.models.layout import count_within
 from mpcc_hybrid.signals.arrays import Array
 
 ACTIVATIONS: dict[str, Callable[[ca.SX], ca.SX]] = {

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import combinations_with_replacement
 
 import casadi as ca
 
 from mpcc_hybrid.models.families.state_space import StateSpace, linear_step
-from mpcc_hybrid.models.family import Hints, Shapes
+from mpcc_hybrid.models.family import Family, Hints, Shapes
 from mpcc_hybrid.signals.arrays import Array
 
 MAX_DEGREE = 15
@@ -46,6 +46,9 @@ class Polynomial(StateSpace):
         if "F" in p:
             y += p["F"] @ _monomials(self.seen_by_output(x, u), self.output_degree)
         return following + p["E"] @ _monomials(ca.vertcat(x, u), self.degree), y
+
+    def larger(self) -> list[Family]:
+        return [*super().larger(), replace(self, output_degree=self.degree)]
 
     def core_start(self, hints: Hints) -> dict[str, Array]:
         shapes = hints.equations.shapes

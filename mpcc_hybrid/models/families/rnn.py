@@ -1,14 +1,14 @@
 """Recurrent neural networks in state-space form."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import casadi as ca
 import numpy as np
 
 from mpcc_hybrid.models.families.network import check_activation, checked_layers, network, network_shapes, network_start
 from mpcc_hybrid.models.families.state_space import StateSpace, linear_step
-from mpcc_hybrid.models.family import Hints, Shapes
+from mpcc_hybrid.models.family import Family, Hints, Shapes
 from mpcc_hybrid.signals.arrays import Array
 
 _NEARLY_LINEAR = 0.25  # the size of a neuron's argument at which a plain network starts to mimic a linear model
@@ -57,11 +57,14 @@ class RNN(StateSpace):
             y += network("h", self.seen_by_output(x, u), p, self.activation)
         return following + network("f", ca.vertcat(x, u), p, self.activation), y
 
+    def larger(self) -> list[Family]:
+        return [*super().larger(), replace(self, hidden=(2 * self.hidden[0],))]
+
     def held(self) -> tuple[str, ...]:
         return tuple("ABCD"[: 3 + self.feedthrough]) if self.freeze_linear else ()
 
     def core_start(self, hints: Hints) -> dict[str, Array]:
-        linear, shapes = hints.linear(), hints.equations.shapes
+        linear, shapes = self.linear_start(hints), hints.equations.shapes
         start = {name: value for name, value in linear.items() if name in shapes}
         for name, slopes, offset in (("f", "AB", "b"), ("h", "CD", "d")):
             if f"{name}_W1" in shapes:

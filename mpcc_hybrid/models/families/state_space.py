@@ -8,7 +8,8 @@ from typing import Any, Self
 import casadi as ca
 
 from mpcc_hybrid.models.families.network import network, network_shapes, network_start
-from mpcc_hybrid.models.family import MAX_LAG, MAX_STATES, Family, Hints, Sample, Shapes, hidden_states, past_inputs
+from mpcc_hybrid.models.family import Family, Hints, Shapes
+from mpcc_hybrid.models.layout import MAX_LAG, MAX_STATES, DelayLine, Layout, Sample, hidden_states, past_inputs
 from mpcc_hybrid.signals.arrays import Array
 
 ENCODER_LAYERS = (8,)
@@ -44,26 +45,31 @@ class StateSpace(Family):
 
     def core_start(self, hints: Hints) -> dict[str, Array]:
         """A start for f and h. Unless a subclass knows better, that is a fitted linear model."""
-        return {name: value for name, value in hints.linear().items() if name in hints.equations.shapes}
+        return {name: value for name, value in self.linear_start(hints).items() if name in hints.equations.shapes}
+
+    def linear_start(self, hints: Hints) -> dict[str, Array]:
+        """The parameters of a fitted `Linear` of this order and timing."""
+        return hints.linear(self.states, self.delay, self.feedthrough)
+
+    def larger(self) -> list[Family]:
+        return [replace(self, states=self.states + 1)]
 
     def hidden_names(self) -> tuple[str, ...]:
         """The names of the hidden states."""
         return hidden_states(self.states)
 
     def state_groups(self) -> list[list[int]]:
-        """The hidden states that can only be removed together, one list for each of `states`."""
         return [[i] for i in range(self.states)]
 
     def keeping_states(self, kept: Sequence[int]) -> Self:
-        """The family with only these of its `state_groups`."""
         return replace(self, states=len(kept))
 
     @property
     def encoder_lags(self) -> int:
         return self.encoder
 
-    def state_layout(self, inputs: int, outputs: int) -> tuple[Sample | str, ...]:
-        return (*self.hidden_names(), *past_inputs(inputs, self.delay))
+    def state_layout(self, inputs: int, outputs: int) -> Layout:
+        return (*self.hidden_names(), *past_inputs([self.delay] * inputs))
 
     def shapes(self, inputs: int, outputs: int) -> Shapes:
         shapes = self.core_shapes(inputs, outputs)
@@ -73,10 +79,10 @@ class StateSpace(Family):
         return shapes
 
     def step(self, x: ca.SX, u: ca.SX, p: Mapping[str, ca.SX], outputs: int) -> tuple[ca.SX, ca.SX]:
-        n, waiting = len(self.hidden_names()), self.delay * u.numel()
-        line = ca.vertcat(u, x[n:, 0])
-        following, y = self.core(x[:n, 0], line[waiting:, 0], p, outputs)
-        return ca.vertcat(following, line[:waiting, 0]), y
+        line = DelayLine(self.state_layout(u.numel(), outputs), x, u)
+        acting = line.take([Sample("u", j, self.delay) for j in range(u.numel())])
+        following, y = self.core(line.take(self.hidden_names()), acting, p, outputs)
+        return ca.vertcat(following, line.shifted()), y
 
     def encoded(self, past: ca.SX, p: Mapping[str, ca.SX]) -> ca.SX:
         return network("encoder", past, p, "atan")

@@ -6,7 +6,7 @@ from mpcc_hybrid.models.family import Equations
 from mpcc_hybrid.models.kernels.derivatives import Rows, jacobian_of
 from mpcc_hybrid.models.kernels.sweeps import Record, sweep_costs, sweep_gauss_newton
 from mpcc_hybrid.signals.arrays import Array
-from mpcc_hybrid.symbolic.jit.algebra import SYRK, solve_positive
+from mpcc_hybrid.symbolic.jit.algebra import SYRK, next_damping, solve_positive
 from mpcc_hybrid.symbolic.jit.cache import kernel
 from mpcc_hybrid.symbolic.jit.shared import inner
 
@@ -58,12 +58,12 @@ def _settle(
             reached = sweep_costs(step, window, thetas[0], trial, np.inf, end)[0] + _distance(
                 trial[0], mean[w], precision
             )
-            going, better = promised > 1e-3 * cost[w], reached < cost[w]
-            if better:
+            going, gain = promised > 1e-3 * cost[w], cost[w] - reached
+            if gain > 0:
                 cost[w] = reached
                 for i in range(n):
                     x0[w, i], ends[w, i] = trial[0, i], end[0, i]
-            damping = max(damping / 30, 1e-14) if better else max(damping * 10, 1e-3)
+            damping = next_damping(damping, 1.0) if gain > 0 else next_damping(max(damping, 1e-4), 0.0)
             if not going or damping >= 1e4:
                 break
 

@@ -50,13 +50,17 @@ def loss_terms(loss: int, measured: float, predicted: float, weight: float, work
     return work[2], weight * work[3], weight * weight * work[4]
 
 
-def costs(equations: Equations, record: Record, theta: Array, x0: Array, limit: float = np.inf) -> tuple[Array, Array]:
+def costs(
+    equations: Equations, record: Record, theta: Array, x0: Array, limit: float = np.inf, *, chained: bool = False
+) -> tuple[Array, Array]:
     """The loss of each window from its row of x0, and the state after it.
 
-    A window that diverges costs infinity, as do all that are left once the sum has passed the limit.
+    A window that diverges costs infinity, as do all that are left once the sum has passed the limit. If they
+    are `chained`, each but the first goes on from the one before.
     """
-    ends = x0.copy()
-    return sweep_costs(equations.step.address, record, theta[equations.step.order], x0, limit, ends), ends
+    states = np.vstack([x0, x0[:1]]) if chained else x0
+    ends = states[1:] if chained else x0.copy()
+    return sweep_costs(equations.step.address, record, theta[equations.step.order], states, limit, ends), ends
 
 
 def gradient(
@@ -134,11 +138,12 @@ def sweep_gradient(
             for j in range(back.factors):
                 batch[j, filled] = factors[j]
             filled += 1
-            if filled == LENGTH or (k == 0 and w + 1 == len(spans)):
+            if filled == LENGTH:
                 _add_products(batch, filled, back.pairs, by_theta)
                 filled = 0
         for i in range(moving):
             by_x0[w, i] = costate[now, i]
+    _add_products(batch, filled, back.pairs, by_theta)
     return total
 
 

@@ -117,6 +117,9 @@ class LCModel(System):
         last = self.matched(history).runs[-1][-1:]
         return self.simulate(last.u, x0=last.y[0]).final_state
 
+    def _document(self) -> dict[str, Any]:
+        return {"family": "LC", "states": self.state_names, "parameters": self.matrices}
+
     def __repr__(self) -> str:
         sizes = f"states={len(self.A)}, pairs={len(self.e)}"
         return f"LCModel({sizes}, inputs={list(self.input_names)}, outputs={list(self.output_names)}, dt={self.dt:g})"

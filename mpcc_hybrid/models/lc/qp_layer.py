@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mpcc_hybrid.models.families.pwa import PWA, pieces_of
-from mpcc_hybrid.models.family import Sample
+from mpcc_hybrid.models.by_hand import pieces_of
+from mpcc_hybrid.models.families.pwa import LaggedPWA
+from mpcc_hybrid.models.layout import Sample
 from mpcc_hybrid.models.lc.lcp import solve_lcp
 from mpcc_hybrid.models.lc.model import LCModel, shaped
 from mpcc_hybrid.models.model import Model
@@ -51,7 +52,7 @@ class QPLayer:
         lowered by the output's scale, so that (12) holds everywhere and the function stays as it is.
         """
         family = model.family
-        if not isinstance(family, PWA) or not model.equations.lagged or family.binary:
+        if not isinstance(family, LaggedPWA) or family.binary:
             raise ValueError(f"The paper's forms are those of a PWA model on measured states or lags, not of {family}.")
         m, outputs, layout = len(model.inputs), len(model.outputs), model.equations.layout
         place: dict[Any, int] = {

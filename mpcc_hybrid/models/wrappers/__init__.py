@@ -1,1 +1,1 @@
-"""What can be put around any family: dead time, sampling and a noise model."""
+"""What can be put around any family: dead time, and a noise model."""

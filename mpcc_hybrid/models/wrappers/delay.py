@@ -7,7 +7,8 @@ from typing import Any
 import casadi as ca
 import numpy as np
 
-from mpcc_hybrid.models.family import Family, Sample, Shapes
+from mpcc_hybrid.models.family import Family, Shapes
+from mpcc_hybrid.models.layout import DelayLine, Layout, Sample
 from mpcc_hybrid.models.model import Model
 
 
@@ -23,10 +24,14 @@ class Delayed(Family):
         return self.inner.scaled
 
     @property
+    def linear(self) -> bool:
+        return self.inner.linear
+
+    @property
     def _waiting(self) -> list[Sample]:
         return [Sample("u", j, lag) for j, delay in enumerate(self.delays) for lag in range(1, delay + 1)]
 
-    def state_layout(self, inputs: int, outputs: int) -> tuple[Sample | str, ...]:
+    def state_layout(self, inputs: int, outputs: int) -> Layout:
         own = (
             entry._replace(lag=entry.lag + self.delays[entry.channel])
             if isinstance(entry, Sample) and entry.signal == "u"
@@ -43,11 +48,10 @@ class Delayed(Family):
 
     def step(self, x: ca.SX, u: ca.SX, p: Mapping[str, ca.SX], outputs: int) -> tuple[ca.SX, ca.SX]:
         own = x.numel() - len(self._waiting)
-        past = {sample: x[own + i] for i, sample in enumerate(self._waiting)}
-        past |= {Sample("u", j, 0): u[j] for j in range(u.numel())}
-        acting = ca.vertcat(*(past[Sample("u", j, delay)] for j, delay in enumerate(self.delays)))
+        line = DelayLine(self._waiting, x[own:, 0], u)
+        acting = line.take([Sample("u", j, delay) for j, delay in enumerate(self.delays)])
         following, y = self.inner.step(x[:own], acting, p, outputs)
-        return ca.vertcat(following, *(past[sample._replace(lag=sample.lag - 1)] for sample in self._waiting)), y
+        return ca.vertcat(following, line.shifted()), y
 
 
 def with_dead_time(model: Model, delays: Sequence[int]) -> Model:

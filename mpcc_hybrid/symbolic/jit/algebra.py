@@ -12,6 +12,13 @@ SYRK = get_cython_function_address("scipy.linalg.cython_blas", "dsyrk")
 """For `call`: BLAS's update of a symmetric matrix."""
 POSV = get_cython_function_address("scipy.linalg.cython_lapack", "dposv")
 """For `call`: LAPACK's solution by Cholesky."""
+LAPACK = (
+    SYRK,
+    POSV,
+    get_cython_function_address("scipy.linalg.cython_lapack", "dpotrf"),
+    get_cython_function_address("scipy.linalg.cython_blas", "dtrsm"),
+)
+"""Those two, Cholesky's factorisation alone, and the division by a triangle."""
 BLOCK = 16
 """How many entries `combine` makes at once."""
 LENGTH = 64
@@ -77,3 +84,11 @@ def solve_positive(matrix: Matrix, vector: Floats) -> None:
         for k in range(i + 1, n):
             vector[i] -= matrix[i, k] * vector[k]
         vector[i] /= matrix[i, i]
+
+
+@inner
+def next_damping(damping: float, achieved: float) -> float:
+    """Levenberg-Marquardt's rule, in Nielsen's form, after a step that gained this share of what it promised."""
+    if not achieved > 0:
+        return 8 * damping
+    return max(damping * max(0.2, 1 - (2 * min(achieved, 1.0) - 1) ** 3), 1e-15)

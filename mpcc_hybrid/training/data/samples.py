@@ -1,4 +1,4 @@
-"""The training data in the units of the equations, and how well a set of parameters does on what is held out."""
+"""The training data in the units of the equations."""
 
 from __future__ import annotations
 
@@ -9,27 +9,23 @@ from typing import Any
 
 import numpy as np
 
-from mpcc_hybrid.estimation.score import DEFAULT_WARMUP
 from mpcc_hybrid.models.family import Equations
 from mpcc_hybrid.models.kernels.derivatives import Indices
 from mpcc_hybrid.models.kernels.simulation import run
 from mpcc_hybrid.models.kernels.state_fit import settle
 from mpcc_hybrid.models.kernels.sweeps import SQUARED, Record, costs
-from mpcc_hybrid.models.model import Model, Statistics
-from mpcc_hybrid.models.state import fitted_states, known_states, past_samples
+from mpcc_hybrid.models.state import Statistics, known_states
+from mpcc_hybrid.models.wrappers.predictor import predictor_inputs
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.training.data import windows
+from mpcc_hybrid.training.data.findings import first_move
+from mpcc_hybrid.training.data.regression import bridged, lagged, least_squares, whole_times
 
-DIVERGED = 1e6
-"""What is added to the error of a model whose free run over a whole record leaves the data far behind."""
-EXACT = 1e-14
-"""Held-out errors below this are rounding."""
-_DRIFT = 10.0  # the error of whole runs over that of windows
-_FAR = 100.0  # a mean loss: errors of ten standard deviations
-_UNSTABLE = 100.0  # how much better over the horizon a model must be that diverges beyond it
-_SHORT_RUN, _SHORT_RUNS = 200, 20  # samples in each, and how many
+FAR = 100.0
+"""A mean loss of this, errors of ten standard deviations, is divergence."""
 _STATISTICS_FROM = 20_000  # samples
 _LONGEST_CORRELATION = 200
+_LONGEST_REST, _REST_SAMPLES = 1_000, 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,10 +35,11 @@ class Samples:
     Attributes:
         u: (samples, inputs).
         y: (samples, outputs), with NaN where nothing was measured.
-        weight: (outputs,). An output times its weight has unit variance.
+        weight: (outputs,). The loss sees each output times its weight.
         runs: The span of each run, (runs, 2).
         held_out: The spans that training does not see, (blocks, 2).
-        horizon: The user's window. If there is one, a model that diverges in the long run is judged over that.
+        at_rest: Whether each run starts at rest. It then has unmeasured samples in front, which fill a delay line.
+        predicts: Whether u holds the inputs of a `Predictor`.
         derived: Keeps what many candidates need and is worked out from the samples alone.
     """
 
@@ -51,7 +48,8 @@ class Samples:
     weight: Array
     runs: Indices
     held_out: Indices
-    horizon: int | None = None
+    at_rest: bool = False
+    predicts: bool = False
     derived: dict[tuple[object, ...], Any] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
@@ -61,6 +59,31 @@ class Samples:
         for first, end in self.held_out:
             seen[first:end] = np.nan
         return seen
+
+    @cached_property
+    def values(self) -> int:
+        """How many were measured."""
+        return int(np.count_nonzero(~np.isnan(self.y)))
+
+    @cached_property
+    def whole(self) -> Samples:
+        """With nothing held out."""
+        return replace(self, held_out=self.held_out[:0]) if len(self.held_out) else self
+
+    @cached_property
+    def predicting(self) -> Samples:
+        """For a predictor. As in maximum likelihood, an output weighs by the inverse size of its innovations.
+
+        Held-out outputs are no targets, but the predictor reads them: that of an unstable plant cannot do without.
+        """
+        y, weight = bridged(self.y), self.weight
+        times = whole_times(y, self.runs, 4, 1)
+        X = np.column_stack([lagged(y, times, 1, 4), lagged(self.u, times, 1, 4)])
+        if len(weight) > 1 and len(X) > 2 * X.shape[1]:
+            X, target = (X - X.mean(axis=0)) / (X.std(axis=0) + 1e-300), weight * (y[times] - y[times].mean(axis=0))
+            sizes = np.maximum((target - X @ least_squares(X, target)).std(axis=0), 1e-4)
+            weight = weight * np.exp(np.log(sizes).mean()) / sizes
+        return replace(self, u=predictor_inputs(self.u, self.y), weight=weight, predicts=True)
 
     def record(self, equations: Equations, length: int, most: float, loss: int) -> Record:
         """Windows of about this length for training, with about `most` samples in all or fewer."""
@@ -74,6 +97,24 @@ class Samples:
             )
         return Record(self.u, self.seen, self.weight, windows.thinned(self.derived[key], most), loss)
 
+    def rests(self, record: Record) -> Record | None:
+        """For each window that starts at rest, one more from its state: had the inputs stayed, so would the outputs."""
+        if not self.at_rest:
+            return None
+        p, u, y, spans = self.y.shape[1], [], [], [0]
+        plant = self.u[:, : -2 * p] if self.predicts else self.u
+        for first, (begin, end) in zip(record.spans[:, 0], windows.runs_of(self.runs, record.spans[:, 0]), strict=True):
+            move = begin + first_move(plant[begin:end])
+            length = min(end - first, _LONGEST_REST) * (first <= move and not np.isnan(self.y[begin:move]).all(0).any())
+            row = np.append(plant[begin], np.zeros(2 * p * self.predicts))
+            u.append(np.tile(row, (length, 1)))
+            y.append(np.full((length, p), np.nan))
+            if length:
+                level = np.nanmean(self.y[begin:move][~np.isnan(self.y[begin:move]).all(axis=1)][:50], axis=0)
+                y[-1][np.geomspace(1, length, _REST_SAMPLES).astype(int) - 1] = level
+            spans.append(spans[-1] + length)
+        return record._replace(u=np.vstack(u), y=np.vstack(y), spans=np.column_stack([spans[:-1], spans[1:]]))
+
     def initial_states(self, equations: Equations, theta: Array, record: Record) -> Array:
         """For each window, the state that fits it, sought from where a free run from a little earlier gets to."""
         first, hidden = record.spans[:, 0], equations.hidden
@@ -85,7 +126,7 @@ class Samples:
             return x0
         x0[:, :hidden] = typical
         cost, x0 = costs(equations, record._replace(spans=lead_in, loss=SQUARED), theta, x0)
-        x0[~(cost <= _FAR * np.diff(lead_in)[:, 0]) | ~np.isfinite(x0).all(axis=1), :hidden] = typical
+        x0[~(cost <= FAR * np.diff(lead_in)[:, 0]) | ~np.isfinite(x0).all(axis=1), :hidden] = typical
         x0[:, hidden:] = known_states(equations, self.u, self.seen, first)[:, hidden:]
         precision = np.diag(0.01 / equations.state_sizes**2)
         settle(equations, theta, record._replace(loss=SQUARED), x0, (x0[:, :hidden].copy(), precision), 3)
@@ -93,22 +134,21 @@ class Samples:
 
     def statistics(self, equations: Equations, theta: Array, spans: Indices, x0: Array) -> Statistics:
         """Of the free runs over these windows from these states."""
-        x, errors = self._trajectories(equations, theta, spans, x0, _STATISTICS_FROM)
+        x, errors = self.trajectories(equations, theta, spans, x0, _STATISTICS_FROM)
         mean, counts = x.mean(axis=0), (~np.isnan(errors)).sum(axis=0)
         error = np.where(counts, np.sqrt(np.nansum(errors**2, axis=0) / np.maximum(counts, 1)), 1 / self.weight)
         return Statistics(mean, (x - mean).T @ (x - mean) / len(x), error)
 
     def correlation_time(self, equations: Equations, theta: Array, spans: Indices, x0: Array) -> float:
         """How many samples of those free runs' errors are worth one independent one: 1 + 2 sum(correlation^2)."""
-        errors = np.nan_to_num(self._trajectories(equations, theta, spans, x0, _STATISTICS_FROM / 5)[1] * self.weight)
+        errors = np.nan_to_num(self.trajectories(equations, theta, spans, x0, _STATISTICS_FROM / 5)[1] * self.weight)
         lags = min(_LONGEST_CORRELATION, len(errors) // 4 + 1)
         size = 1 << (len(errors) + lags).bit_length()
         covariance = np.fft.irfft((np.abs(np.fft.rfft(errors, size, axis=0)) ** 2).sum(axis=1))[:lags]
         return float(2 * np.sum((covariance / covariance[0]) ** 2) - 1) if 0 < covariance[0] < np.inf else 1.0
 
-    def visited(self, model: Model, length: int) -> Iterator[tuple[Array, Array]]:
-        """The states that the model passes through on these samples, with the inputs there, in rows of (x, u)."""
-        equations, theta = model.equations, model.theta
+    def visited(self, equations: Equations, theta: Array, length: int) -> Iterator[tuple[Array, Array]]:
+        """The states that the equations pass through on these samples, with the inputs there, in rows of (x, u)."""
         if equations.lagged:
             times = np.flatnonzero(windows.startable(equations, self.y, self.runs))
             yield known_states(equations, self.u, self.y, times), self.u[times]
@@ -116,47 +156,7 @@ class Samples:
             for (first, end), x0 in zip(record.spans, self.initial_states(equations, theta, record), strict=True):
                 yield run(equations, theta, x0, self.u[first:end])[0][:-1], self.u[first:end]
 
-    def errors(self, model: Model, loss: int) -> tuple[float, float]:
-        """The mean loss of one output in free runs: over the held-out blocks, if there are any, and over all samples.
-
-        They are simulated twice: in short stretches, each from the warm-up just before it, and from the warm-up at
-        the start of their run. The first shows a model whose state cannot be told from a noisy warm-up, and the
-        second one that drifts.
-        """
-        whole = np.column_stack([windows.warmed_up(self.runs), self.runs[:, 1]])
-        far, long = self.free_runs(model, whole, loss, (self.y, self._hidden_from_training))
-        if self.horizon and not far < _FAR:
-            pieces = windows.cut(self.held_out if len(self.held_out) else whole, self.horizon)
-            pieces = windows.thinned(pieces, self.horizon * windows.MAX_WINDOWS)
-            error = _UNSTABLE * self.free_runs(model, pieces, loss, (self.y,))[0]
-        else:
-            short = self.free_runs(model, self._short_runs, loss, (self.y,))[0] if len(self.held_out) else far
-            if not len(self.held_out) or np.isnan(long):
-                long = far
-            if np.isnan(short):
-                short = long
-            error = (short + long) / 2 if far < _FAR else short + DIVERGED
-        error = error if np.isfinite(error) else np.inf
-        return error, far if far < _FAR else error
-
-    def drifts(self, error: float, objective: float) -> bool:
-        """Whether a model does far better on its windows than on whole runs. Their initial states then hide a fault."""
-        return not self.horizon and error * self.y.shape[1] > _DRIFT * abs(objective) + EXACT
-
-    def whole(self) -> Samples:
-        """With nothing held out."""
-        return replace(self, held_out=self.held_out[:0])
-
-    @cached_property
-    def _short_runs(self) -> Indices:
-        """A long block would dilute the error of the initial state, which a controller meets at every step."""
-        return windows.thinned(windows.cut(self.held_out, _SHORT_RUN), _SHORT_RUN * _SHORT_RUNS)
-
-    @cached_property
-    def _hidden_from_training(self) -> Array:
-        return np.where(np.isnan(self.seen), self.y, np.nan)
-
-    def _trajectories(
+    def trajectories(
         self, equations: Equations, theta: Array, spans: Indices, x0: Array, most: float
     ) -> tuple[Array, Array]:
         """The states and the errors of about `most` samples of the windows, end to end."""
@@ -167,33 +167,3 @@ class Samples:
             states.append(x[:-1])
             errors.append(predicted - self.seen[part])
         return np.concatenate(states), np.concatenate(errors)
-
-    def free_runs(self, model: Model, spans: Indices, loss: int, targets: tuple[Array, ...]) -> list[float]:
-        """The mean loss against each target, from fresh states. NaN if a target has no sample in the spans."""
-        spans, x0 = self._fresh_starts(model, spans)
-        means = []
-        for y in targets:
-            count = sum(np.count_nonzero(~np.isnan(y[first:end])) for first, end in spans)
-            record = Record(self.u, y, self.weight, spans, loss)
-            total = costs(model.equations, record, model.theta, x0)[0].sum() if count else 0
-            means.append(float(total / count) if count else np.nan)
-        return means
-
-    def _fresh_starts(self, model: Model, spans: Indices) -> tuple[Indices, Array]:
-        """The spans from where the model can start, and its state there from the samples before."""
-        equations, lagged = model.equations, int(model.equations.lagged and not model.feedthrough)
-        key = "fresh", equations.layout[equations.hidden :], equations.family.encoder_lags, lagged, spans.tobytes()
-        if key not in self.derived:
-            # A lagged state holds y[k] itself, so such a model starts one sample sooner.
-            possible = windows.startable(equations, self.y, self.runs)
-            self.derived[key] = windows.usable(spans - np.array([lagged, 0]), self.y, possible)
-        spans, first = self.derived[key], self.derived[key][:, 0]
-        x0 = known_states(equations, self.u, self.y, first)
-        if model.family.encoder_lags and len(spans):
-            past = past_samples(equations, self.u, self.y, first)
-            x0[:, : equations.hidden] = equations.encoder(past.T, model.theta).full().T
-        elif equations.hidden and len(spans):
-            earliest = windows.runs_of(self.runs, first)[:, 0] + equations.reach
-            warmups = np.column_stack([np.maximum(earliest, first - DEFAULT_WARMUP), first])
-            x0 = fitted_states(model, self.u, self.y, warmups)
-        return spans, x0

@@ -4,8 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpcc_hybrid.estimation.score import DEFAULT_WARMUP
-from mpcc_hybrid.models.family import Equations, Sample
+from mpcc_hybrid.models.family import Equations
 from mpcc_hybrid.models.kernels.derivatives import Indices
+from mpcc_hybrid.models.layout import Sample
 from mpcc_hybrid.signals.arrays import Array
 
 HELD_OUT_BLOCKS = 5
@@ -22,7 +23,7 @@ def held_out_blocks(runs: Indices, share: float) -> Indices:
     leaves room for a warm-up before it.
     """
     ends = np.sort(1 - np.arange(HELD_OUT_BLOCKS) * _GOLDEN % 1)
-    blocks = np.rint(runs[-1, 1] * np.array([ends - share / HELD_OUT_BLOCKS, ends])).astype(np.int64)
+    blocks = np.rint(runs[0, 0] + np.ptp(runs) * np.array([ends - share / HELD_OUT_BLOCKS, ends])).astype(np.int64)
     first = np.maximum(blocks[0], warmed_up(runs)[:, None])
     return _not_empty(first.ravel(), np.minimum(blocks[1], runs[:, 1:]).ravel())
 
@@ -34,7 +35,9 @@ def warmed_up(runs: Indices) -> Indices:
 
 def cut(runs: Indices, length: int) -> Indices:
     """Each run in equal windows of about this length."""
-    edges = [np.linspace(a, b, max(1, round((b - a) / length)) + 1).astype(np.int64) for a, b in runs]
+    edges = [np.empty(0, np.int64)] + [
+        np.linspace(a, b, max(1, round((b - a) / length)) + 1).astype(np.int64) for a, b in runs
+    ]
     return _not_empty(np.concatenate([e[:-1] for e in edges]), np.concatenate([e[1:] for e in edges]))
 
 

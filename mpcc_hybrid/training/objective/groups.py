@@ -8,11 +8,12 @@ import casadi as ca
 import numpy as np
 from numpy.typing import NDArray
 
-from mpcc_hybrid.models.families.pwa import PWA, SIDES
-from mpcc_hybrid.models.families.state_space import StateSpace
-from mpcc_hybrid.models.family import Equations, Sample
+from mpcc_hybrid.models.families.pwa import PWA
+from mpcc_hybrid.models.family import Equations
 from mpcc_hybrid.models.kernels.derivatives import Indices
-from mpcc_hybrid.models.model import Model, Statistics
+from mpcc_hybrid.models.layout import Sample
+from mpcc_hybrid.models.model import Model
+from mpcc_hybrid.models.state import Statistics
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.signals.channels import Channels
 
@@ -26,13 +27,14 @@ def groups_of(equations: Equations, kind: str) -> tuple[Indices, ...]:
     The first piece of each max is in no group: it is what the max comes down to without the others.
     """
     family = equations.family
-    if kind == "states" and isinstance(family, StateSpace) and family.states:
+    if kind == "states" and family.state_groups():
         return tuple(_idle_without(equations, states, []) for states in family.state_groups())
-    if kind == "inputs" and family.scaled:
-        return tuple(_idle_without(equations, _samples_of(equations, [j]), [j]) for j in range(equations.inputs))
-    if kind == "pieces" and isinstance(family, PWA):
+    if kind == "inputs" and family.black_box:
+        inputs = range(family.plant_inputs(equations.inputs))
+        return tuple(_idle_without(equations, _samples_of(equations, [j]), [j]) for j in inputs)
+    if kind == "pieces" and (maxima := family.maxima(list(equations.shapes))):
         named = equations.unpack(np.arange(float(equations.parameters)))
-        return tuple(row.astype(np.int64) for name, rows in named.items() if name.startswith(SIDES) for row in rows[1:])
+        return tuple(row.astype(np.int64) for name in maxima for row in named[name][1:])
     raise ValueError(f"{family} has no {kind} that GroupLasso could remove.")
 
 
@@ -46,9 +48,11 @@ def without_zero_groups(model: Model, kind: str) -> Model:
     gone = [i for i in range(len(groups)) if i not in kept]
     if not gone:
         return model
-    changes: dict[str, object] = {"theta": np.delete(model.theta, np.concatenate([groups[i] for i in gone]))}
+    changes: dict[str, object] = {
+        "theta": np.delete(model.theta, np.concatenate([groups[i] for i in gone])),
+        "noise": None,
+    }
     if kind == "states":
-        assert isinstance(family, StateSpace)
         states = [state for i in gone for state in family.state_groups()[i]]
         changes["family"] = family.keeping_states(kept)
     else:
@@ -65,14 +69,11 @@ def without_zero_groups(model: Model, kind: str) -> Model:
 def without_idle_pieces(model: Model, visited: Iterable[tuple[Array, Array]]) -> Model:
     """A PWA model without the pieces that are the highest at none of these states and inputs, in rows of (x, u)."""
     family, equations = model.family, model.equations
-    assert isinstance(family, PWA)
-    maxima = {name: rows for name, rows in model.parameters.items() if name.startswith(SIDES)}
+    if not isinstance(family, PWA):
+        return model
+    maxima = {name: model.parameters[name] for name in family.maxima(list(equations.shapes))}
     used: dict[str, NDArray[np.bool_]] = {name: np.zeros(len(rows), dtype=bool) for name, rows in maxima.items()}
-    arguments: Sequence[Sample | str]
-    if family.states:
-        arguments = (*family.hidden_names(), *(Sample("u", j, family.delay) for j in range(equations.inputs)))
-    else:
-        arguments = family.lags.regressors(equations.inputs, equations.outputs)
+    arguments = family.arguments(equations.inputs, equations.outputs)
     known: list[Sample | str] = [*equations.layout, *(Sample("u", j, 0) for j in range(equations.inputs))]
     for x, u in visited:
         z = np.hstack([x, u])[:, [known.index(argument) for argument in arguments]]

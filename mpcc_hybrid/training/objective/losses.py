@@ -8,7 +8,7 @@ from typing import Any
 import casadi as ca
 
 from mpcc_hybrid.signals.arrays import as_positive
-from mpcc_hybrid.symbolic.jit.machine import Compiled, compiled_once
+from mpcc_hybrid.symbolic.jit.machine import Compiled
 from mpcc_hybrid.symbolic.trace import trace
 
 
@@ -104,9 +104,8 @@ class CustomLoss(Loss):
         return ca.fmax(second, ca.fabs(slope) / (ca.fabs(predicted - measured) + 1e-6))
 
 
-@compiled_once
 def compiled_loss(loss: Loss) -> Compiled:
-    """[measured, predicted] -> [loss, slope, curvature]."""
+    """[measured, predicted] -> [loss, slope, curvature]. Not cached: a function of the user's may have changed."""
     measured, predicted = ca.SX.sym("y"), ca.SX.sym("p")
     value = loss.value(measured, predicted)
     terms = ca.vertcat(value, ca.gradient(value, predicted), loss.curvature(measured, predicted))

@@ -1,14 +1,17 @@
-"""The training objective of any family: the loss of a free run over windows of a record, plus the penalties."""
+"""The training objective of any family: the loss of a run over windows of a record, plus the penalties."""
 
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from mpcc_hybrid.models.kernels import sweeps
 from mpcc_hybrid.models.kernels.derivatives import encoder_of
+from mpcc_hybrid.models.rest import slopes_at
 from mpcc_hybrid.models.state import known_states, past_samples
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.symbolic.jit.cache import kernel
@@ -17,6 +20,7 @@ from mpcc_hybrid.training.objective.quadratic import Quadratic
 from mpcc_hybrid.training.objective.regulariser import Regulariser
 from mpcc_hybrid.training.objective.variables import Variables
 
+_STABLE = 1 + 1e-6  # a spectral radius, with room for the rounding of a repeated pole
 _STATE_MEMORY = 10  # about how many samples an initial state shows in
 
 
@@ -28,10 +32,13 @@ class Objective:
 
     Attributes:
         count: The length of t.
+        rests: More windows, one for each of the record's and from the same state, or None.
     """
 
-    def __init__(self, variables: Variables, record: sweeps.Record, regulariser: Regulariser) -> None:
-        self.variables, self.record, self.regulariser = variables, record, regulariser
+    def __init__(
+        self, variables: Variables, record: sweeps.Record, regulariser: Regulariser, rests: sweeps.Record | None = None
+    ) -> None:
+        self.variables, self.record, self.regulariser, self.rests = variables, record, regulariser, rests
         self.equations = equations = variables.equations
         self.count = len(variables)
         measured = np.append(0, np.cumsum(~np.isnan(record.y).all(axis=1)))
@@ -72,18 +79,19 @@ class Objective:
     def loss(self, z: Array, limit: float = np.inf) -> float:
         """The mean loss. It is infinite if the model diverges, and may be so if it is above the limit."""
         theta, x0 = self.unpack(z)
-        costs, _ = sweeps.costs(self.equations, self.record, theta, x0, limit * self.samples)
-        return float(costs.sum()) / self.samples
+        costs = (sweeps.costs(self.equations, record, theta, x0, limit * self.samples)[0] for record in self._records)
+        return float(sum(cost.sum() for cost in costs)) / self.samples
 
     def value(self, z: Array, limit: float = np.inf) -> float:
-        """V, or infinity as for `loss`."""
+        """V, or infinity as for `loss`. A trial step, which has a limit, is also refused if it loses stability."""
         penalty = self._smooth_penalty(z) + self.regulariser.sparse_value(z[: self.count])
-        return self.loss(z, limit - penalty) + penalty if np.isfinite(penalty) else np.inf
+        value = self.loss(z, limit - penalty) + penalty if np.isfinite(penalty) else np.inf
+        return np.inf if value < limit < np.inf and self._loses_stability(z) else value
 
     def gradient(self, z: Array) -> tuple[float, Array]:
         """V less its L1 and group terms, and the gradient of that, by one sweep backwards."""
         (theta, x0), equations = self.unpack(z), self.equations
-        total, by_theta, by_x0 = sweeps.gradient(equations, self.moved, self.record, theta, x0)
+        total, by_theta, by_x0 = self._summed(sweeps.gradient, theta, x0)
         gradient = self._gradient_in_z(z, theta, by_theta, by_x0[:, : equations.hidden])
         value = total / self.samples + self._smooth_penalty(z)
         return (value, gradient) if np.isfinite(value + gradient.sum()) else (np.inf, np.zeros(len(z)))
@@ -92,7 +100,7 @@ class Objective:
         """The generalised Gauss-Newton model of V. L1 and group terms enter as the parabolas that touch them."""
         (theta, x0), t, size = self.unpack(z), z[: self.count], self.variables.size
         regulariser = self.regulariser
-        H_tt, H_st, H_ss, by_theta, by_x0 = sweeps.normal_equations(self.equations, self.moved, self.record, theta, x0)
+        H_tt, H_st, H_ss, by_theta, by_x0 = self._summed(sweeps.normal_equations, theta, x0)
         gradient = self._gradient_in_z(z, theta, by_theta, by_x0)
         state_size = self.state_size
         if self.encoded:
@@ -138,6 +146,36 @@ class Objective:
         encoder = encoder_of(self.equations)
         _encode(encoder.address, past, theta, states, slopes)
         return states, slopes[..., self.variables.moved]
+
+    def _loses_stability(self, z: Array) -> bool:
+        return self.equations.family.must_be_stable and self._radius(self.unpack(z)[0]) > self._largest_radius
+
+    @cached_property
+    def _largest_radius(self) -> float:
+        return max(_STABLE, self._radius(self.variables.theta))
+
+    @cached_property
+    def _typical_point(self) -> Array:
+        equations, u = self.equations, self.record.u
+        state = np.pad(equations.typical_state, (0, equations.moving - equations.hidden))
+        return np.append(state, np.median(u[:: len(u) // 500 + 1], axis=0))
+
+    def is_stable(self, theta: Array) -> bool:
+        """At the typical state and the median input."""
+        return self._radius(theta) <= _STABLE
+
+    def _radius(self, theta: Array) -> float:
+        n = self.equations.moving
+        slopes = slopes_at(self.equations, theta, self._typical_point)
+        return float(np.abs(1 + np.linalg.eigvals(slopes[:n, :n])).max())
+
+    @property
+    def _records(self) -> list[sweeps.Record]:
+        return [self.record] if self.rests is None else [self.record, self.rests]
+
+    def _summed(self, sweep: Callable[..., tuple[Any, ...]], theta: Array, x0: Array) -> Sequence[Any]:
+        first, *more = (sweep(self.equations, self.moved, record, theta, x0) for record in self._records)
+        return [a + b for a, b in zip(first, more[0], strict=True)] if more else first
 
     @cached_property
     def _units(self) -> Array:

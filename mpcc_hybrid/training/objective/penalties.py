@@ -126,16 +126,20 @@ class CustomPenalty(Penalty):
 
 def regulariser_of(penalties: Sequence[Penalty], variables: Variables) -> Regulariser:
     """The sum of the penalties and of the family's own bounds."""
-    total = Regulariser.none(len(variables))
-    own = (Bounds(lower, upper, name) for name, (lower, upper) in variables.equations.family.bounds().items())
-    for penalty in (*own, *penalties):
+    total, bounds = Regulariser.none(len(variables)), variables.equations.family.bounds()
+    for k, (side, absent) in enumerate(((total.lower, -np.inf), (total.upper, np.inf))):
+        given = {name: pair[k] for name, pair in bounds.items() if pair[k] is not None}
+        side[:] = variables.from_theta(variables.equations.spread(given, absent))
+    for penalty in penalties:
         total = penalty.added(total, variables)
     return total
 
 
 def _matching(on: Names, variables: Variables) -> list[str]:
     names = list(variables.equations.shapes)
-    patterns = ["*"] if on is None else [on] if isinstance(on, str) else on
+    if on is None:
+        return variables.equations.family.penalised(names)
+    patterns = [on] if isinstance(on, str) else on
     for pattern in patterns:
         if not any(fnmatchcase(name, pattern) for name in names):
             raise ValueError(f"{variables.equations.family} has no parameter {pattern!r}. It has {', '.join(names)}.")

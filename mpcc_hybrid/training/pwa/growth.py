@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from mpcc_hybrid.signals.arrays import Array
+from mpcc_hybrid.symbolic.jit.algebra import POSV
 from mpcc_hybrid.training.pwa.kernels import descend
 from mpcc_hybrid.training.pwa.pieces import Pieces
 
@@ -17,7 +18,7 @@ _EXACT = 1e-20  # a mean squared residual
 def affine(table: Array, weight: float = 0.0) -> Pieces:
     """The affine function that minimises the mean squared residual + weight * |theta|^2."""
     f = Pieces(np.zeros((2, len(table) - 1)), 1)
-    descend(table, f.theta, 1, 0.0, weight * table.shape[1], _STEPS, 1e-9)
+    descend(POSV, table, f.theta, 1, 0.0, weight * table.shape[1], _STEPS, 1e-9)
     return f
 
 
@@ -36,7 +37,7 @@ def grown(table: Array, most: tuple[int, int], weight: float, rng: np.random.Gen
         if error < _EXACT or (larger := _split(f, table, most, rng)) is f:
             return
         for _ in range(_PASSES):
-            descend(table, larger.theta, larger.alphas, error / first_error, weight * count, _STEPS, _TOLERANCE)
+            descend(POSV, table, larger.theta, larger.alphas, error / first_error, weight * count, _STEPS, _TOLERANCE)
             before, error = error, larger.error(table)
             if error > 0.2 * before:  # so the pull was about right
                 break

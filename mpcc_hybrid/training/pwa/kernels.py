@@ -15,7 +15,9 @@ import numpy as np
 
 from mpcc_hybrid.models.kernels.derivatives import Indices
 from mpcc_hybrid.signals.arrays import Array
+from mpcc_hybrid.symbolic.jit.algebra import next_damping
 from mpcc_hybrid.symbolic.jit.cache import kernel
+from mpcc_hybrid.symbolic.jit.machine import at, call
 
 # Sums may be reordered, so that they run on vector instructions.
 _kernel = partial(kernel, fastmath={"reassoc", "contract"})
@@ -58,7 +60,9 @@ def assign(table: Array, theta: Array, alphas: int, active: Indices, residual: A
 
 
 @_kernel
-def descend(table: Array, theta: Array, alphas: int, shrink: float, weight: float, steps: int, tol: float) -> None:
+def descend(
+    posv: int, table: Array, theta: Array, alphas: int, shrink: float, weight: float, steps: int, tol: float
+) -> None:
     """Lower SSE + shrink * |theta - its side's mean|^2 + weight * |theta|^2, in place.
 
     Stops after `steps` trial steps, or at a step that gains less than the share `tol`.
@@ -71,17 +75,18 @@ def descend(table: Array, theta: Array, alphas: int, shrink: float, weight: floa
     cost = assign(table, theta, alphas, active, residual) + _penalty(theta, alphas, shrink, weight, pull)
     for k in range(count):
         _add_sample(grams, table, k, active[0, k], active[1, k] - alphas, 1.0)
-    damping = 1e-5
+    damping, upper, sizes = 1e-5, np.full(1, ord("U"), np.uint8), np.ones(3, np.int32)
+    sizes[0] = theta.size
     for _ in range(steps):
         _penalty(theta, alphas, shrink, weight, pull)
         _normal_equations(grams, theta, pull, shrink + weight + damping * count, normal, step)
-        _solve(normal, step, alphas, width)
+        call(posv, (upper, sizes, at(sizes, 1), normal, sizes, step, sizes, at(sizes, 2)))
         for i in range(pieces):
             for j in range(width):
                 trial[i, j] = theta[i, j] + step[i * width + j]
         gain = cost - assign(table, trial, alphas, moved, residual) - _penalty(trial, alphas, shrink, weight, pull)
+        damping = max(next_damping(damping, np.sign(gain)), _LEAST_DAMPING)
         if not gain > 0:
-            damping *= 8
             if damping > _MOST_DAMPING:
                 return
             continue
@@ -95,7 +100,7 @@ def descend(table: Array, theta: Array, alphas: int, shrink: float, weight: floa
                 _add_sample(grams, table, k, active[0, k], active[1, k] - alphas, -1.0)
                 _add_sample(grams, table, k, moved[0, k], moved[1, k] - alphas, 1.0)
         active, moved = moved, active
-        cost, damping = cost - gain, max(damping / 5, _LEAST_DAMPING)
+        cost -= gain
 
 
 @numba.njit(inline="always")
@@ -148,24 +153,3 @@ def _normal_equations(grams: Array, theta: Array, pull: Array, diagonal: float, 
                     normal[at_b + i, at_a + j] -= entry
                 right[at_a + i] += descent
                 right[at_b + i] -= descent
-
-
-@_kernel
-def _solve(normal: Array, right: Array, alphas: int, width: int) -> None:
-    """Solve in place by Cholesky. Alpha's pieces share no sample, so their rows start at their own block."""
-    for i in range(len(right)):
-        own = i - i % width if i < alphas * width else 0
-        for j in range(own, i + 1):
-            first = j - j % width if j < alphas * width else 0
-            row, other = normal[i, first:j], normal[j, first:j]
-            rest = normal[i, j]
-            for k in range(j - first):
-                rest -= row[k] * other[k]
-            normal[i, j] = rest / normal[j, j] if j < i else np.sqrt(rest)
-        for k in range(own, i):
-            right[i] -= normal[i, k] * right[k]
-        right[i] /= normal[i, i]
-    for i in range(len(right) - 1, -1, -1):
-        right[i] /= normal[i, i]
-        for k in range(i):
-            right[k] -= normal[i, k] * right[i]

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mpcc_hybrid.models.families.lags import Lags
-from mpcc_hybrid.models.families.pwa import PWA
+from mpcc_hybrid.models.families.pwa import LaggedPWA
 from mpcc_hybrid.models.kernels.derivatives import Indices
+from mpcc_hybrid.models.layout import Lags
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.training.data.samples import Samples
@@ -51,11 +51,11 @@ class Pieces(NamedTuple):
         return Pieces(self.theta[kept], int(kept[: self.alphas].sum()))
 
 
-def model_of(task: Task, family: PWA, functions: Sequence[Pieces]) -> Model:
+def model_of(task: Task, family: LaggedPWA, functions: Sequence[Pieces]) -> Model:
     """The model of these functions, on the family's lags."""
     equations = task.equations(replace(family, pieces=[f.counts for f in functions]))
     theta = np.concatenate([f.theta.ravel() for f in functions])
-    return Model(equations.family, theta, *task.channels, task.data.dt, task.data.units)
+    return task.model(equations, theta)
 
 
 def functions_of(model: Model) -> list[Pieces]:

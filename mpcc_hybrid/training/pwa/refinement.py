@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import block_diag
 
-from mpcc_hybrid.models.families.pwa import PWA
+from mpcc_hybrid.models.families.pwa import LaggedPWA
 from mpcc_hybrid.models.kernels.derivatives import Indices
 from mpcc_hybrid.models.kernels.simulation import run
 from mpcc_hybrid.models.kernels.sweeps import Record
@@ -55,7 +55,7 @@ class Refiner:
 
     task: Task
     samples: Samples
-    family: PWA
+    family: LaggedPWA
     record: Record
 
     @classmethod
@@ -65,7 +65,7 @@ class Refiner:
         A short record is covered several times. Every window starts from noisy samples, as the model will in use, so
         with many of them it learns not to amplify that noise.
         """
-        assert isinstance(model.family, PWA)
+        assert isinstance(model.family, LaggedPWA)
         record = samples.record(model.equations, window, most, task.loss_address)
         spans, copies = record.spans, int(min(_OVERLAP, min(most, _OVERLAPPED) / np.diff(record.spans).sum()))
         if copies > 1:
@@ -198,7 +198,7 @@ class _Damped(Quadratic):
 
     metric: Array
 
-    def step(self, damping: float, free: NDArray[np.bool_]) -> Array | None:
+    def step(self, damping: float | Array, free: NDArray[np.bool_]) -> Array | None:
         return Quadratic(self.gradient, self.H_tt + damping * self.metric, self.H_st, self.H_ss).step(0.0, free)
 
 

@@ -2,15 +2,13 @@
 
 import numpy as np
 
-from mpcc_hybrid.models.families.lags import Lags
 from mpcc_hybrid.models.families.linear import STABLE_RADIUS, Linear, within_radius
 from mpcc_hybrid.models.kernels.derivatives import Indices
+from mpcc_hybrid.models.layout import Lags
 from mpcc_hybrid.signals.arrays import Array
-from mpcc_hybrid.training.data.windows import runs_of
+from mpcc_hybrid.training.data.regression import bridged, least_squares, whole_times
 
-_MOST_ROWS = 8_000
 _MOST_COLUMNS = 400
-_LONGEST_BRIDGE = 10
 
 
 def subspace(family: Linear, u: Array, y: Array, runs: Indices, horizon: int, radius: float) -> list[dict[str, Array]]:
@@ -37,15 +35,15 @@ def subspace(family: Linear, u: Array, y: Array, runs: Indices, horizon: int, ra
     before, ones = past(0), np.ones((len(times), 1))
     after, now, estimates = past(1), rows(u, -family.delay, 1), []
     for known in (np.hstack([rows(u, -family.delay, horizon), ones]), ones):
-        news = before - known @ _least_squares(known, before)
-        weights = _least_squares(news, rows(y, 0, horizon))
+        news = before - known @ least_squares(known, before)
+        weights = least_squares(news, rows(y, 0, horizon))
         explained = news @ weights
         to_state = weights @ np.linalg.eigh(explained.T @ explained)[1][:, : -n - 1 : -1]
         spread = (before @ to_state).std(axis=0)
         to_state /= spread + 1e-6 * spread.max() + 1e-300
         x = before @ to_state
-        f = _least_squares(np.hstack([x, now, ones]), after @ to_state).T
-        h = _least_squares(np.hstack([x, now * family.feedthrough, ones]), rows(y, 0, 1)).T
+        f = least_squares(np.hstack([x, now, ones]), after @ to_state).T
+        h = least_squares(np.hstack([x, now * family.feedthrough, ones]), rows(y, 0, 1)).T
         named = {"A": within_radius(f[:, :n], radius), "B": f[:, n:-1], "b": f[:, -1]}
         estimates.append(balanced(named | {"C": h[:, :n], "D": h[:, n:-1], "d": h[:, -1]}))
     return estimates
@@ -84,36 +82,8 @@ def regression(lags: Lags, u: Array, y: Array, runs: Indices) -> Array:
     regressors = lags.regressors(u.shape[1], p)
     times = whole_times(signals["y"], runs, max(sample.lag for sample in regressors), ahead + 1)
     columns = [signals[sample.signal][times - sample.lag, sample.channel] for sample in regressors]
-    f = _least_squares(np.column_stack([*columns, np.ones(len(times))]), signals["y"][times + ahead]).T
+    f = least_squares(np.column_stack([*columns, np.ones(len(times))]), signals["y"][times + ahead]).T
     order = p * lags.output_lags
     radius = np.abs(np.linalg.eigvals(np.vstack([f[:, :order], np.eye(order - p, order)]))).max()
     f[:, :order] /= max(radius, 1.0) ** np.repeat(1 + np.arange(lags.output_lags), p)
     return f
-
-
-def _least_squares(X: Array, Y: Array) -> Array:
-    """With just enough of a ridge for collinear columns."""
-    gram = X.T @ X
-    return np.linalg.solve(gram + (1e-11 * np.trace(gram) / len(gram) + 1e-100) * np.eye(len(gram)), X.T @ Y)
-
-
-def whole_times(y: Array, runs: Indices, before: int, after: int) -> Indices:
-    """Times k, evenly thinned, for which y[k - before : k + after] lies in one run and has no gap."""
-    times = np.arange(before, len(y) - after + 1)
-    gaps, (first, end) = np.append(0, np.cumsum(np.isnan(y).any(axis=1))), runs_of(runs, times).T
-    times = times[(gaps[times + after] == gaps[times - before]) & (times - before >= first) & (times + after <= end)]
-    # A fixed stride could keep step with a periodic input, and see it at one phase only.
-    return times[np.linspace(0, len(times) - 1, min(len(times), _MOST_ROWS)).astype(np.int64)]
-
-
-def bridged(y: Array) -> Array:
-    """With short gaps interpolated. Only starts are made from this: the loss never sees an invented sample."""
-    y = y.copy()
-    for column in y.T:
-        missing, seen = np.flatnonzero(np.isnan(column)), np.flatnonzero(~np.isnan(column))
-        if len(missing) and len(seen):
-            short = missing[
-                np.diff(seen, prepend=-np.inf, append=np.inf)[np.searchsorted(seen, missing)] <= _LONGEST_BRIDGE
-            ]
-            column[short] = np.interp(short, seen, column[seen])
-    return y

@@ -60,7 +60,8 @@ class EKF(Trainer):
                 z, caution = best, caution / 10
                 P = caution * fresh
             values.append(least)
-        return Outcome(sparsified(objective, best), values, (P, caution))
+        covariance = P[: objective.count, : objective.count] / np.outer(variables.size, variables.size)
+        return Outcome(sparsified(objective, best, covariance), values, (P, caution))
 
     def _epoch(self, objective: Objective, z: Array, P: Array, caution: float) -> Array:
         """One pass over all windows. It changes P."""

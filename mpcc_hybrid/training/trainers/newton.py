@@ -8,16 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpcc_hybrid.signals.arrays import Array, as_positive
+from mpcc_hybrid.symbolic.jit.algebra import next_damping
 from mpcc_hybrid.training.objective.objective import Objective
 from mpcc_hybrid.training.objective.quadratic import Quadratic
 from mpcc_hybrid.training.trainers.trainer import Outcome, Trainer
 
-Step = tuple[Array, float, float]
+Damped = tuple[Array, float, float]
 """The new point, the objective there, and the damping for the next iteration."""
 
 _FIRST_DAMPING = 1e-2
 _LEAST_DAMPING = 1e-15
-_TRIES = 12
+_TRIES = 20
+_next_damping = next_damping.py_func  # type: ignore[attr-defined]
 _ROUNDING = 1e-28  # of a mean squared error
 
 
@@ -53,24 +55,32 @@ class Newton(Trainer):
         return Outcome(z, values, damping, converged=slow == 3)
 
     @abstractmethod
-    def step(self, objective: Objective, model: Quadratic, free: NDArray[np.bool_], last: Step) -> Step | None:
+    def step(self, objective: Objective, model: Quadratic, free: NDArray[np.bool_], last: Damped) -> Damped | None:
         """A point with a lower objective, or None if there is none to be found."""
 
 
 @dataclass(frozen=True)
 class LevenbergMarquardt(Newton):
-    """Steps with the Gauss-Newton matrix plus a multiple of the identity, which follows how well the last one did."""
+    """Steps with the Gauss-Newton matrix plus a multiple of the identity, which follows how well the last one did.
 
-    def step(self, objective: Objective, model: Quadratic, free: NDArray[np.bool_], last: Step) -> Step | None:
+    Attributes:
+        scaled: Whether the matrix's own diagonal takes the place of the identity, as Marquardt has it. That suits
+            parameters of very different effect, and not a network.
+    """
+
+    scaled: bool = False
+
+    def step(self, objective: Objective, model: Quadratic, free: NDArray[np.bool_], last: Damped) -> Damped | None:
         z, value, damping = last
-        for attempt in range(_TRIES):
-            if (direction := model.step(damping, free)) is not None:
+        metric = model.diagonal() if self.scaled else 1.0
+        for _ in range(_TRIES):
+            if (direction := model.step(damping * metric, free)) is not None:
                 trial = objective.feasible(z + direction)
                 reached = objective.value(trial, value)
                 if reached < value:
                     gain = (value - reached) / max(-model.change(trial - z), value - reached)
-                    return trial, reached, damping * max(0.2, 1 - (2 * gain - 1) ** 3)
-            damping *= 2 ** (attempt + 1)
+                    return trial, reached, _next_damping(damping, gain)
+            damping = _next_damping(damping, 0.0)
         return None
 
 
@@ -82,11 +92,11 @@ class GaussNewton(Newton):
     That grows when the steps get short.
     """
 
-    def step(self, objective: Objective, model: Quadratic, free: NDArray[np.bool_], last: Step) -> Step | None:
+    def step(self, objective: Objective, model: Quadratic, free: NDArray[np.bool_], last: Damped) -> Damped | None:
         z, value, damping = last
-        for _ in range(_TRIES // 2):
+        for _ in range(6):
             if (direction := model.step(damping, free)) is not None:
-                for halvings in range(_TRIES):
+                for halvings in range(12):
                     trial = objective.feasible(z + direction / 2**halvings)
                     reached = objective.value(trial, value)
                     if reached < value + 1e-4 * min(float(model.gradient @ (trial - z)), 0.0):
@@ -98,4 +108,4 @@ class GaussNewton(Newton):
 def _free(objective: Objective, z: Array, gradient: Array) -> NDArray[np.bool_]:
     t, g, regulariser = z[: objective.count], gradient[: objective.count], objective.regulariser
     pressed = ((t <= regulariser.lower) & (g > 0)) | ((t >= regulariser.upper) & (g < 0))
-    return ~(pressed | (regulariser.sparse & (t == 0)))
+    return ~(pressed | (regulariser.lower == regulariser.upper) | (regulariser.sparse & (t == 0)))

@@ -44,14 +44,21 @@ class Trainer(ABC):
         """Iterate from a feasible z at which the objective is finite."""
 
 
-def sparsified(objective: Objective, z: Array) -> Array:
-    """With the small parameters and groups under a sparse penalty set to zero, as far as that costs next to nothing."""
+def sparsified(objective: Objective, z: Array, covariance: Array | None = None) -> Array:
+    """With the small parameters and groups under a sparse penalty set to zero, as far as that costs next to nothing.
+
+    Given the parameters' covariance, the others move to make up for it, as if the zeros had been measured.
+    """
     regulariser, count = objective.regulariser, objective.count
     if not regulariser.sparse.any():
         return z
-    value = objective.value(z)
-    for threshold in (1e-2, 1e-3, 1e-4, 1e-6):
-        trial = objective.feasible(np.append(regulariser.snapped(z[:count], threshold), z[count:]))
+    value, t = objective.value(z), z[:count]
+    for threshold in (1e-2, 3e-3, 1e-3, 1e-4, 1e-6):
+        snapped = regulariser.snapped(t, threshold)
+        if covariance is not None and (zero := regulariser.sparse & (snapped == 0)).any():
+            made_up = covariance[:, zero] @ np.linalg.lstsq(covariance[np.ix_(zero, zero)], t[zero])[0]
+            snapped = np.where(zero, 0.0, t - made_up)
+        trial = objective.feasible(np.append(snapped, z[count:]))
         if objective.value(trial) <= value + 1e-3 * abs(value):
             return trial
     return z

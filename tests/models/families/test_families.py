@@ -62,7 +62,7 @@ def by_the_book(model, x, u):
 
 
 @both_shapes
-@pytest.mark.parametrize("name", sorted(set(families.NAMES) - {"linear-delay", "narx", "pwa", "greybox"}))
+@pytest.mark.parametrize("name", sorted(set(families.NAMES) - {"linear-delay", "narx", "pwa", "greybox", "process"}))
 def test_hidden_state_families_follow_their_equations(name, channels, feedthrough):
     model, u = families.model(name, channels, feedthrough), families.inputs(20, channels)
     x = np.linspace(-0.5, 0.5, len(model.state_names))
@@ -86,7 +86,7 @@ def test_narx_follows_its_equation(channels, feedthrough):
 @every_family
 def test_a_warm_up_gives_the_state(name, channels, feedthrough):
     model = families.model(name, channels, feedthrough)
-    assert model.feedthrough == feedthrough
+    assert model.feedthrough == (feedthrough and name != "process")
     assert mh.evaluate(model, families.data(model, 60), warmup=20).bfr > 0.9999
 
 

@@ -16,14 +16,13 @@ from mpcc_hybrid.models.family import equations_of
 from mpcc_hybrid.models.kernels.derivatives import jacobian_of
 from mpcc_hybrid.models.kernels.simulation import run
 from mpcc_hybrid.models.kernels.sweeps import SQUARED, Record
-from mpcc_hybrid.models.state import prior_of
+from mpcc_hybrid.models.wrappers.predictor import predictor_equations, predictor_inputs
 from mpcc_hybrid.training.data import windows
 from mpcc_hybrid.training.objective.losses import compiled_loss
 from mpcc_hybrid.training.objective.objective import Objective
 from mpcc_hybrid.training.objective.penalties import regulariser_of
 from mpcc_hybrid.training.objective.regulariser import Regulariser
 from mpcc_hybrid.training.objective.variables import Variables
-from mpcc_hybrid.training.objective.warmed_up import WarmedUp
 
 SPANS = np.array([[4, 20], [25, 100]])
 WEIGHT = np.array([1.0, 2.0])
@@ -46,10 +45,10 @@ def problem(name, loss=None, penalties=()):
     u, y = rng.uniform(-1, 1, (100, 2)), rng.uniform(0, 1, (100, 2))
     y[10:13, 0] = y[30, :] = np.nan
     variables = Variables.of(equations, theta)
-    record = Record(
-        u, y, np.ones(2) if name == "binary" else WEIGHT, SPANS, compiled_loss(loss).address if loss else SQUARED
-    )
+    code = loss and compiled_loss(loss)
+    record = Record(u, y, np.ones(2) if name == "binary" else WEIGHT, SPANS, code.address if code else SQUARED)
     objective = Objective(variables, record, regulariser_of(penalties, variables))
+    objective.code = code  # its address holds while it lives
     return objective, objective.pack(theta, rng.normal(0, 0.3, (2, equations.states)))
 
 
@@ -143,7 +142,8 @@ def test_no_window_or_lag_crosses_a_join_or_starts_on_a_gap(lengths, window, see
 
 def test_threads_that_compile_at_once_share_one_piece_of_code():
     with ThreadPoolExecutor(4) as pool:
-        assert len({code.address for code in pool.map(compiled_loss, [mh.Huber(0.123)] * 4)}) == 1
+        equations = equations_of(mh.RNN(1, 7), 1, 1)
+        assert len({code.rows.address for code in pool.map(jacobian_of, [equations] * 4, [(0, 1)] * 4)}) == 1
 
 
 def test_a_jacobian_too_large_to_use_is_refused_with_the_limit():
@@ -160,20 +160,14 @@ def test_held_out_blocks_do_not_keep_step_with_a_periodic_experiment(periods):
     assert seen.reshape(periods, -1).any(axis=0).mean() > (0.95 if periods == 2 else 0.999)
 
 
-def test_initial_states_from_warm_ups_are_those_that_a_user_gets():
-    plant = mh.LinearModel([[0.9, 0.3], [0, 0.7]], [[0], [1]], [[1, 0]])
-    u = np.random.default_rng(0).normal(size=(400, 1))
-    y = plant.simulate(u, x0=[3, -1]).y
-    y[50:250] += 1  # which a free initial state would try to take up
-    record, variables = (
-        Record(u, y, np.ones(1), np.array([[0, 250], [260, 400]]), SQUARED),
-        Variables.of(plant.equations, plant.theta),
-    )
-    plain = Objective(variables, record, Regulariser.none(len(variables)))
-    objective = WarmedUp(plain, prior_of(plant), np.zeros((2, 2)))
-    z = objective.pack(plant.theta, np.zeros((2, 2)))
-    assert objective.unpack(z)[1][0] == pytest.approx([3, -1])
-    assert objective.value(z) == pytest.approx(200 / 390)
-    slopes = [(objective.value(z + step) - objective.value(z - step)) / 2e-5 for step in 1e-5 * np.eye(len(z))]
+@pytest.mark.parametrize("name", ["rnn", "pwa", "greybox", "process"])
+def test_the_derivatives_of_a_predictor_with_windows_at_rest(name):
+    plain, _ = problem(name)
+    equations, record, rng = predictor_equations(plain.equations, WEIGHT), plain.record, np.random.default_rng(1)
+    theta = np.append(plain.variables.theta, rng.uniform(0, 0.2, equations.parameters - plain.count))
+    record, variables = record._replace(u=predictor_inputs(record.u, record.y)), Variables.of(equations, theta)
+    rests = record._replace(spans=np.array([[50, 60], [60, 60]]))
+    objective = Objective(variables, record, regulariser_of([], variables), rests)
+    z = objective.pack(theta, rng.normal(0, 0.3, (2, equations.states)))
     for found in (objective.quadratic(z).gradient, objective.gradient(z)[1]):
-        np.testing.assert_allclose(found, slopes, rtol=1e-4, atol=1e-5)
+        np.testing.assert_allclose(found, differences(objective.value, z), rtol=1e-4, atol=1e-5)

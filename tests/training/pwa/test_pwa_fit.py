@@ -5,7 +5,7 @@ from scipy.signal import lfilter
 
 import mpcc_hybrid as mh
 from mpcc_hybrid import plants
-from mpcc_hybrid.models.families.pwa import pieces_of
+from mpcc_hybrid.models.by_hand import pieces_of
 from mpcc_hybrid.training.pwa.lineage import Lineage
 
 STATE = mh.PWA(output_lags=1, input_lags=1)
@@ -107,12 +107,12 @@ def test_with_nothing_held_out_it_does_not_fit_the_noise(hinge):
     assert np.sum(mh.fit(hinge[0], STATE, holdout=0).model.family.pieces) <= 7
 
 
-def test_an_unstable_plant_is_learnt_on_short_windows():
+def test_an_unstable_plant_is_learnt():
     x, u = np.zeros(401), np.random.default_rng(0).normal(size=400)
     for k in range(400):
         u[k] -= 0.7 * x[k]
         x[k + 1] = 1.2 * x[k] + 0.3 * max(x[k], 0) + u[k]
-    model = mh.fit(mh.Dataset(u, x[:-1]), STATE, window=5).model
+    model = mh.fit(mh.Dataset(u, x[:-1]), STATE).model
     assert [model.simulate([0], x0=[x0]).final_state[0] for x0 in (-1, 1)] == pytest.approx([-1.2, 1.5], abs=1e-4)
 
 

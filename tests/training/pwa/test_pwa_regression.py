@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 from scipy.optimize import least_squares
 
 import mpcc_hybrid as mh
-from mpcc_hybrid.models.families.lags import Lags
+from mpcc_hybrid.models.layout import Lags
+from mpcc_hybrid.symbolic.jit.algebra import POSV
 from mpcc_hybrid.training.pwa.growth import affine, grown, grown_white
 from mpcc_hybrid.training.pwa.kernels import descend
 from mpcc_hybrid.training.pwa.pieces import Pieces, regression_table
@@ -43,7 +44,7 @@ def test_descent_ends_where_scipy_does(shrink, weight):
 
     theta = true + 0.1 * rng.normal(size=true.shape)
     expected = 2 * least_squares(residuals, theta.ravel()).cost
-    descend(table, theta, 3, shrink, weight, 300, 1e-12)
+    descend(POSV, table, theta, 3, shrink, weight, 300, 1e-12)
     assert np.square(residuals(theta.ravel())).sum() == pytest.approx(expected, rel=2e-3)
 
 

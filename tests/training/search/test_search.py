@@ -7,13 +7,12 @@ from hypothesis import strategies as st
 from scipy.signal import lfilter
 
 import mpcc_hybrid as mh
+from mpcc_hybrid.training.candidate import Candidate
 from mpcc_hybrid.training.data.delays import first_lags
 from mpcc_hybrid.training.data.excitation import input_warnings
-from mpcc_hybrid.training.jobs import Pool
-from mpcc_hybrid.training.search.consensus import steadied
-from mpcc_hybrid.training.search.probes import excursion
-from mpcc_hybrid.training.search.selection import Trial, choose
+from mpcc_hybrid.training.selection import chosen
 from mpcc_hybrid.training.task import Task
+from mpcc_hybrid.training.validation import judged
 
 U, NOISE = np.random.default_rng(0).normal(size=(2, 300))
 LINEAR = mh.Dataset(U, lfilter([0, 0.5], [1, -0.8], U) + 0.05 * NOISE)
@@ -31,7 +30,8 @@ def bent_fit():
 
 
 def test_a_linear_plant_gets_a_linear_model_of_its_order():
-    assert mh.fit(LINEAR, effort=0.1).model.family == mh.Linear(1, stable=True)
+    model = mh.fit(LINEAR, effort=0.1).model
+    assert (model.family.linear, model.equations.hidden) == (True, 1)
 
 
 def test_a_nonlinear_plant_gets_a_nonlinear_model(bent_fit):
@@ -46,10 +46,13 @@ def test_a_constant_in_the_loss_does_not_hide_a_better_model(constant):
 
 
 def test_the_ranking_holds_the_choice_and_both_baselines(bent_fit):
-    table = bent_fit.ranking.set_index("model")
+    table = bent_fit.ranking.query("criterion == 'simulation'").set_index("model")
     assert table.held_out_error.is_monotonic_increasing
     assert table.held_out_error[table.chosen].tolist() == [bent_fit.held_out_error]
-    assert table.held_out_error[["hold the last value", "Linear(states=1)"]].min() > 100 * bent_fit.held_out_error
+    assert (
+        table.held_out_error[["hold the last value", "Linear(states=1, stable=True)"]].min()
+        > 100 * bent_fit.held_out_error
+    )
 
 
 def test_a_join_of_runs_is_not_a_step():
@@ -105,18 +108,45 @@ def test_good_inputs_get_no_warning():
     assert input_warnings(inputs, ("a", "b", "c")) == []
 
 
-def test_many_alike_models_do_not_outvote_a_few_that_fit_better():
-    gains, errors = [0.6] * 3 + [0.5] * 5, [1e-4] * 3 + [1.35e-4] * 5
-    trials = [Trial(mh.LinearModel(0.8, gain, 1), error, error, 1.0) for gain, error in zip(gains, errors, strict=True)]
-    assert choose(Task(LINEAR), trials).error == 1e-4
-    assert choose(Task(LINEAR), trials[2:]).error == 1.35e-4  # but they do outvote a single one
+def trial_of(task, family, pole=0.8, **more):
+    """The plant of LINEAR with that pole, as a model of the family."""
+    equations, gain = task.equations(family), 0.5 * task.channels[0].scale[0] / task.channels[1].scale[0]
+    named = {"A": np.diag([pole] * family.states), "B": np.eye(family.states, 1) * gain, "C": np.eye(1, family.states)}
+    offset = (0.5 * task.channels[0].mean - (1 - pole) * task.channels[1].mean) / task.channels[1].scale
+    named["b" if family.linear else "f_b2"] = np.eye(family.states)[0] * offset
+    return judged(task, task.samples, equations, equations.spread(named | more, 0.0), None)
 
 
-def test_a_slightly_better_model_that_runs_away_loses():
+def test_the_simplest_model_within_a_standard_error_is_taken():
     task = Task(LINEAR)
-    models = [mh.LinearModel([[pole]], [[0.01]], [[1]], [[0]]) for pole in (1.005, 0.99)]
-    trials = [Trial(m, error, error, excursion(m, task.samples)) for m, error in zip(models, (0.01, 0.05), strict=True)]
-    assert choose(task, trials).model is models[1]
+    exact, close, far = (
+        trial_of(task, mh.Linear(2)),
+        trial_of(task, mh.Linear(1), 0.801),
+        trial_of(task, mh.Linear(1), 0.85),
+    )
+    assert chosen(task, [exact, close]) is close
+    assert chosen(task, [exact, far]) is exact
+
+
+def test_a_model_that_its_rivals_contradict_beyond_the_data_loses():
+    task = Task(LINEAR)
+    kink = {"f_W1": [[0, 1]], "f_b1": [-task.samples.u.max()], "f_W2": [[300]]}
+    odd = trial_of(task, mh.RNN(1, 1, output_hidden=(), activation="relu"), **kink)
+    others = [trial_of(task, mh.RNN(1, neurons, output_hidden=())) for neurons in (2, 3, 4)]
+    assert chosen(task, [odd, others[0]]) is odd
+    assert chosen(task, [odd, *others]) is others[0]
+
+
+def test_no_failure_of_a_candidate_ends_the_search(monkeypatch):
+    advanced = Candidate.advanced
+
+    def fragile(self, task, goal):
+        if isinstance(self.equations.family, mh.LPV):
+            raise np.linalg.LinAlgError("Singular matrix")
+        return advanced(self, task, goal)
+
+    monkeypatch.setattr(Candidate, "advanced", fragile)
+    assert mh.fit(BENT, effort=0.1, workers=1).score.bfr > 0.9
 
 
 def test_a_gentle_response_gets_no_dead_time():
@@ -134,7 +164,7 @@ def test_a_slow_disturbance_is_not_taken_for_a_nonlinearity():
     assert impulse_response(model) - impulse_response(model)[0] == pytest.approx(
         [0, *0.2 * 0.8 ** np.arange(7)], abs=0.03
     )
-    assert isinstance(model.family, mh.Linear)
+    assert model.family.linear
 
 
 def test_the_order_rises_for_as_long_as_that_gains():
@@ -143,27 +173,7 @@ def test_the_order_rises_for_as_long_as_that_gains():
     assert mh.fit(mh.Dataset(u, modes), effort=0.1).model.family.states == 8
 
 
-def test_rivals_steady_a_model_where_the_data_leave_it_free():
-    """Beyond the range of the inputs, one of four exact models has a kink that the others lack."""
-    family, noise = mh.RNN(1, 2, output_hidden=(), activation="relu"), 0.05 * NOISE
-    task = Task(
-        mh.Dataset(np.sign(U) * np.abs(U) ** 0.3, lfilter([0, 0.5], [1, -0.8], np.sign(U) * np.abs(U) ** 0.3) + noise)
-    )
-    line = mh.fit(task.data, mh.Linear(1)).model
-    named = {name: line.parameters[name] for name in "ABCd"} | {"f_b2": line.parameters["b"]}
-    named |= {"f_W1": [[0, 1], [0, 0]], "f_b1": [-task.samples.u.max(), 0]}
-    plain, kinked = (
-        task.candidate(family, task.equations(family).pack(named | {"f_W2": [[slope, 0]]})) for slope in (0.0, 3.0)
-    )
-    beyond = np.full(30, 1.2 * task.data.u.max())
-    wanted, before, after = (
-        candidate.model.simulate(beyond, history=task.data).y[-1, 0]
-        for candidate in (plain, kinked, steadied(task, kinked, [kinked, plain, plain, plain], Pool(1)))
-    )
-    assert abs(after - wanted) < 0.1 * abs(before - wanted)
-
-
-@pytest.mark.parametrize("stage", ["search.search.nonlinear_families", "search.search.leaders", "task.Task.finish"])
+@pytest.mark.parametrize("stage", ["search.search._nonlinear", "pwa.lineage.Lineage.advanced", "fitting.finished"])
 def test_ctrl_c_keeps_the_best_so_far(monkeypatch, stage):
     def interrupt(*_):
         raise KeyboardInterrupt
@@ -191,22 +201,9 @@ def test_a_family_that_is_too_large_to_compile_is_passed_over():
     assert mh.fit(mh.Dataset(u, y), effort=0.05).score.bfr > 0.9
 
 
-def test_a_held_out_error_far_below_that_of_all_samples_is_luck():
-    lucky, steady = (mh.LinearModel([[pole]], [[0.5]], [[1]]) for pole in (0.8, 0.81))
-    assert choose(Task(LINEAR), [Trial(lucky, 1e-4, 0.02, 1.0), Trial(steady, 0.01, 0.01, 1.0)]).model is steady
-
-
-def test_no_vote_overturns_a_clear_lead_on_a_long_record():
-    u, noise = np.random.default_rng(2).normal(size=(2, 40_000))
-    long = mh.Dataset(u, lfilter([0, 0.5], [1, -0.8], u) + 0.05 * noise)
-    gains, errors = [0.6] + [0.5] * 5, [1e-4] + [1.35e-4] * 5
-    trials = [Trial(mh.LinearModel(0.8, gain, 1), error, error, 1.0) for gain, error in zip(gains, errors, strict=True)]
-    assert choose(Task(long), trials).error == 1e-4
-
-
 def test_a_noisy_initial_state_counts_on_a_long_record_too():
     u, noise = np.random.default_rng(3).normal(size=(2, 100_000))
     data = mh.Dataset(u, lfilter([0, 0.14], [1, -0.99], u) + 0.05 * noise)
-    lagged, hidden = (mh.fit(data, f, effort=0.1).held_out_error for f in (mh.PWA(1, 1, 1), mh.Linear(1)))
+    lagged, hidden = (mh.fit(data, f, effort=0.1, noise=False).held_out_error for f in (mh.PWA(1, 1, 1), mh.Linear(1)))
     # The noise of y[0] decays by 0.99 a step. That adds 24 % over 200 samples, in one of the two free runs.
     assert lagged / hidden == pytest.approx(1.12, abs=0.07)

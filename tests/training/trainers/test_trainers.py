@@ -83,9 +83,9 @@ def test_huber_ignores_outliers():
     plant = families.model("linear")
     clean = families.data(plant, 400)
     y = clean.y.copy()
-    y[::17] += 10 * y.std()
+    y[np.arange(400) % 100 > 93] += 10 * y.std()  # too long for spikes
     errors = [
-        mh.evaluate(mh.fit(plant.dataset(clean.u, y), mh.Linear(2), loss=loss).model, clean).rmse
+        mh.evaluate(mh.fit(plant.dataset(clean.u, y), mh.Linear(2), loss=loss, noise=False).model, clean).rmse
         for loss in (mh.Huber(0.02), None)
     ]
     assert errors[0] < 0.15 * errors[1]
@@ -127,7 +127,7 @@ def test_group_lasso_removes_pieces():
 
 
 @pytest.mark.parametrize("kind", ["states", "inputs"])
-@pytest.mark.parametrize("name", sorted(set(families.NAMES) - {"greybox"}))
+@pytest.mark.parametrize("name", sorted(set(families.NAMES) - {"greybox", "process"}))
 def test_removing_a_zero_group_leaves_the_same_function(name, kind):
     model = families.model(name, 2, name != "linear-delay")
     if kind == "states" and model.equations.lagged:

@@ -12,7 +12,8 @@ import casadi as ca
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mpcc_hybrid.models.family import MAX_STATES, Family, Hints, Sample, Shapes, count_within, hidden_states
+from mpcc_hybrid.models.family import Family, Hints, Shapes, Units
+from mpcc_hybrid.models.layout import MAX_STATES, Layout, count_within, hidden_states
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.signals.arrays import Array, as_count, as_floats, as_positive, as_vector
 from mpcc_hybrid.signals.dataset import check_distinct
@@ -63,6 +64,7 @@ class GreyBox(Family):
     results: tuple[tuple[int, ...], ...]
 
     scaled: ClassVar[bool] = False
+    black_box: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -98,7 +100,7 @@ class GreyBox(Family):
     def sampled(self, dt: float) -> GreyBox:
         return self.of_settings(vars(self) | {"dt": as_positive(dt, "The sample time dt")}) if self.continuous else self
 
-    def state_layout(self, inputs: int, outputs: int) -> tuple[Sample | str, ...]:
+    def state_layout(self, inputs: int, outputs: int) -> Layout:
         if (inputs, outputs) != (self.inputs, len(self.results[1])):
             raise ValueError(
                 f"The grey box has {self.inputs} input(s) and {len(self.results[1])} output(s), but the data have "
@@ -136,6 +138,9 @@ class GreyBox(Family):
     def sizes(self) -> dict[str, float]:
         """Powers of two, so that scaling moves no parameter across its bound by rounding."""
         return {name: 2.0 ** math.frexp(guess or min(1.0, upper or 1.0))[1] for name, guess, _, upper in self.guesses}
+
+    def quantities(self, p: Mapping[str, Array], units: Units) -> dict[str, float]:
+        return {name: float(value) for name, value in p.items()}
 
     def typical_state(self) -> Array:
         return np.array(self.x0)

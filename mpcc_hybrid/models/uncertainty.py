@@ -1,0 +1,32 @@
+"""How far the parameters of a fitted model could be from where they are, as the data have it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from mpcc_hybrid.signals.arrays import Array, as_finite, frozen
+
+
+@dataclass(frozen=True, eq=False)
+class Uncertainty:
+    """Each row is a change of theta.
+
+    Attributes:
+        root: R, such that R' R is the covariance of the parameters.
+        steps: To each of the model's variants.
+    """
+
+    root: Array
+    steps: Array
+
+    def __post_init__(self) -> None:
+        for name in ("root", "steps"):
+            object.__setattr__(self, name, frozen(as_finite(getattr(self, name), name).copy()))
+
+    def standard_errors(self, function: Callable[[Array], Array], theta: Array) -> Array:
+        """Of each entry of function(theta), by the delta method."""
+        value, size = function(theta), np.abs(theta) + 1e-3 * (theta == 0)
+        lengths = 1e-5 / np.maximum(np.abs(self.root / size).max(axis=1, initial=0.0), 1e-3)
+        slopes = [(function(theta + h * row) - value) / h for h, row in zip(lengths, self.root, strict=True)]
+        return np.sqrt(np.sum(np.square([0 * value, *slopes]), axis=0))

@@ -1,0 +1,82 @@
+"""Which of several models to take: the simplest that is within a standard error of the best."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from mpcc_hybrid.models.kernels.sweeps import SQUARED
+from mpcc_hybrid.signals.arrays import Array
+from mpcc_hybrid.training.data.probes import new_inputs, responses
+from mpcc_hybrid.training.task import Task
+from mpcc_hybrid.training.validation import DIVERGES, EXACT, Trial
+
+_ENSEMBLE = (3, 8)  # the fewest and the most models in one
+_RESPONSE_SAMPLES, _FAR = 3_000, 1e3
+
+
+def chosen(task: Task, trials: Sequence[Trial]) -> Trial:
+    """The trials must share one criterion. A fault counts only against models that are rid of it."""
+    best_of_each = {trial.model.family: trial for trial in sorted(trials, key=lambda trial: trial.rank, reverse=True)}
+    trials = sorted(best_of_each.values(), key=lambda trial: trial.rank)
+    trials = [trial for trial in trials if trial.fault == trials[0].fault]
+    if trials[0].fault == DIVERGES or len(trials) == 1:
+        return trials[0]
+    losses = charged(task, trials)
+    if not trials[0].model.noise:
+        losses *= _disagreement(task, trials, losses.sum(axis=1))[:, None]
+    best = losses[losses.sum(axis=1).argmin()]
+    close = [(trial, each.sum()) for trial, each in zip(trials, losses, strict=True) if not is_worse(each, best)]
+    return min(close, key=lambda pair: (not pair[0].model.family.linear, free_parameters(pair[0]), pair[1]))[0]
+
+
+def is_worse(losses: Array, others: Array) -> bool:
+    """Whether the sum over the blocks is higher by more than the standard error of the paired differences."""
+    differences = losses - others
+    return not differences.sum() <= differences.std() * np.sqrt(len(differences)) + EXACT
+
+
+def charged(task: Task, trials: Sequence[Trial]) -> Array:
+    """The losses, (trials, blocks), times Akaike's exp(2 P / N) for P parameters and N independent errors.
+
+    Errors that stay alike over many samples count as one. That is taken from the first trial.
+    """
+    independent = task.samples.values / correlation_time(task, trials[0])
+    charges = np.exp(np.minimum([2 * free_parameters(trial) / independent for trial in trials], 50))
+    return np.array([trial.losses for trial in trials]) * charges[:, None]
+
+
+def correlation_time(task: Task, trial: Trial) -> float:
+    """How many of its errors are worth one independent one."""
+    samples = task.samples_for(trial.equations)
+    record = samples.record(trial.equations, task.phase(1.0).window, 10_000, SQUARED)
+    x0 = samples.initial_states(trial.equations, trial.theta, record)
+    return samples.correlation_time(trial.equations, trial.theta, record.spans, x0)
+
+
+def free_parameters(trial: Trial) -> int:
+    """With those of a noise model, and less those that only say in which coordinates the state of a black box is."""
+    model, hidden = trial.model, trial.model.equations.hidden * trial.model.family.black_box
+    return max(len(model.theta) - hidden * (hidden + 1), 1) + int(np.count_nonzero(trial.theta[len(model.theta) :]))
+
+
+def _disagreement(task: Task, trials: Sequence[Trial], errors: Array) -> Array:
+    """A factor for each model: sqrt(1 + d / usual), with d its mean squared distance from the best models' median.
+
+    Models that fit a record alike still differ under new inputs, each by its own accidents. The median has few.
+    """
+    factors, order = np.full(len(trials), _FAR), np.argsort(errors, kind="stable")
+    if len(trials) < _ENSEMBLE[0]:
+        return np.ones(len(trials))
+    u = new_inputs(task.samples.u, min(len(task.samples.u), _RESPONSE_SAMPLES))
+
+    def response(i: int) -> Array:
+        """Without the start of each run, which shows only the state that it began at."""
+        return np.nan_to_num(responses(trials[i].model, u)[:, u.shape[1] // 10 :], nan=_FAR).clip(-_FAR, _FAR)
+
+    ensemble = np.array([response(i) for i in order[: _ENSEMBLE[1]]])
+    median = np.median(ensemble, axis=0)
+    usual = abs(errors.min()) + np.median(np.square(ensemble - median).mean(axis=(1, 2, 3))) + EXACT
+    for i in order:
+        if errors[i] <= 10 * (errors * factors).min() + EXACT:  # or it is out whatever its factor
+            factors[i] = np.sqrt(1 + np.square(response(i) - median).mean() / usual)
+    return factors
