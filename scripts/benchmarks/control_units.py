@@ -11,7 +11,7 @@ import mpcc_hybrid as mh
 from scripts.common import run_sections, show
 from tests.random_ocps import Stated, draw_case, draw_start, verdicts
 
-SEED = int(os.environ.get("SEED", "2028"))
+SEED = int(os.environ.get("SEED", "2029"))
 HORIZONS = {1: 0.06, 2: 0.06, 3: 0.1, 5: 0.16, 10: 0.22, 20: 0.2, 30: 0.1, 50: 0.06, 100: 0.025, 200: 0.01, 500: 0.005}
 VERDICTS = ("right", "ill-posed", "failed", "false success", "false optimum", "false cost", "false feasibility")
 

@@ -50,9 +50,11 @@ def iterate(w: Workspace, iterations: int) -> int:
         _set_caps(w)
         seed(w, 0, len(w.count))
         solve_qp(w)
-        if state.damping == state.least_damping and np.isfinite(state.predicted + state.gap):
+        # A step that raises the merit this much leaves no digit of the sum of the two.
+        solved = np.isfinite(state.predicted + state.gap) and state.predicted > -1e14 * state.resolution
+        if solved and state.damping == state.least_damping:
             state.within_reach = state.objective - state.predicted - state.gap
-        if not np.isfinite(state.predicted + state.gap):
+        if not solved:
             stop = _damp_more(w)
         elif state.predicted + state.gap <= state.enough:
             stop = _at_rest(w)
