@@ -19,6 +19,9 @@ from mpcc_hybrid.symbolic.tape import Tape
 Made = TypeVar("Made")
 _COMPILING = threading.RLock()
 
+BY_ADDRESS: "weakref.WeakValueDictionary[int, Compiled]" = weakref.WeakValueDictionary()
+"""The code that is alive."""
+
 MAX_OPERATIONS = 500_000
 # LLVM's optimising code generator takes time that grows faster than the graph. Its quick one does not.
 _OPTIMISE_UP_TO = 30_000
@@ -34,10 +37,12 @@ class Compiled:
 
     Attributes:
         address: For `call`. It holds while this object lives, and in this process only.
+        function: The graph.
+        order: Of the steady input.
     """
 
     def __init__(self, inputs: Sequence[ca.SX], outputs: Sequence[ca.SX], steady: int | None = None) -> None:
-        function = ca.Function("f", list(inputs), list(outputs), {"cse": True})
+        function = self.function = ca.Function("f", list(inputs), list(outputs), {"cse": True})
         size = function.n_instructions()
         if size > MAX_OPERATIONS:
             raise ValueError(f"Too large to compile: {size:,} operations, and the limit is {MAX_OPERATIONS:,}.")
@@ -54,6 +59,7 @@ class Compiled:
         engine = llvm.create_mcjit_compiler(llvm.parse_assembly(assembly.text, context), machine)
         engine.finalize_object()
         self.address: int = engine.get_function_address("f")
+        BY_ADDRESS[self.address] = self
         weakref.finalize(self, _release, engine, context).atexit = False
         self.order = np.array(assembly.order, dtype=np.int64)
 

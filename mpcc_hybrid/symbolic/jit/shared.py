@@ -6,6 +6,7 @@ dozens of arrays and loops that take microseconds, that costs more than the work
 
 from collections.abc import Callable
 from typing import Annotated, Any, TypeVar, get_type_hints
+from weakref import WeakValueDictionary
 
 import numba
 import numpy as np
@@ -23,6 +24,9 @@ Matrix = Annotated[NDArray[np.float64], types.float64[:, ::1]]
 Integers = Annotated[NDArray[np.int64], types.int64[::1]]
 Positions = Annotated[NDArray[np.uint32], types.uint32[::1]]  # unsigned, so indexing needs no test for a negative
 Flags = Annotated[NDArray[np.bool_], types.boolean[::1]]
+
+SEALED: "WeakValueDictionary[int, Shared]" = WeakValueDictionary()
+"""The sealed objects that are alive, by address."""
 
 _OPTIONS = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
 
@@ -60,6 +64,7 @@ class Shared:
             else:
                 words.append(value)
         self._words = np.array(words, dtype=np.int64)
+        SEALED[self._words.ctypes.data] = self
         return self._words.ctypes.data
 
 
@@ -73,6 +78,7 @@ def opener(cls: type[Shared]) -> Any:
             values[0], context.get_value_type(kind)
         )
 
+    opened.shared = cls
     return opened
 
 
