@@ -1,7 +1,10 @@
 """A graph as C statements that need only <math.h>."""
 
 import math
+import re
 from collections.abc import Sequence
+
+import casadi as ca
 
 from mpcc_hybrid.symbolic.tape import Tape
 
@@ -41,11 +44,34 @@ def statements(tape: Tape, inputs: Sequence[tuple[str, int]], outputs: Sequence[
     def apply(_index: int, op: str, *operands: str) -> str:
         return define(_TEMPLATES[op].format(*operands) if op in _TEMPLATES else f"{op}({', '.join(operands)})")
 
-    results = tape.replay([[f"{name}[{i}]" for i in range(size)] for name, size in inputs], apply, _number)
+    results = tape.replay([[f"{name}[{i}]" for i in range(size)] for name, size in inputs], apply, number)
     results = [[define(value) if value.endswith("]") else value for value in result] for result in results]
     for name, result in zip(outputs, results, strict=True):
         lines += [f"{name}[{i}] = {value};" for i, value in enumerate(result)]
     return lines
+
+
+def function(name: str, graph: ca.Function) -> str:
+    """`static void name(inputs..., results...)`, without those that have no entries. No result may overlap another."""
+    inputs = [(f"in{i}", graph.nnz_in(i)) for i in range(graph.n_in())]
+    outputs = [f"out{i}" for i in range(graph.n_out())]
+    listed = [f"const double *restrict {name}" for name, size in inputs if size]
+    listed += [f"double *restrict {name}" for i, name in enumerate(outputs) if graph.nnz_out(i)]
+    lines = [f"(void){name};" for name, size in inputs if size] + statements(Tape.of(graph), inputs, outputs)
+    return "\n".join([f"static void {name}({', '.join(listed) or 'void'})", "{", *(f"    {x}" for x in lines), "}"])
+
+
+def check_prefix(name: str) -> None:
+    """Refuse a name with which those of an export cannot start."""
+    if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name)):
+        raise ValueError(f"The name {name!r} must be a C identifier: a letter, then letters, digits or underscores.")
+
+
+def comment(text: str) -> str:
+    """A comment in ASCII, in which nothing can end it, start another, join lines or form a trigraph."""
+    text = re.sub(r"[^ -~\n]", lambda found: ascii(found[0])[1:-1], text)
+    text = re.sub(r"\*(?=/)|/(?=\*)|\?(?=\?)", r"\g<0> ", text).replace("\\\n", "\\.\n")
+    return "/* " + re.sub(r"\n(?=.)", "\n   ", text) + " */"
 
 
 def string_literal(text: str) -> str:
@@ -56,6 +82,8 @@ def string_literal(text: str) -> str:
     )
 
 
-def _number(value: float) -> str:
+def number(value: float) -> str:
+    """The exact literal."""
     text = repr(abs(value)) if math.isfinite(value) else "NAN" if math.isnan(value) else "INFINITY"
+    text = f"{abs(value):.0e}" if text[1:].startswith("0000") and float(f"{value:.0e}") == value else text
     return f"(-{text})" if value < 0 else text

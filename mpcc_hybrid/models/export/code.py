@@ -1,12 +1,10 @@
 """A model for other tools: as a CasADi function, and as C."""
 
-import re
-
 import casadi as ca
 
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.symbolic.tape import Tape
-from mpcc_hybrid.symbolic.to_c import statements, string_literal
+from mpcc_hybrid.symbolic.to_c import check_prefix, statements, string_literal
 
 
 def to_casadi(model: Model) -> ca.Function:
@@ -23,8 +21,7 @@ def to_c(model: Model, name: str = "model") -> str:
 
     in the user's units, and constants with the sizes, the sample time and the channel names.
     """
-    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
-        raise ValueError(f"The name {name!r} must be a C identifier: a letter, then letters, digits or underscores.")
+    check_prefix(name)
     tape = Tape.of(to_casadi(model))
     names = {"state": model.state_names, "input": model.input_names, "output": model.output_names}
     body = statements(tape, [("x", len(names["state"])), ("u", len(names["input"]))], ["x_next", "y"])
@@ -33,7 +30,13 @@ def to_c(model: Model, name: str = "model") -> str:
             f"/* A {model.family.name} model, written by mpcc_hybrid. C99. */",
             "#include <math.h>",
             "",
+            "#ifdef __cplusplus",
+            'extern "C" {',
+            "#endif",
+            "",
             "enum { " + ", ".join(f"{name.upper()}_{k.upper()}S = {len(v)}" for k, v in names.items()) + " };",
+            f"extern const double {name}_dt;",
+            *(f"extern const char *const {name}_{kind}_names[];" for kind in names),
             f"const double {name}_dt = {model.dt!r};",
             *(
                 f"const char *const {name}_{kind}_names[] = {{{', '.join(map(string_literal, texts))}}};"
@@ -46,6 +49,10 @@ def to_c(model: Model, name: str = "model") -> str:
             "{",
             *(f"    {line}" for line in ["(void)x;", "(void)u;", *body]),
             "}",
+            "",
+            "#ifdef __cplusplus",
+            "}",
+            "#endif",
             "",
         ]
     )

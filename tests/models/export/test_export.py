@@ -1,9 +1,8 @@
 """A model in Pyomo, in CasADi and in C, against its simulator."""
 
 import ctypes
-import shutil
-import subprocess
 
+import c_tools
 import families
 import numpy as np
 import pyomo.environ as pyo
@@ -15,12 +14,8 @@ every_family = pytest.mark.parametrize("name", families.NAMES)
 
 
 def compiled(model, folder):
-    if not shutil.which("cc"):
-        pytest.skip("no C compiler")
     (folder / "plant.c").write_text(mh.to_c(model, "plant"), encoding="ascii")
-    flags = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror", "-O2", "-shared", "-fPIC"]
-    subprocess.run(["cc", *flags, "plant.c", "-o", "plant.so", "-lm"], cwd=folder, check=True)
-    return ctypes.CDLL(str(folder / "plant.so"))
+    return c_tools.library(folder / "plant.c", "-O2")
 
 
 def run_c(library, model, x0, u):
@@ -51,6 +46,14 @@ def test_c_on_region_borders_and_with_awkward_names(tmp_path):
         assert ctypes.c_char_p.in_dll(library, f"plant_{kind}").value.decode() == text
     with pytest.raises(ValueError, match="C identifier"):
         mh.to_c(model, "f(); g")
+
+
+def test_names_are_those_of_c_under_a_cpp_compiler(tmp_path):
+    (tmp_path / "plant.cpp").write_text(mh.to_c(families.model("pwa"), "plant"), encoding="ascii")
+    c_tools.run("c++", "-Wall", "-Werror", "-shared", "-fPIC", "plant.cpp", "-o", "plant.so", folder=tmp_path)
+    library = ctypes.CDLL(str(tmp_path / "plant.so"))
+    assert library.plant_step
+    assert ctypes.c_double.in_dll(library, "plant_dt").value == families.DT
 
 
 @every_family

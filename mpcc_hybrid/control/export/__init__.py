@@ -1,0 +1,1 @@
+"""The controller as plain C, and as a co-simulation unit around that."""

@@ -1,0 +1,68 @@
+"""The translator's face: C that is written by hand asks for the calls and arrays that it needs."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, get_type_hints
+
+from mpcc_hybrid.control.export.translator.functions import source_of, translated
+from mpcc_hybrid.control.export.translator.memory import Memory
+from mpcc_hybrid.control.export.translator.unit import Unit
+from mpcc_hybrid.control.export.translator.values import Kind, Scalar, Value, scalar
+from mpcc_hybrid.symbolic.jit.shared import Shared
+
+_KINDS: dict[Any, Kind] = {bool: Kind.BOOL, int: Kind.INT, float: Kind.FLOAT}
+
+
+@dataclass(frozen=True)
+class Translation:
+    """The parts of a C file.
+
+    Attributes:
+        members: The lines of the struct that `w` points to.
+        size: Its size in bytes.
+        definitions: Constants, tables and functions, all static. `initialise(w)` gives the struct its first values.
+        face: The code that was written by hand, to follow them.
+    """
+
+    members: list[str]
+    size: int
+    definitions: str
+    face: str
+
+
+class Program:
+    """Loops on these workspaces, each under the prefix of its names. In C they are one struct, of type `structure`.
+
+    No name in `taken` is used.
+    """
+
+    def __init__(self, roots: dict[str, Shared], structure: str, taken: Iterable[str] = ()) -> None:
+        self._unit = Unit(structure, ["initialise", *taken])
+        self._memory = Memory(self._unit, roots)
+
+    def call(self, function: Any, *arguments: Any) -> str:
+        """The call of a loop. An argument is a workspace, a number, or C as a string."""
+        source = source_of(function)
+        hints = [get_type_hints(source.function).get(argument.arg) for argument in source.tree.args.args]
+        given: list[Value] = [
+            Scalar(_KINDS[hint], value) if isinstance(value, str) else self._memory.value(value, "given")
+            for value, hint in zip(arguments, hints, strict=True)
+        ]
+        callee, values = translated(self._unit, self._memory, source, given, {})
+        return scalar(callee.called(values)).code
+
+    def place(self, values: Any) -> str:
+        """A pointer to an array of the workspace, or the struct of a record. Either may be written."""
+        return self._memory.writable(values)
+
+    def translate(self, face: Callable[[], str]) -> Translation:
+        """`face` writes the C that uses `call` and `place`. It is called once for each pass."""
+        unit, memory, facts = self._unit, self._memory, None
+        while facts != (facts := (dict(unit.kinds), set(unit.written), set(unit.taken))):
+            unit.functions.clear()
+            code = face()
+        blocks = memory.used(unit.needed(code) + code)
+        lines = "".join(f"    {line}\n" for line in ["memset(w, 0, sizeof *w);", *memory.initialisation(blocks)])
+        unit.define("initialise", f"static void initialise({unit.structure} *w)\n{{\n{lines}}}")
+        size = -(-sum(block.size for block in blocks) // 8) * 8
+        return Translation(list(memory.declarations(blocks)), size, unit.needed(code), code)
