@@ -7,14 +7,14 @@ search, which needs no slope. A plan that neither can better counts as converged
 from mpcc_hybrid.control.core.regions import NO_PIECE, tied_piece
 from mpcc_hybrid.control.core.steps import try_step
 from mpcc_hybrid.control.core.workspace import CERTIFIED, RUNNING, STALLED, STATIONARY, Workspace
-from mpcc_hybrid.symbolic.jit.shared import inlined, inner
+from mpcc_hybrid.symbolic.jit.shared import inner
 
 _WIDTHS = (0.0, 1e-2, 1e-4, 1e-6)  # as shares of a term's length
 _STRIDES = (1e-1, 1e-2, 1e-3, 1e-4)  # as shares of a variable's scale
 _PROGRESS = 1e-5  # the share of the cost that must be gained before everything is tried again
 
 
-@inlined
+@inner
 def recover(w: Workspace, stop: int) -> int:
     """Instead of this stop, or of creeping on, go on with what has not been tried since the cost last fell."""
     state = w.state[0]

@@ -6,7 +6,7 @@ with that pull, at every stage where it may pay, gives a plan to try.
 
 from mpcc_hybrid.control.core.qp import step_on_active_set
 from mpcc_hybrid.control.core.workspace import Workspace
-from mpcc_hybrid.symbolic.jit.shared import inlined, inner
+from mpcc_hybrid.symbolic.jit.shared import inner
 
 _CURVATURE = 0.5  # as a share of 1 / mobility, for the estimate of what a crossing gains
 
@@ -21,7 +21,7 @@ def rate_pieces(w: Workspace) -> None:
                 w.promise[row - w.static_rows - w.stage_of[g] * w.pieces] += _gain(w, g, row)
 
 
-@inlined
+@inner
 def aim_across(w: Workspace) -> bool:
     """Set `dz` for the most promising piece that has not been tried. False if none is left."""
     piece = 0

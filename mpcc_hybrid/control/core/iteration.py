@@ -26,7 +26,7 @@ from mpcc_hybrid.control.core.workspace import (
     UNBOUNDED,
     Workspace,
 )
-from mpcc_hybrid.symbolic.jit.shared import inlined, inner
+from mpcc_hybrid.symbolic.jit.shared import inner
 
 _ESCAPES = 6
 _CREEPING = 3  # the iteration from which the curvature of the model is worth its cost
@@ -35,7 +35,7 @@ _REFINEMENTS = 12
 _HARDEST = 1e8
 
 
-@inlined
+@inner
 def iterate(w: Workspace, iterations: int) -> int:
     """Go on for at most so many iterations."""
     state = w.state[0]
@@ -115,7 +115,7 @@ def _set_caps(w: Workspace) -> None:
             clear(w, g)
 
 
-@inlined
+@inner
 def _at_rest(w: Workspace) -> int:
     """The plan solves its own QP. Stop, unless crossing a kink that it lies on may pay."""
     state = w.state[0]
@@ -152,7 +152,7 @@ def _gave_way(w: Workspace) -> bool:
     return found
 
 
-@inlined
+@inner
 def _escaped(w: Workspace) -> bool:
     """Whether a step across a concave kink has led to a better plan."""
     state = w.state[0]

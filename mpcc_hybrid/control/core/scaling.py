@@ -9,7 +9,7 @@ import numpy as np
 
 from mpcc_hybrid.control.core.trajectory import appraise
 from mpcc_hybrid.control.core.workspace import CLIPPED, FIXED, SOFT, Workspace
-from mpcc_hybrid.symbolic.jit.shared import inlined, inner
+from mpcc_hybrid.symbolic.jit.shared import inner
 
 _INFERRED = 1e-2  # the share at which a size counts that the plan does not show, but may come to
 _DRIFT = 8.0  # the factor by which a scale may be off
@@ -37,7 +37,7 @@ def rescale(w: Workspace, anew: bool) -> bool:
     return True
 
 
-@inlined
+@inner
 def _measure(w: Workspace) -> None:
     """The size of each channel, into `sized`. One that is still at zero gets it from what is asked of the others."""
     n, moved, own = w.n, w.n + w.p, w.n + w.p + w.m
@@ -80,7 +80,7 @@ def _measure(w: Workspace) -> None:
                 w.sized[c] = max(w.sized[c], _INFERRED * others / abs(w.coefficient[k]))
 
 
-@inlined
+@inner
 def _weigh_channels(w: Workspace) -> None:
     """The `curving` of each channel, and the `sloping` of one that has none. Soft bounds have no say in either."""
     staged, share = (w.horizon + 1) * w.size, 1.0 / w.horizon
@@ -105,7 +105,7 @@ def _weigh_channels(w: Workspace) -> None:
             w.sloping[c] += abs(w.gradient[a]) * (share if a < staged else 1.0)
 
 
-@inlined
+@inner
 def _set_mobility(w: Workspace) -> None:
     """With it, the least damping of each channel, and the most and the least that moving one costs."""
     state, moved = w.state[0], w.n + w.p
@@ -136,7 +136,7 @@ def _set_mobility(w: Workspace) -> None:
         w.mobility[c] = max(w.mobility[c], w.scale[c] ** 2 / state.unit)
 
 
-@inlined
+@inner
 def _weigh_groups(w: Workspace) -> None:
     """The `length` and the `worth` of each group, and a force that no hard one should need."""
     state, steep, soft = w.state[0], 0.0, 0.0

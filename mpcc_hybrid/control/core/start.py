@@ -10,15 +10,15 @@ from mpcc_hybrid.control.core.steps import damp, keep_if_best
 from mpcc_hybrid.control.core.trajectory import accept, all_finite, linearise, roll_out
 from mpcc_hybrid.control.core.workspace import BAD_INPUT, DIVERGED, RUNNING, Workspace
 from mpcc_hybrid.symbolic.jit.machine import at, call
-from mpcc_hybrid.symbolic.jit.shared import inlined, inner
+from mpcc_hybrid.symbolic.jit.shared import inner
 
 _BLOWN_UP = 1e3  # the growth of the state from the first stages to any other
 
 
-@inlined
+@inner
 def begin(w: Workspace, tolerance: float, check_only: bool) -> int:
     """Start from the guess at the end of `step_data`."""
-    if not all_finite(w.step_data[1:]):
+    if not all_finite(at(w.step_data, 1), len(w.step_data) - 1):
         return BAD_INPUT
     state = w.state[0]
     state.tolerance, state.check_only, state.hardness = tolerance, check_only, 1.0
@@ -91,7 +91,7 @@ def _blown_up(w: Workspace) -> bool:
     return late > _BLOWN_UP * early
 
 
-@inlined
+@inner
 def _stabilise(w: Workspace) -> None:
     """Start from the inputs nearest to the guess that keep the state bounded, if need be beyond their limits.
 

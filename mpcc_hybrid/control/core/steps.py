@@ -4,13 +4,13 @@ from mpcc_hybrid.control.core.qp import restart_on_active_set, step_on_active_se
 from mpcc_hybrid.control.core.regions import follow
 from mpcc_hybrid.control.core.trajectory import accept, linearise, penalised, roll_out, run_costate
 from mpcc_hybrid.control.core.workspace import CLIPPED, FAILED, FEASIBLE, RUNNING, STALLED, Workspace
-from mpcc_hybrid.symbolic.jit.shared import inlined, inner
+from mpcc_hybrid.symbolic.jit.shared import inner
 
 _MOST_DAMPING = 1e5
 _CURVED_TRIES = 3
 
 
-@inlined
+@inner
 def take_step(w: Workspace) -> int:
     """Backtrack along the QP's step until the merit falls."""
     state = w.state[0]
@@ -36,7 +36,7 @@ def take_step(w: Workspace) -> int:
     return RUNNING
 
 
-@inlined
+@inner
 def _try_corrected(w: Workspace) -> float:
     """Try the whole step again, moved back to the active constraints that the model's curvature took it off."""
     state, active = w.state[0], False
@@ -54,7 +54,7 @@ def _try_corrected(w: Workspace) -> float:
     return fall
 
 
-@inlined
+@inner
 def curved_step(w: Workspace) -> None:
     """After a step of the QP, one more that knows the curvature of a smooth model, if that lowers the merit.
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from mpcc_hybrid.control.core.workspace import SOFT, Workspace
 from mpcc_hybrid.symbolic.jit.machine import at, call
-from mpcc_hybrid.symbolic.jit.shared import Floats, inner
+from mpcc_hybrid.symbolic.jit.shared import Floats, Pointer, inner
 
 TIE = 1e-7
 """A row within this share of its group's length from zero is tight."""
@@ -61,7 +61,7 @@ def roll_out(w: Workspace, length: float, feedback: bool) -> float:
     finite = 0.0
     for a in range(len(w.trial)):
         finite += 0.0 * w.trial[a]
-    return w.trial_gradient[-1] + finite
+    return w.trial_gradient[len(w.z)] + finite
 
 
 @inner
@@ -156,8 +156,8 @@ def run_costate(w: Workspace) -> None:
 
 
 @inner
-def all_finite(values: Floats) -> bool:
+def all_finite(values: Pointer, count: int) -> bool:
     total = 0.0
-    for value in values:
-        total += 0.0 * value
+    for k in range(count):
+        total += 0.0 * values[k]
     return np.isfinite(total)

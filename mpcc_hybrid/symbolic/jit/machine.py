@@ -14,6 +14,7 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic
 
 from mpcc_hybrid.symbolic.jit.assembly import Assembly
+from mpcc_hybrid.symbolic.jit.spans import first_entry
 from mpcc_hybrid.symbolic.tape import Tape
 
 Made = TypeVar("Made")
@@ -95,7 +96,7 @@ def call(typing_context: Any, address: Any, arguments: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         pointers = [
-            context.make_array(kind)(context, builder, value).data if isinstance(kind, types.Array) else value
+            first_entry(context, builder, kind, value)
             for kind, value in zip(arguments, cgutils.unpack_tuple(builder, values[1]), strict=True)
         ]
         function = ir.FunctionType(ir.VoidType(), [pointer.type for pointer in pointers])
@@ -109,9 +110,9 @@ def call(typing_context: Any, address: Any, arguments: Any) -> Any:
 
 @intrinsic
 def at(typing_context: Any, array: Any, offset: Any) -> Any:
-    """A pointer to entry `offset` of a contiguous array, counted flat. Cheaper than a slice in a hot loop."""
+    """A pointer to entry `offset` of a contiguous array or a pointer, counted flat. Cheaper than a slice."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.gep(context.make_array(array)(context, builder, values[0]).data, [values[1]])
+        return builder.gep(first_entry(context, builder, array, values[0]), [values[1]])
 
-    return (types.CPointer(array.dtype)(array, types.intp), generate) if array.layout == "C" else None
+    return (types.CPointer(array.dtype)(array, types.intp), generate) if getattr(array, "layout", "C") == "C" else None

@@ -5,6 +5,7 @@ dozens of arrays and loops that take microseconds, that costs more than the work
 """
 
 from collections.abc import Callable
+from functools import cache
 from typing import Annotated, Any, TypeVar, get_type_hints
 from weakref import WeakValueDictionary
 
@@ -17,6 +18,9 @@ from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import intrinsic, models, register_model
 from numpy.typing import NDArray
 
+from mpcc_hybrid.symbolic.jit.linking import Deferred
+from mpcc_hybrid.symbolic.jit.spans import Span
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 Floats = Annotated[NDArray[np.float64], types.float64[::1]]
@@ -24,6 +28,7 @@ Matrix = Annotated[NDArray[np.float64], types.float64[:, ::1]]
 Integers = Annotated[NDArray[np.int64], types.int64[::1]]
 Positions = Annotated[NDArray[np.uint32], types.uint32[::1]]  # unsigned, so indexing needs no test for a negative
 Flags = Annotated[NDArray[np.bool_], types.boolean[::1]]
+Pointer = Any  # a result of `at`
 
 SEALED: "WeakValueDictionary[int, Shared]" = WeakValueDictionary()
 """The sealed objects that are alive, by address."""
@@ -33,27 +38,22 @@ _OPTIONS = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrappe
 
 def inner(function: Function) -> Function:
     """Compile a loop that allocates nothing and that only other loops call. It is cached as a part of them."""
-    dispatcher = numba.njit(**_OPTIONS)(function)
+    dispatcher = numba.njit(pipeline_class=Deferred, **_OPTIONS)(function)
     template = dispatcher.get_call_template
     # Numba would compile one more copy for each constant that an argument is given as.
     dispatcher.get_call_template = lambda given, named: template(tuple(map(types.unliteral, given)), named)
     return dispatcher
 
 
-def inlined(function: Function) -> Function:
-    """Like `inner`, for a large loop with one caller. Numba optimises all that a loop calls again at every level."""
-    return numba.njit(inline="always", **_OPTIONS)(function)
-
-
 class Shared:
     """A subclass annotates its fields with `int` or an annotated array type, such as those above.
 
     Once every field is set, `seal` gives an address, which `opener(cls)` turns back into the object inside a loop.
-    There the fields can be read, and the arrays' entries written.
+    There the fields can be read, and the arrays' entries written; see `spans`.
     """
 
     def seal(self) -> int:
-        """The address holds while this object lives. No field may be set anew after this."""
+        """The address holds while this object lives. After a field is set anew, seal it again."""
         words: list[int] = []
         for name, kind in _fields(type(self)):
             value = getattr(self, name)
@@ -82,6 +82,7 @@ def opener(cls: type[Shared]) -> Any:
     return opened
 
 
+@cache
 def _fields(cls: type[Shared]) -> tuple[tuple[str, Any], ...]:
     hints = get_type_hints(cls, include_extras=True)
     return tuple((name, types.int64 if hint is int else hint.__metadata__[0]) for name, hint in hints.items())
@@ -103,7 +104,8 @@ class _FieldTypes(AttributeTemplate):
     key = _SharedType
 
     def generic_resolve(self, shared: _SharedType, name: str) -> Any:
-        return shared.kinds.get(name)
+        kind = shared.kinds.get(name)
+        return Span(kind.dtype, kind.ndim) if isinstance(kind, types.Array) else kind
 
 
 @lower_getattr_generic(_SharedType)
@@ -119,10 +121,4 @@ def _load_field(context: Any, builder: Any, shared: _SharedType, pointer: Any, n
 
     if not isinstance(kind, types.Array):
         return load(0)
-    array = context.make_array(kind)(context, builder)
-    entry = context.get_data_type(kind.dtype)
-    shape, size = [load(1 + axis) for axis in range(kind.ndim)], word(context.get_abi_sizeof(entry))
-    strides = [*(builder.mul(length, size) for length in shape[1:]), size]
-    data = builder.inttoptr(load(0), entry.as_pointer())
-    context.populate_array(array, data=data, shape=shape, strides=strides, itemsize=size, meminfo=None)
-    return array._getvalue()
+    return Span(kind.dtype, kind.ndim).packed(context, builder, load(0), [load(1 + k) for k in range(kind.ndim)])
