@@ -6,19 +6,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mpcc_hybrid.control.core import entry
+from mpcc_hybrid.control.core.control import BLIND, COLD, REFUSED
+from mpcc_hybrid.control.core.controller import APPLIED, IMPLAUSIBLE, MISSING, OUTSIDE, REFERENCE, Controller
+from mpcc_hybrid.control.core.reading import NotForSqpError
+from mpcc_hybrid.control.core.workspace import STATUSES, Workspace
 from mpcc_hybrid.control.observer import Observer
 from mpcc_hybrid.control.ocp import OCP
 from mpcc_hybrid.control.plan import Plan
 from mpcc_hybrid.control.problem.copying import Independent
 from mpcc_hybrid.control.problem.step_data import put
-from mpcc_hybrid.control.screen import Screen
 from mpcc_hybrid.estimation.filter import Kalman
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.mpcc.result import Status
 from mpcc_hybrid.signals.arrays import Array, as_positive, as_vector
 from mpcc_hybrid.signals.dataset import Dataset
-
-_LONGEST_WAIT = 32
 
 
 @dataclass(slots=True, eq=False)
@@ -68,7 +70,13 @@ class MPC(Independent):
             measurements or a poor model, and raise it to reject load changes sooner.
         kalman: The filter's noise. By default a model whose state is its outputs takes them as they were measured.
         deadline: Seconds after which a step takes the best plan so far.
+
+    Attributes:
+        prepared: The solver.
+        observer: The rest of the compiled controller, with its `running_state`.
     """
+
+    _remade = ("_engine", "_given", "_ending")
 
     def __init__(
         self,
@@ -83,22 +91,19 @@ class MPC(Independent):
         kalman: Kalman | None = None,
         deadline: float | None = None,
     ) -> None:
-        model, dynamics = ocp.model, ocp.dynamics
-        if not isinstance(model, Model):
+        if not isinstance(ocp.model, Model):
             raise TypeError("MPC needs a model of a family. For an LC model, call ocp.prepare().solve(x) in a loop.")
         if as_positive(adaptation, "adaptation") > 1:
             raise ValueError(f"adaptation must be at most 1, not {adaptation}.")
         _check_reach(ocp)
         super().__init__()
-        self.ocp, self.offset_free = ocp, offset_free
         self.deadline = None if deadline is None else as_positive(deadline, "deadline")
-        self._solver = ocp.prepare(solver)
-        self._observer = Observer(model, kalman, adaptation, ocp.statement.scales.by_hand)
-        self._screen = Screen(dynamics, ocp.statement.scales.y)
-        self._low, self._high = np.hstack([model.outputs.known_range(), model.inputs.known_range()]).tolist()
-        self._near = 0.01 * model.outputs.scale if dynamics.fitted else None
-        self._moved, self._measured = np.array(dynamics.moved), np.array(dynamics.measured, dtype=int)
+        self.ocp, self.prepared = ocp, ocp.prepare(solver)
+        self.observer = Observer(ocp.statement, kalman, adaptation)
+        self.offset_free = offset_free
+        self._engine: Any = None
         self.reset(u_prev=u_prev, history=history, x0=x0)
+        self._connect()
 
     def reset(
         self, *, u_prev: ArrayLike | None = None, history: Dataset | None = None, x0: ArrayLike | None = None
@@ -107,33 +112,41 @@ class MPC(Independent):
         model, dynamics = self.ocp.model, self.ocp.dynamics
         if history is not None and x0 is not None:
             raise ValueError("Give history or x0, not both.")
-        inputs = model.inputs.mean.copy()
-        if history is not None:
-            history = model.matched(history).runs[-1]
-            inputs[:] = history.u[-1]
-        if u_prev is not None:
-            inputs[self._moved] = as_vector(u_prev, dynamics.m, "u_prev")
-        if history is not None:
-            self._observer.start_after(history)
-        elif x0 is not None:
-            self._observer.start_at(model.initial_state(x0, None))
-        else:
-            self._observer.started = False
-        self._inputs, self._has_prev = inputs, u_prev is not None or history is not None
-        self._reference: Array | None = None
-        self._guess: Array | None = None
-        self._wait = self._patience = 0
-        self._screen.reset()
+        with self.lock:
+            self.observer.start(
+                None if u_prev is None else as_vector(u_prev, dynamics.m, "u_prev"),
+                None if history is None else model.matched(history).runs[-1],
+                None if x0 is None else model.initial_state(x0, None),
+            )
+
+    @property
+    def offset_free(self) -> bool:
+        """Whether plans allow for what the model misses."""
+        return bool(self.observer.arrays.memory["offset_free"][0])
+
+    @offset_free.setter
+    def offset_free(self, value: bool) -> None:
+        self.observer.arrays.memory["offset_free"] = bool(value)
 
     @property
     def state(self) -> Array | None:
         """The estimate of the state at the last step; `ocp.model.state_names` says what it holds."""
-        return self._observer.x.copy() if self._observer.started else None
+        c = self.observer.arrays
+        return c.x.copy() if c.memory["started"][0] else None
 
     @property
     def u_prev(self) -> Array | None:
         """The input that is taken to be applied now."""
-        return self._inputs[self._moved] if self._has_prev else None
+        c = self.observer.arrays
+        return c.u.copy() if c.memory["has_prev"][0] else None
+
+    def core(self) -> tuple[Controller, Workspace]:
+        """The two objects that the compiled step works on."""
+        if not getattr(engine := self._connect(), "in_core", False):
+            raise NotForSqpError(
+                f"the place of the solver {engine.setting.solver!r} in this controller", "solver='sqp'"
+            )
+        return self.observer.arrays, engine.arrays
 
     def step(
         self,
@@ -155,115 +168,82 @@ class MPC(Independent):
             applied: The input that was really applied since the last step, if it was not this controller's.
             disturbance: The measured disturbances now, or (horizon, disturbances) from now on.
         """
+        deadline = self.prepared.deadline(self.deadline, "deadline")
         with self.lock:
-            return self._step(y, reference, applied, disturbance)
+            engine, c = self._connect(), self.observer.arrays
+            given = self._put(y, reference, applied, disturbance)
+            if self._in_core:
+                limit = np.inf if deadline is None else deadline
+                status = STATUSES[entry.run(entry.CONTROL, self.observer.address, engine.address, given, limit)]
+                faults, started, refused = self._ending.item(0)
+                plan = engine.plan() if started and not refused else None
+            else:
+                plan = self._solve_outside(given, deadline)
+                faults, started, refused = self._ending.item(0)
+                status = Status.INVALID_NUMBER if plan is None or faults & (MISSING | IMPLAUSIBLE) else plan.status
+            if refused:
+                raise ValueError("reference holds NaN or infinity.")
+            step = Step(c.u.copy(), status, plan and self.prepared.reported(plan))
+            if faults or plan is None:
+                self._describe(step)
+            return step
 
-    def _step(self, y: Any, reference: Any, applied: Any, disturbance: Any) -> Step:
-        ocp, observer = self.ocp, self._observer
-        measured = np.empty(ocp.dynamics.p)
-        put(measured, y, "y")
-        self._solver.refresh()
-        target = self._next_reference(reference)
-        before, now, preview, fault = self._read_inputs(applied, disturbance)
-        has_prev = self._has_prev or applied is not None
-        finite, as_given = np.isfinite(measured), measured.tolist()
-        if not finite.all():
-            fault = f"The measurement of {_named(~finite, ocp.output_names)} is not finite. {fault}".strip()
-        if self._screen.outputs(measured, target, observer.started, observer.x, observer.offset, before, now):
-            wild = _named(finite & np.isnan(measured), ocp.output_names)
-            fault = f"The measurement of {wild} is implausible, and is taken as missing. {fault}".strip()
-        if observer.started:
-            observer.update(before, now, measured)
-        if not observer.started and np.isfinite(measured).any():
-            if not has_prev:
-                now[self._moved] = ocp.statement.admissible(
-                    observer.resting_inputs(measured, now, ocp.dynamics.moved)[None], None
-                )
-            observer.start_at_rest(measured, now, guessed=not has_prev)
-        u_prev = now[self._moved] if has_prev else None
-        plan = self._plan(target, u_prev, preview, now) if observer.started else None
-        if plan is not None and (plan.feasible or plan.violated):
-            now[self._moved] = plan.u[0]
-            self._guess = np.concatenate([plan.u[1:], plan.u[-1:]])
-        else:
-            now[self._moved] = ocp.statement.admissible(now[None, self._moved], u_prev)[0]
-            self._guess = None
-        self._inputs, self._has_prev, self._reference = now, True, target
-        if plan is None and not fault:
-            fault = "The estimate of the state diverged."
-        status = Status.INVALID_NUMBER if fault or plan is None else plan.status
-        return Step(now[self._moved], status, plan, self._outside(as_given, now), fault)
+    def _connect(self) -> Any:
+        """The engine, which is a new one after a change of the OCP's structure."""
+        engine = self.prepared.refresh()
+        if engine is not self._engine:
+            self._engine, self._in_core, c = engine, getattr(engine, "in_core", False), self.observer.arrays
+            settings = self._engine.arrays.parameters if self._in_core else engine.setting.values.copy()
+            self.observer.connect(self.prepared.data, settings)
+            self._given = [part.reshape(c.horizon, -1) for part in (c.given_reference, c.preview)]
+            self._ending = c.memory[["faults", "started", "refused"]]
+        return engine
 
-    def _next_reference(self, reference: ArrayLike | None) -> Array:
-        target = np.empty((self.ocp.horizon, self.ocp.dynamics.p))
-        if reference is None and self._reference is not None:
-            target[:-1], target[-1] = self._reference[1:], self._reference[-1]
-        else:
-            self._solver.put_reference(target, reference)
-        return target
-
-    def _read_inputs(self, applied: Any, disturbance: Any) -> tuple[Array, Array, Array | None, str]:
-        """(the model's inputs over the last sample, those during this measurement, the preview, any fault)."""
-        dynamics, before, fault = self.ocp.dynamics, self._inputs.copy(), ""
+    def _put(self, y: Any, reference: Any, applied: Any, disturbance: Any) -> int:
+        """Check and copy what a step is given. Returns the bits that say what that is."""
+        c, given = self.observer.arrays, 0
+        put(c.measured, y, "y")
+        if reference is not None or not c.memory["has_reference"][0]:
+            put(self._given[0], self.prepared.default_reference() if reference is None else reference, "reference")
+            given = REFERENCE
         if applied is not None:
-            really = np.empty(dynamics.m)
-            put(really, applied, "applied")
-            before[self._moved] = np.where(np.isfinite(really), really, before[self._moved])
-            if not np.isfinite(really).all():
-                fault = f"The applied {_named(~np.isfinite(really), dynamics.input_names)} is not finite."
-        now = before.copy()
-        if not dynamics.measured and disturbance is None:
-            return before, now, None, fault
-        preview = np.empty((self.ocp.horizon, len(dynamics.measured)))
-        self._solver.put_disturbance(preview, disturbance)
-        present = preview[0].copy()
-        if self._screen.disturbances(present):
-            preview[(preview == preview[0]) & np.isnan(present)] = np.nan
-        if not np.isfinite(preview).all():
-            names = _named(~np.isfinite(preview).all(axis=0), dynamics.disturbance_names)
-            fault += f"The disturbance {names} is not finite, or implausible."
-            for t, row in enumerate(preview):
-                row[:] = np.where(np.isfinite(row), row, preview[t - 1] if t else before[self._measured])
-        now[self._measured] = preview[0]
-        return before, now, preview, fault
+            put(c.applied, applied, "applied")
+            given |= APPLIED
+        if disturbance is not None or len(c.disturbed):
+            self.prepared.put_disturbance(self._given[1], disturbance)
+        return given
 
-    def _plan(self, target: Array, u_prev: Array | None, preview: Array | None, now: Array) -> Plan:
-        """Solve from the shifted plan. While that misses the reference, try other starts too, ever more rarely.
-
-        A warm start alone would stay for good where the input has no effect, as in a dead zone.
-        """
-        observer = self._observer
-        explore = self._guess is None or (self._patience > 0 and self._wait == 0)
-        plan = self._solver.solve(
-            observer.x,
-            reference=target,
-            u_prev=u_prev,
-            disturbance=preview,
-            offset=observer.offset if self.offset_free else None,
-            guess=now[self._moved] if self._guess is None else self._guess,
-            explore=explore,
-            time_limit=self.deadline,
-            refresh=False,
-        )
-        near = 1e-3 * np.maximum(np.abs(target[-1]), np.abs(plan.y[0])) if self._near is None else self._near
-        missed = np.abs(plan.y[-1] - target[-1]) > near
-        missed[plan.setting.untracked] = False
-        if plan.success and not missed.any():
-            self._wait = self._patience = 0
-        elif self._wait:
-            self._wait -= 1
+    def _solve_outside(self, given: int, deadline: float | None) -> Plan | None:
+        """A step whose solver is not the core's."""
+        c, address, plan, ending = self.observer.arrays, self.observer.address, None, 0
+        c.settings[:] = self._engine.setting.values
+        found = entry.run(entry.SENSE, address, 0, given, np.inf if deadline is None else deadline)
+        if found == REFUSED:
+            return None
+        if found != BLIND:
+            plan = self._engine.solve(found == COLD, deadline)
+        if plan is not None and (plan.feasible or plan.violated):
+            c.guess[:], c.ends[:] = plan.u.ravel(), plan.y[[0, -1]].ravel()
+            ending = entry.USABLE | entry.SUCCEEDED * plan.success
         else:
-            self._wait, self._patience = self._patience, min(2 * self._patience + 1, _LONGEST_WAIT)
+            c.guess[: c.m] = self.ocp.statement.admissible(c.inputs[None, c.moved], self.prepared.data.last_input)[0]
+        entry.run(entry.CONCLUDE, address, 0, ending, np.inf)
         return plan
 
-    def _outside(self, y: list[float], inputs: Array) -> tuple[str, ...]:
-        model = self.ocp.model
-        channels = zip(model.output_names + model.input_names, y + inputs.tolist(), self._low, self._high, strict=True)
-        return tuple([name for name, value, low, high in channels if value < low or value > high])
-
-
-def _named(chosen: Any, names: tuple[str, ...]) -> str:
-    return ", ".join(repr(name) for name, is_chosen in zip(names, chosen, strict=True) if is_chosen)
+    def _describe(self, step: Step) -> None:
+        """Put the faults of the channels into words."""
+        model, c = self.ocp.model, self.observer.arrays
+        names, faults, sentences = model.output_names + model.input_names, c.faults.tolist(), []
+        step.outside_training = tuple([name for name, bits in zip(names, faults, strict=True) if bits & OUTSIDE])
+        for channels, bits, sentence in (
+            (range(c.p), IMPLAUSIBLE, "The measurement of {} is implausible, and is taken as missing."),
+            (range(c.p), MISSING, "The measurement of {} is not finite."),
+            (c.p + c.moved, MISSING, "The applied {} is not finite."),
+            (c.p + c.disturbed, MISSING | IMPLAUSIBLE, "The disturbance {} is not finite, or implausible."),
+        ):
+            if named := [repr(names[i]) for i in channels if faults[i] & bits]:
+                sentences.append(sentence.format(", ".join(named)))
+        step.fault = " ".join(sentences) or ("" if step.plan else "The estimate of the state diverged.")
 
 
 def _check_reach(ocp: OCP) -> None:

@@ -1,117 +1,104 @@
-"""The state of the plant, and what the model misses of it.
-
-The filter runs on the model as it is. What it has to add to the state at each sample, and what is then left of the
-output error, are smoothed into the offset [dx, dy] of x+ = f(x, u) + dx, y = h(x, u) + dy. At rest those two
-equations hold exactly, which gives offset-free tracking. The offset is no state of the filter, so an integrating
-plant stays detectable, and it integrates nothing, so it cannot wind up.
-"""
+"""Set up the part of the compiled controller that is not its solver, and start it from what is known of the plant."""
 
 import numpy as np
 
-from mpcc_hybrid.estimation.filter import Filter, FilterArrays, Kalman, advance, correct
-from mpcc_hybrid.estimation.operating_point import RestFinder, Sizes
-from mpcc_hybrid.models.model import Model
+from mpcc_hybrid.control.core import entry, screen
+from mpcc_hybrid.control.core.controller import MEMORY, RUNNING_STATE, Controller
+from mpcc_hybrid.control.problem.statement import Statement
+from mpcc_hybrid.control.problem.step_data import StepData
+from mpcc_hybrid.estimation.filter import Filter, Kalman, takes_lags
+from mpcc_hybrid.estimation.operating_point import Sizes, typical_state
+from mpcc_hybrid.models.layout import Sample
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.signals.dataset import Dataset
-from mpcc_hybrid.symbolic.jit.cache import kernel
-from mpcc_hybrid.symbolic.jit.machine import call
 
 _FILTERED_HISTORY = 50
 
 
-class Observer:
-    """Inputs here are all of the model's, in its order.
+class Observer(Filter):
+    """`arrays` is a `Controller`, and `address` is what the core takes for it."""
 
-    Attributes:
-        x: The estimate of the state. Of no meaning until `started`.
-        offset: [dx, dy].
-    """
+    arrays: Controller
 
-    def __init__(self, model: Model, noise: Kalman | None, adaptation: float, sizes: Sizes | None = None) -> None:
-        self._model, self._adaptation = model, adaptation
-        # A fit to several output lags takes differences of them, which turn noise into large moves.
-        if model.statistics is not None and model.equations.moving > len(model.outputs):
-            noise = noise or Kalman()
-        self._filter = Filter(model, noise, sizes)
-        self.x = self._filter.arrays.x
-        self.offset = np.zeros(len(self.x) + len(model.outputs))
-        self._scratch = np.zeros(len(self.x))
-        self._rest = RestFinder(model, sizes)
-        u = model.inputs.mean.copy()
-        self._updates, self._due = 0, True
-        self.update(u, u, model.outputs.mean.copy())  # compiles now, and not in the first step
-        self.started = False
+    def __init__(self, statement: Statement, noise: Kalman | None, adaptation: float) -> None:
+        dynamics, horizon = statement.dynamics, statement.horizon
+        model = self._model = dynamics.model
+        noise = noise or (None if takes_lags(model) else Kalman())
+        sizes, c = statement.scales.by_hand or Sizes.of(model), Controller()
+        n, m, p, inputs = dynamics.n, dynamics.m, dynamics.p, len(model.inputs)
+        self._lay_out(c, model, noise, sizes)
+        c.memory, c.horizon, c.m, c.fitted = np.zeros(1, dtype=MEMORY), horizon, m, dynamics.fitted
+        c.memory["adaptation"] = adaptation
+        c.moved, c.disturbed = (np.array(part, dtype=np.uint32) for part in (dynamics.moved, dynamics.measured))
+        c.line = np.array(
+            [s.channel for s in model.equations.layout[c.uncertain :] if isinstance(s, Sample)], dtype=np.uint32
+        )
+        c.mean, c.typical = np.append(model.outputs.mean, model.inputs.mean), np.append(statement.scales.y, sizes.u)
+        c.lowest, c.highest = np.hstack([model.outputs.known_range(), model.inputs.known_range()])
+        c.typical_state, c.state_size = (np.array(x[: c.uncertain]) for x in (typical_state(model), sizes.x))
+        c.faults, unknowns = np.zeros(p + inputs, dtype=np.int64), c.uncertain + m
+        shapes = {
+            "measured": p, "applied": m, "u": m, "ends": 2 * p, "inputs": inputs, "before": inputs, "offset": n + p,
+            **dict.fromkeys(("given_reference", "reference"), horizon * p),
+            "preview": horizon * (inputs - m), "guess": horizon * m, "screen": (screen.ROWS, p + inputs),
+            "misfit": c.uncertain + p, "scaled_slopes": (c.uncertain + p, unknowns), "normal": (unknowns, unknowns),
+            "least": unknowns, "stride": unknowns, "predicted": n, "last_x": n + m,
+        }
+        vars(c).update({name: np.zeros(shape) for name, shape in shapes.items()})
+        self.connect(StepData(dynamics, horizon), np.zeros(0))
+        self._run(entry.RESTART)
+        c.measured[:] = model.outputs.mean
+        self._run(entry.START_AT_REST)  # lets the covariance of a linear model settle
+        self._fresh = self.running_state()
 
-    def start_at(self, x: Array) -> None:
-        """Take this as the state at the next measurement."""
-        self._filter.reset(x)
-        self.offset[:] = 0.0
-        self.started, self._due, self._updates = True, False, 0
+    def connect(self, data: StepData, settings: Array) -> None:
+        """Let steps leave their problem in `data`, and read `Statement.settings` from this array."""
+        c = self.arrays
+        c.step_data, c.settings, c.previous_at = data.values, settings, data.start["u_prev"]
+        for part in ("x0", "reference", "has_prev", "disturbance", "offset"):
+            setattr(c, f"{part}_at", data.start[part])
+        self.address = c.seal()
 
-    def resting_inputs(self, y: Array, u: Array, unknown: list[int]) -> Array:
-        """The values of the inputs `unknown`, within their training range, that best explain a plant at rest at y."""
-        inputs = self._model.inputs
-        return np.clip(self._rest.find(y, u, unknown)[1], inputs.low[unknown], inputs.high[unknown])
+    def running_state(self) -> dict[str, Array]:
+        """A copy of all that carries over from one step to the next."""
+        return {name: getattr(self.arrays, name).copy() for name in RUNNING_STATE}
 
-    def start_at_rest(self, y: Array, u: Array, *, guessed: bool = False) -> None:
-        """Take the plant to have been at y under u for long."""
-        x = self._rest.find(y, u, [])[0]
-        self.start_at(x)
-        self._due = True
-        # The filter's own fixed point, so that nothing drifts while the plant stays where it is.
-        _observe(self._filter.arrays, self._scratch, self.offset, 1.0, 200 + len(x), u, u, y)
-        if guessed:
-            self.offset[: len(x)] = 0.0  # it would rest on inputs that were only guessed
-        self._check()
+    def restore(self, running_state: dict[str, Array]) -> None:
+        for name, values in running_state.items():
+            getattr(self.arrays, name)[...] = values
 
-    def start_after(self, history: Dataset) -> None:
-        """Take in the samples just before the next measurement."""
-        model, u, y = self._model, history.u.copy(), history.y.copy()
+    def start(self, u_prev: Array | None, history: Dataset | None, x0: Array | None) -> None:
+        """Forget the past. Without `history` or `x0`, the first measurement will be taken to be at rest."""
+        c, settings = self.arrays, self.arrays.memory[["adaptation", "offset_free"]].copy()
+        self.restore(self._fresh)
+        c.memory[["adaptation", "offset_free"]] = settings
+        self._run(entry.RESTART)
+        if history is not None:
+            self._start_after(history)
+        elif x0 is not None:
+            self._start_at(x0)
+        if u_prev is not None:
+            c.inputs[c.moved] = u_prev
+        c.u[:], c.memory["has_prev"] = c.inputs[c.moved], u_prev is not None or history is not None
+
+    def _start_at(self, x: Array) -> None:
+        self.arrays.x[:] = x
+        self._run(entry.START_HERE)
+
+    def _start_after(self, history: Dataset) -> None:
+        c, model, u, y = self.arrays, self._model, history.u, history.y
         first = max(model.history_needed, len(u) // 2, len(u) - _FILTERED_HISTORY)
         recent = slice(-max(2 * _FILTERED_HISTORY, model.history_needed), None)
-        still = 0.02 * model.outputs.scale if np.isfinite(model.outputs.low).all() else 1e-3 * np.abs(y[-1])
+        still = 0.02 * model.outputs.scale if c.fitted else 1e-3 * np.abs(y[-1])
+        c.inputs[:] = u[-1]
         if not np.ptp(u[recent], axis=0).any() and (np.ptp(y[recent], axis=0) <= still).all():
-            self.start_at_rest(y[recent].mean(axis=0), u[-1])
+            c.measured[:] = y[recent].mean(axis=0)
+            self._run(entry.START_AT_REST)
             return
-        self.start_at(model.state_from(history[:first]))
+        self._start_at(model.state_from(history[:first]))
         for k in range(first, len(u)):
-            self.update(u[k - 1], u[k], y[k])
+            c.before[:], c.inputs[:], c.measured[:] = u[k - 1], u[k], y[k]
+            self._run(entry.UPDATE)
 
-    def update(self, u_before: Array, u_now: Array, y: Array) -> None:
-        """Go on one sample under `u_before`, and take in y, measured under `u_now`. NaN is not measured."""
-        if self._due:
-            # Until there are enough residuals to smooth, their mean replaces what was assumed at the start.
-            self._updates += 1
-            gain = max(self._adaptation, 1 / self._updates)
-            _observe(self._filter.arrays, self._scratch, self.offset, gain, 1, u_before, u_now, y)
-        else:
-            correct(self._filter.arrays, u_now, y)
-        self._due = True
-        self._check()
-
-    def _check(self) -> None:
-        self.started = bool(abs(self.x.sum() + self.offset.sum()) < 1e150)
-
-
-@kernel
-def _observe(
-    f: FilterArrays, predicted: Array, offset: Array, gain: float, repeats: int, u_before: Array, u_now: Array, y: Array
-) -> None:
-    x, n = f.x, len(f.x)
-    seen = 0
-    for i in range(len(y)):
-        seen += np.isfinite(y[i])
-    for _ in range(repeats):
-        advance(f, u_before)
-        for a in range(n):
-            predicted[a] = x[a]
-        correct(f, u_now, y)
-        for a in range(n):
-            if seen == 0 or (f.direct and a < len(y) and not np.isfinite(y[a])):
-                x[a] += offset[a]  # coast on the model and its offset
-            else:
-                offset[a] += gain * (x[a] - predicted[a] - offset[a])
-        call(f.linearised, (f.constants, x, u_now, f.following, f.y, f.A, f.C))
-        for i in range(len(y)):
-            if np.isfinite(y[i]):
-                offset[n + i] += gain * (y[i] - f.y[i] - offset[n + i])
+    def _run(self, command: int) -> None:
+        entry.run(command, self.address, 0, 0, np.inf)

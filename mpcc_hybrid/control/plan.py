@@ -25,11 +25,13 @@ class Setting(NamedTuple):
     y_min: Array
     y_max: Array
     untracked: list[int]
+    values: Array  # of `Statement.settings`
 
     @classmethod
     def of(cls, statement: Statement, solver: str) -> Setting:
         now, untracked = statement.get, np.flatnonzero(~statement.tracked).tolist()
-        return cls(solver, statement.dynamics, now("y_min", -np.inf), now("y_max", np.inf), untracked)
+        values = np.array([entry.value for entry in statement.settings()])
+        return cls(solver, statement.dynamics, now("y_min", -np.inf), now("y_max", np.inf), untracked, values)
 
 
 @dataclass(slots=True, eq=False)

@@ -22,13 +22,13 @@ class PreparedOCP(Independent):
     Threads take turns on one of these. To solve in parallel, prepare one for each.
     """
 
-    _remade = ("_engine", "_data")
+    _remade = ("_engine", "data")
 
     def __init__(self, statement: Statement, solver: Any = None) -> None:
         super().__init__()
         self._statement, self._dynamics, self._solver = statement, statement.dynamics, as_ocp_solver(solver)
         self._engine: Engine | None = None
-        self._has_offset, self._revision = False, -1
+        self._revision = -1
         self.refresh()
 
     def refresh(self) -> Engine:
@@ -42,8 +42,8 @@ class PreparedOCP(Independent):
             except NotForSqpError:
                 stale = True  # a Param took the problem out of this engine's reach; a new one says so, or is another
             if stale or self._engine is None:
-                self._engine, self._data = None, StepData(self._dynamics, statement.horizon)
-                self._engine = self._solver.engine(statement, self._data)
+                self._engine, self.data = None, StepData(self._dynamics, statement.horizon)
+                self._engine = self._solver.engine(statement, self.data)
             self._revision = statement.revision
             return self._engine
 
@@ -75,27 +75,37 @@ class PreparedOCP(Independent):
             time_limit: Seconds after which the best plan so far is returned.
             refresh: Whether to look for changes of the Pyomo model first. That takes a few microseconds a stage.
         """
-        seconds = self._solver.time_limit if time_limit is None else as_positive(time_limit, "time_limit")
-        deadline = None if seconds is None else time.perf_counter() + seconds
+        deadline = self.deadline(time_limit, "time_limit")
         if history is not None or x0 is None:
             x0 = self._dynamics.model.initial_state(x0, history)
         with self.lock:
-            engine, data = self._engine if self._engine and not refresh else self.refresh(), self._data
+            engine, data = self._engine if self._engine and not refresh else self.refresh(), self.data
             put(data.x0, x0, "x0")
-            self.put_reference(data.reference, reference, checked=False)
+            self.put_reference(data.reference, reference)
             if u_prev is None:
-                data.u_prev[:], data.has_prev[0], data.first_move_slack[0] = 0.0, 0.0, np.inf
+                data.u_prev.fill(0.0)
+                data.has_prev[0], data.first_move_slack[0] = 0.0, np.inf
             else:
                 put(data.u_prev, u_prev, "u_prev")
                 data.has_prev[0], data.first_move_slack[0] = 1.0, 0.0
             if disturbance is not None or data.disturbance.size:
                 self.put_disturbance(data.disturbance, disturbance)
-            if offset is not None or self._has_offset:
-                put(data.offset, np.zeros_like(data.offset) if offset is None else offset, "offset")
-                self._has_offset = offset is not None
+            if offset is None:
+                data.offset.fill(0.0)
+            else:
+                put(data.offset, offset, "offset")
             held = self._dynamics.u_mean if u_prev is None else data.u_prev
             put(data.guess, held if guess is None else guess, "guess")
             plan = engine.solve(guess is None if explore is None else explore, deadline)
+        return self.reported(plan)
+
+    def deadline(self, seconds: float | None, what: str) -> float | None:
+        """So many seconds from now, or the solver's own time limit, on the clock of `time.perf_counter`."""
+        seconds = self._solver.time_limit if seconds is None else as_positive(seconds, what)
+        return None if seconds is None else time.perf_counter() + seconds
+
+    def reported(self, plan: Plan) -> Plan:
+        """Print the outcome, if the solver is verbose."""
         if self._solver.verbose:
             print(f"{plan.solver}: objective {plan.objective:.8g} after {plan.iterations} iterations; {plan.message}")
         return plan
@@ -104,22 +114,22 @@ class PreparedOCP(Independent):
         """Write the last plan, and what its solve was given, to the Pyomo model."""
         with self.lock, self._statement.lock:
             engine = self._engine or self.refresh()
-            self._data.store(self._statement.model)
+            self.data.store(self._statement.model)
             self._statement.load(plan.x, plan.y, plan.u)
             engine.load(plan)
 
-    def put_reference(self, target: Array, reference: Any, *, checked: bool = True) -> None:
+    def default_reference(self) -> Array:
+        dynamics = self._dynamics
+        if dynamics.fitted and self._statement.tracked.any():
+            raise ValueError(f"Give a reference for the outputs {list(dynamics.output_names)}.")
+        return dynamics.model.outputs.mean
+
+    def put_reference(self, target: Array, reference: Any) -> None:
         """Fill (horizon, outputs). An output that is not tracked needs no reference, and may have NaN."""
         dynamics = self._dynamics
-        if reference is None:
-            if dynamics.fitted and self._statement.tracked.any():
-                raise ValueError(f"Give a reference for the outputs {list(dynamics.output_names)}.")
-            reference = dynamics.model.outputs.mean
-        put(target, reference, "reference")
+        put(target, self.default_reference() if reference is None else reference, "reference")
         for i in self._engine.setting.untracked if self._engine else ():
             target[~np.isfinite(target[:, i]), i] = dynamics.model.outputs.mean[i]
-        if checked and not np.isfinite(target).all():
-            raise ValueError("reference holds NaN or infinity.")
 
     def put_disturbance(self, target: Array, disturbance: Any) -> None:
         """Fill (horizon, disturbances)."""

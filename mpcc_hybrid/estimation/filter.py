@@ -1,7 +1,7 @@
 """The state of a model from its measured outputs: the lags themselves, or an extended Kalman filter."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import casadi as ca
 import numpy as np
@@ -12,9 +12,11 @@ from mpcc_hybrid.models.layout import Sample
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.models.parametric import Parametric
 from mpcc_hybrid.signals.arrays import Array, as_finite
-from mpcc_hybrid.symbolic.jit.cache import kernel
-from mpcc_hybrid.symbolic.jit.machine import call, compiled_once
+from mpcc_hybrid.symbolic.jit.compact import Compact, apply
+from mpcc_hybrid.symbolic.jit.machine import at, call, compiled_once
 from mpcc_hybrid.symbolic.jit.routine import Routine
+from mpcc_hybrid.symbolic.jit.shared import Flags, Floats, Matrix, Pointer, Positions, Shared, inner, opener
+from mpcc_hybrid.symbolic.jit.vectors import add_multiple, dot, multiply
 
 # The default process noise, as seen at the outputs: half the measurement noise, but at least this share of the
 # state's variance, so that a precise model still follows a disturbance at once.
@@ -38,115 +40,239 @@ class Kalman:
     measurement: ArrayLike | None = None
 
 
-class FilterArrays(NamedTuple):
-    """What the kernels work on. With `direct`, the first states are the outputs, and P is not used."""
+class FilterArrays(Shared):
+    """What the loops work on. The states after the first `uncertain` are past inputs, which are known exactly."""
 
-    linearised: int
-    constants: Array
-    direct: bool
-    x: Array
-    P: Array
-    Q: Array
-    R: Array
-    following: Array
-    y: Array
-    A: Array
-    C: Array
-    work: Array
+    n: int  # states
+    p: int  # outputs
+    uncertain: int
+    direct: int  # whether the first states are the outputs, and P is not used
+    linear: int  # whether `slopes` is constant. The step is then a `Compact` map, and no code.
+
+    step: int
+    linearise: int
+    step_constants: Floats  # or the map's matrix, and then its constant terms
+    linearise_constants: Floats
+    read: Positions
+    source: Positions
+    buffer: Floats
+
+    x: Floats
+    P: Matrix
+    Q: Matrix
+    R: Floats
+    gain: Matrix  # (outputs, uncertain), for the outputs taken in turn
+    variances: Floats  # the diagonal of P after the last measurement
+    seen: Flags  # which outputs that had
+    settled: Flags  # whether it left them as they were. The gain of a linear model is then constant.
+
+    following: Floats
+    y: Floats
+    slopes: Matrix  # of the uncertain states and the outputs, in those states and in the inputs held for long
+    change: Floats
+    work: Matrix
+
+
+opened_filter = opener(FilterArrays)
 
 
 class Filter:
     """The estimate of a model's state, in the user's units. A lagged model takes its lags as they were measured."""
 
-    def __init__(self, model: Model, noise: Kalman | None = None, sizes: Sizes | None = None) -> None:
-        n, p = model.equations.states, len(model.outputs)
-        direct = noise is None and model.equations.lagged and not (model.feedthrough or model.family.binary)
-        self._parametric, self._routine = model.parametric, _linearised(model.parametric, direct)
-        Q, R = (np.zeros((n, n)), np.zeros(p)) if direct else _covariances(model, noise or Kalman(), sizes)
-        code = self._routine.code.address, self._routine.constants(model.numbers)
-        buffers = (np.zeros(shape) for shape in (n, p, (n, n), (p, n), (n, n)))
-        self.arrays = FilterArrays(*code, direct, np.zeros(n), Q.copy(), Q, R, *buffers)
+    def __init__(self, model: Model, noise: Kalman | None = None) -> None:
+        self._lay_out(FilterArrays(), model, noise, None)
+        self.address = self.arrays.seal()
 
-    def __getstate__(self) -> tuple[Parametric, FilterArrays]:
-        return self._parametric, self.arrays
+    def _lay_out(self, f: FilterArrays, model: Model, noise: Kalman | None, sizes: Sizes | None) -> None:
+        n, p, k = model.equations.states, len(model.outputs), model.equations.moving
+        f.direct, f.linear = (
+            noise is None and _has_measured_lags(model),
+            model.family.linear and not model.family.binary,
+        )
+        Q, f.R = (np.zeros((n, n)), np.zeros(p)) if f.direct else covariances(model, noise or Kalman(), sizes)
+        k = n if Q[k:].any() else k
+        f.n, f.p, f.uncertain, filtered = n, p, k, 0 if f.direct else k
+        f.Q, f.P, f.work = (Q[:filtered, :filtered].copy() for _ in range(3))
+        f.gain, (f.variances, f.change) = np.zeros((p, filtered)), (np.zeros(filtered) for _ in range(2))
+        f.x, f.following, f.y = np.zeros(n), np.zeros(n), np.zeros(p)
+        f.seen, f.settled = np.zeros(p, dtype=bool), np.zeros(1, dtype=bool)
+        self.arrays, self._parametric = f, model.parametric
+        self._compile()
+        if f.linear:
+            compact, (A, B, C, D) = _compact(model.parametric), model.slopes(f.x, 0 * model.inputs.mean)
+            whole, origin = np.block([[A, B], [C, D]]), model.parametric.graph(f.x, 0, model.numbers)
+            f.step_constants, f.linearise_constants = np.append(compact.part(whole), ca.vertcat(*origin)), np.zeros(0)
+            f.slopes = np.delete(whole, np.s_[k:n], axis=0) @ _held(model.parametric, k)
+        else:
+            compact, f.slopes = Compact.dense(0, 0), np.zeros((k + p, k + len(model.inputs)))
+            f.step_constants, f.linearise_constants = (routine.constants(model.numbers) for routine in self._routines)
+        f.read, f.source, f.buffer = compact.read, compact.source, compact.buffer()
 
-    def __setstate__(self, state: tuple[Parametric, FilterArrays]) -> None:
-        """The address of machine code holds only in the process that made it."""
-        self._parametric, arrays = state
-        self._routine = _linearised(self._parametric, arrays.direct)
-        self.arrays = arrays._replace(linearised=self._routine.code.address)
+    def _compile(self) -> None:
+        f = self.arrays
+        self._routines = () if f.linear else _routines(self._parametric, f.uncertain)
+        f.step, f.linearise = [routine.code.address for routine in self._routines] or (0, 0)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_routines": ()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Addresses hold only in the process that made them."""
+        vars(self).update(state)
+        self._compile()
+        self.address = self.arrays.seal()
 
     def reset(self, x: Array) -> None:
         """Start again from this state."""
-        self.arrays.x[:], self.arrays.P[:] = x, self.arrays.Q
+        self.arrays.x[:], self.arrays.P[:], self.arrays.settled[0] = x, self.arrays.Q, False
+
+
+def takes_lags(model: Model) -> bool:
+    """Whether a controller with no `Kalman` takes the state as it was measured.
+
+    A fit to several output lags takes differences of them, which would turn noise into large moves.
+    """
+    return _has_measured_lags(model) and (model.statistics is None or model.equations.moving <= len(model.outputs))
+
+
+def _has_measured_lags(model: Model) -> bool:
+    return model.equations.lagged and not (model.feedthrough or model.family.binary)
+
+
+def _held(parametric: Parametric, uncertain: int) -> Array:
+    """The matrix that takes the uncertain states and inputs that have been held for long to [x, u]."""
+    layout, inputs = parametric.equations.layout, parametric.equations.inputs
+    lines = [uncertain + sample.channel for sample in layout[uncertain:] if isinstance(sample, Sample)]
+    return np.eye(uncertain + inputs)[[*range(uncertain), *lines, *range(uncertain, uncertain + inputs)]]
 
 
 @compiled_once
-def _linearised(parametric: Parametric, direct: bool) -> Routine:
-    """(x, u) -> (x+, y, A, C), the matrices by rows, and none if `direct`."""
+def _compact(parametric: Parametric) -> Compact:
     x, u, numbers = parametric.graph.sx_in()
-    results = parametric.differentiable(x, u, numbers)
-    jacobians = [ca.SX(0, 1) if direct else ca.jacobian(f, x).T for f in results]
-    return Routine(numbers, [x, u], [ca.densify(part) for part in (*results, *jacobians)])
+    return Compact.of(ca.vertcat(*parametric.graph(x, u, numbers)), ca.vertcat(x, u))
 
 
-@kernel
-def correct(f: FilterArrays, u: Array, measured: Array) -> None:
+@compiled_once
+def _routines(parametric: Parametric, uncertain: int) -> tuple[Routine, Routine]:
+    """(x, u) -> (x+, y), and (x, u) -> `slopes`."""
+    x, u, numbers = parametric.graph.sx_in()
+    following, y = parametric.differentiable(x, u, numbers)
+    held = ca.sparsify(ca.DM(_held(parametric, uncertain)))
+    slopes = ca.jacobian(ca.vertcat(following[:uncertain, 0], y), ca.vertcat(x, u)) @ held
+    step = Routine(numbers, [x, u], [ca.densify(part) for part in parametric.graph(x, u, numbers)])
+    return step, Routine(numbers, [x, u], [ca.densify(slopes.T)])
+
+
+@inner
+def predict(f: FilterArrays, x: Pointer, u: Pointer) -> None:
+    """The model's step, into `following` and `y`."""
+    if not f.linear:
+        call(f.step, (f.step_constants, x, u, f.following, f.y))
+        return
+    n, size = f.n, f.n + f.slopes.shape[1] - f.uncertain
+    for a in range(n):
+        f.buffer[a] = x[a]
+    for j in range(size - n):
+        f.buffer[n + j] = u[j]
+    apply(at(f.step_constants, 0), f.read, f.buffer, size)
+    origin = at(f.step_constants, len(f.step_constants) - n - f.p)
+    for a in range(n):
+        f.following[a] = f.buffer[f.source[a]] + origin[a]
+    for i in range(f.p):
+        f.y[i] = f.buffer[f.source[n + i]] + origin[n + i]
+
+
+@inner
+def linearise_at(f: FilterArrays, u: Pointer) -> None:
+    """The `slopes` at the estimate."""
+    if not f.linear:
+        call(f.linearise, (f.linearise_constants, f.x, u, f.slopes))
+
+
+@inner
+def reset_covariance(f: FilterArrays) -> None:
+    f.settled[0] = False
+    for a in range(len(f.P)):
+        for b in range(len(f.P)):
+            f.P[a, b] = f.Q[a, b]
+
+
+@inner
+def correct(f: FilterArrays, u: Pointer, measured: Pointer) -> None:
     """Take in outputs that were measured under the input u. NaN is an output that was not measured."""
-    x, P, C, n = f.x, f.P, f.C, len(f.x)
+    k, same = f.uncertain, True
     if f.direct:
-        for i in range(len(measured)):
+        for i in range(f.p):
             if np.isfinite(measured[i]):
-                x[i] = measured[i]
+                f.x[i] = measured[i]
         return
-    call(f.linearised, (f.constants, x, u, f.following, f.y, f.A, C))
-    change, gain = f.following, f.work[0]
-    for a in range(n):
-        change[a] = 0.0
-    # The noises are independent, so outputs can be taken one at a time, with no matrix to invert.
-    for i in range(len(measured)):
-        variance, innovation = f.R[i], measured[i] - f.y[i]
-        for a in range(n):
-            total = 0.0
-            for b in range(n):
-                total += P[a, b] * C[i, b]
-            gain[a] = total
-            variance += C[i, a] * total
-            innovation -= C[i, a] * change[a]
-        if np.isfinite(innovation) and 0 < variance < np.inf:
-            for a in range(n):
-                change[a] += gain[a] * innovation / variance
-                for b in range(n):
-                    P[a, b] -= gain[a] * gain[b] / variance
-    for a in range(n):
-        x[a] += change[a]
+    predict(f, at(f.x, 0), u)
+    linearise_at(f, u)
+    for i in range(f.p):
+        same &= f.seen[i] == np.isfinite(measured[i] - f.y[i])
+        f.seen[i] = np.isfinite(measured[i] - f.y[i])
+    if not (f.linear and f.settled[0] and same):
+        if f.linear and f.settled[0]:
+            _spread(f)  # which `advance` has left out
+        _update_gain(f)
+    f.change.fill(0.0)
+    for i in range(f.p):
+        innovation = measured[i] - f.y[i] - dot(at(f.slopes, (k + i) * f.slopes.shape[1]), at(f.change, 0), k)
+        if np.isfinite(innovation):
+            add_multiple(at(f.change, 0), at(f.gain, i * k), innovation, k)
+    add_multiple(at(f.x, 0), at(f.change, 0), 1.0, k)
 
 
-@kernel
-def advance(f: FilterArrays, u: Array) -> None:
-    """Go on one sample under the input u. The output before that is left in `f.y`."""
-    P, A, AP, n = f.P, f.A, f.work, len(f.x)
-    call(f.linearised, (f.constants, f.x, u, f.following, f.y, A, f.C))
-    for a in range(n):
+@inner
+def _update_gain(f: FilterArrays) -> None:
+    """The noises are independent, so outputs can be taken one at a time, with no matrix to invert."""
+    k, settled = f.uncertain, True
+    f.gain.fill(0.0)
+    for i in range(f.p):
+        if not f.seen[i]:
+            continue
+        slopes = at(f.slopes, (k + i) * f.slopes.shape[1])
+        for a in range(k):
+            f.change[a] = dot(at(f.P, a * k), slopes, k)
+        variance = f.R[i] + dot(slopes, at(f.change, 0), k)
+        if 0.0 < variance < np.inf:
+            add_multiple(at(f.gain, i * k), at(f.change, 0), 1.0 / variance, k)
+            for a in range(k):
+                add_multiple(at(f.P, a * k), at(f.gain, i * k), -f.change[a], k)
+    for a in range(k):
+        settled &= abs(f.P[a, a] - f.variances[a]) <= 1e-12 * f.P[a, a]
+        f.variances[a] = f.P[a, a]
+    f.settled[0] = settled
+
+
+@inner
+def advance(f: FilterArrays, u: Pointer) -> None:
+    """Go on one sample under the input u."""
+    if not (f.direct or (f.linear and f.settled[0])):
+        linearise_at(f, u)
+        _spread(f)
+    predict(f, at(f.x, 0), u)
+    for a in range(f.n):
         f.x[a] = f.following[a]
-    if f.direct:
-        return
-    for a in range(n):
-        for b in range(n):
-            AP[a, b] = 0.0
-        for c in range(n):
-            if A[a, c] != 0.0:
-                for b in range(n):
-                    AP[a, b] += A[a, c] * P[c, b]
-    for a in range(n):
+
+
+@inner
+def _spread(f: FilterArrays) -> None:
+    """P = A P A' + Q."""
+    k, A, pitch = f.uncertain, at(f.slopes, 0), f.slopes.shape[1]
+    f.work.fill(0.0)
+    multiply(at(f.work, 0), k, A, pitch, 1, at(f.P, 0), k, k, k, k, 1.0)
+    for a in range(k):
+        for b in range(a):
+            f.work[a, b], f.work[b, a] = f.work[b, a], f.work[a, b]
+    f.P.fill(0.0)
+    multiply(at(f.P, 0), k, A, pitch, 1, at(f.work, 0), k, k, k, k, 1.0)
+    for a in range(k):
         for b in range(a + 1):
-            total = f.Q[a, b]
-            for c in range(n):
-                total += AP[a, c] * A[b, c]
-            P[a, b] = P[b, a] = total
+            f.P[a, b] = f.P[b, a] = f.P[a, b] + f.Q[a, b]
 
 
-def _covariances(model: Model, noise: Kalman, sizes: Sizes | None = None) -> tuple[Array, Array]:
+def covariances(model: Model, noise: Kalman, sizes: Sizes | None = None) -> tuple[Array, Array]:
     """(Q, R), each as given or by default. `sizes` serve a model that has no spread in training."""
     A, B, C, _ = model.slopes(model.typical_state, model.inputs.mean)
     n, layout = len(A), model.equations.layout

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from mpcc_hybrid.estimation.filter import Filter, FilterArrays, Kalman, advance, correct
+from mpcc_hybrid.estimation.filter import Filter, Kalman, advance, correct, opened_filter
 from mpcc_hybrid.estimation.score import Score, default_warmup
 from mpcc_hybrid.models.kernels.simulation import run as simulated
 from mpcc_hybrid.models.model import Model
@@ -73,7 +73,7 @@ def forecasts(
         else:
             states = np.empty((len(u) + 1, equations.states))
             estimate.reset(x)
-            _filter_states(estimate.arrays, registers and model.feedthrough, u, y, states)
+            _filter_states(estimate.address, registers and model.feedthrough, u, y, states)
             states = model.to_inner("x", states)
         origins = np.arange(first - 1, len(run) - horizons[-1], stride)
         predicted, step = np.empty((len(origins), len(horizons), len(model.outputs))), equations.step
@@ -82,16 +82,17 @@ def forecasts(
 
 
 @kernel
-def _filter_states(f: FilterArrays, shift_in: bool, u: Array, y: Array, states: Array) -> None:
+def _filter_states(address: int, shift_in: bool, u: Array, y: Array, states: Array) -> None:
     """states[k] is the estimate of x[k] before y[k] is seen. With `shift_in`, x[k+1] starts with y[k]."""
+    f = opened_filter(address)
     for k in range(len(states)):
         for i in range(len(f.x)):
             states[k, i] = f.x[i]
         if k == len(u):
             break
         if not shift_in:
-            correct(f, u[k], y[k])
-        advance(f, u[k])
+            correct(f, at(u, k * u.shape[1]), at(y, k * y.shape[1]))
+        advance(f, at(u, k * u.shape[1]))
         for i in range(y.shape[1]):
             if shift_in and np.isfinite(y[k, i]):
                 f.x[i] = y[k, i]

@@ -19,11 +19,12 @@ class Parametric:
     graph, which keeps a sparse model sparse.
 
     Attributes:
+        equations: Those of the family.
         graph: (x, u, numbers) -> (x+, y).
     """
 
     def __init__(self, equations: Equations, nonzero: bytes) -> None:
-        self._key = equations, nonzero
+        self.equations, self._key = equations, (equations, nonzero)
         used = np.flatnonzero(np.frombuffer(nonzero, dtype=bool)).tolist()
         x, u, numbers = ca.SX.sym("x", equations.states), ca.SX.sym("u", equations.inputs), ca.SX.sym("p", len(used))
         every = ca.SX.zeros(len(nonzero))

@@ -163,12 +163,12 @@ def test_leaving_the_training_range_is_reported():
 def test_weights_and_bounds_change_between_steps_without_a_rebuild():
     ocp = mh.OCP(LAG, 10, u_bounds=(0, 100), y_bounds=(None, 100))
     mpc = mh.MPC(ocp, u_prev=40)
-    engine = mpc._solver.refresh()
+    engine = mpc.prepared.refresh()
     ocp.update(u_bounds=(0, 42))
     assert mpc.step(55, reference=70).u == [42]
     ocp.update(u_bounds=(0, 100), y_bounds=(None, 56), move_weight=1e-6)
     assert mpc.step(55.275).plan.y.max() == pytest.approx(56)
-    assert mpc._solver.refresh() is engine
+    assert mpc.prepared.refresh() is engine
 
 
 def test_noise_on_several_fitted_lags_is_filtered():

@@ -10,7 +10,7 @@ from mpcc_hybrid.control.core.program import Program
 from mpcc_hybrid.control.core.reading import NotForSqpError, Reading
 from mpcc_hybrid.control.core.riccati import backward_of, forward_of
 from mpcc_hybrid.control.core.stage import Stage
-from mpcc_hybrid.control.core.workspace import STATE, Workspace
+from mpcc_hybrid.control.core.workspace import OUTCOME, STATE, Workspace
 from mpcc_hybrid.control.problem.statement import Statement
 from mpcc_hybrid.control.problem.step_data import StepData
 from mpcc_hybrid.symbolic.jit.machine import MAX_OPERATIONS, Compiled, compiled_once
@@ -22,7 +22,7 @@ _UNSTABLE, _EXPLOSIVE = np.log([1e2, 1e6])  # growth over the horizon
 
 
 def assemble(
-    stage: Stage, program: Program, reading: Reading, statement: Statement, data: StepData
+    stage: Stage, program: Program, reading: Reading, statement: Statement, data: StepData, starts: int
 ) -> tuple[Workspace, list[Any]]:
     """The workspace, and the code that it points to, which has to be kept alive."""
     horizon, extras = statement.horizon, len(program.extras)
@@ -39,6 +39,7 @@ def assemble(
     w.rough = stage.has_cusps or not stage.continuous
     w.live = 1.0 - program.held.ravel()
     w.state, w.visited = np.zeros(1, dtype=STATE), np.zeros(16, dtype=np.int64)
+    w.outcome, w.fitted = np.zeros(1, dtype=OUTCOME), statement.dynamics.fitted
     # A step that knows the curvature of a smooth model need not be convex, so it is never factored.
     blocks = bool(program.held[:-1].any())
     factored = bool(blocks or w.unstable) and not (w.coupled or stage.hessian) and stage.riccati_size < 50_000
@@ -48,17 +49,27 @@ def assemble(
     code += _add_program_code(w, program, reading, hessian)
 
     # The quadratic starts with one entry for each variable that is damped.
-    starts = stage.size * np.arange(horizon + 1)[:, None]
+    firsts = stage.size * np.arange(horizon + 1)[:, None]
     w.slot = _indices(np.flatnonzero(w.live))
-    inputs = (starts + stage.size - stage.m + np.arange(stage.m)).ravel()[w.slot]
+    inputs = (firsts + stage.size - stage.m + np.arange(stage.m)).ravel()[w.slot]
     free = _indices(inputs, stage.size * (horizon + 1) + np.arange(extras))
-    damped = _indices(free, starts[1:] + np.arange(stage.n if w.unstable else 0))
+    damped = _indices(free, firsts[1:] + np.arange(stage.n if w.unstable else 0))
     w.q_row, w.q_column = (_indices(damped, q_index[:, k]).astype(np.uint32) for k in (0, 1))
     w.free, w.damped, w.q_value = len(free), len(damped), np.zeros(len(w.q_row))
     _add_channels(w, stage, statement, extras)
     _add_rows(w, stage, program)
     _add_buffers(w, stage, len(free), bool(w.coupled or (program.stage_of < 0).any()))
+    _add_starts(w, 1 if w.affine and not (w.terms or w.rough) else starts)
     return w, code
+
+
+def _add_starts(w: Workspace, starts: int) -> None:
+    """Held levels that cover the inputs' range, then random sequences."""
+    rng, held = np.random.default_rng(0), starts // 2
+    shares = rng.random((starts - 1, w.horizon, w.m))
+    shares[:held] = rng.permuted(np.tile(np.linspace(0.02, 0.98, held)[:, None], w.m), axis=0)[:, None]
+    w.shares, w.start_range = shares.reshape(-1, w.horizon * w.m), np.zeros(2 * w.m)
+    w.kept_plan = np.zeros(len(w.z) * (starts > 1))
 
 
 def _add_stage_code(w: Workspace, stage: Stage, forward: Any, backward: Any, numbers: Any) -> list[Any]:
@@ -108,7 +119,6 @@ def _add_channels(w: Workspace, stage: Stage, statement: Statement, extras: int)
     gains = scales.reach[w.n :].T / scales.y
     squares = (gains**2).sum(axis=1, keepdims=True)
     w.to_input = np.ascontiguousarray(gains / scales.y / np.where(squares > 0, squares, np.inf))
-    w.span, w.tracked = np.zeros(w.m), np.zeros(w.p, dtype=bool)
 
 
 def _add_rows(w: Workspace, stage: Stage, program: Program) -> None:

@@ -1,34 +1,51 @@
-"""The calls from Python into the compiled solver. Each takes the address of a sealed `Workspace`."""
+"""The one call from Python into the compiled core. A second one would compile all of it a second time."""
 
-import numpy as np
-
-from mpcc_hybrid.control.core.iteration import iterate
-from mpcc_hybrid.control.core.start import begin, evaluate, load_data
+from mpcc_hybrid.control.core.control import conclude, control, restart, sense
+from mpcc_hybrid.control.core.controller import opened_controller
+from mpcc_hybrid.control.core.observer import start_at_rest, start_here, update
+from mpcc_hybrid.control.core.search import search
+from mpcc_hybrid.control.core.start import evaluate, load_data
 from mpcc_hybrid.control.core.trajectory import run_costate
-from mpcc_hybrid.control.core.workspace import RUNNING, opened
+from mpcc_hybrid.control.core.workspace import opened
 from mpcc_hybrid.symbolic.jit.cache import kernel
 
-
-@kernel
-def solve(address: int, restart: bool, iterations: int, tolerance: float, check_only: bool) -> int:
-    """Iterate at most so often, from the guess or from where the last call ended. Returns why it stopped."""
-    w = opened(address)
-    stop = begin(w, tolerance, check_only) if restart else RUNNING
-    return iterate(w, iterations) if stop == RUNNING else stop
+CONTROL, SEARCH, LOAD, SIMULATE, SENSE, CONCLUDE, RESTART, UPDATE, START_HERE, START_AT_REST = range(10)
+USABLE, SUCCEEDED = 1, 2
+"""The bits of the argument of `CONCLUDE`."""
 
 
 @kernel
-def read_data(address: int) -> None:
-    """Fill the quadratic, the static rows and their caps."""
-    load_data(opened(address))
+def run(command: int, controller: int, workspace: int, argument: int, deadline: float) -> int:
+    """Call the function of that name on the sealed objects at these addresses. One that it does not use may be 0.
 
-
-@kernel
-def simulated_cost(address: int, with_gradient: bool) -> float:
-    """The objective of the guess, infinite if it diverges. The gradient is left in `input_gradient`."""
-    w = opened(address)
-    if not evaluate(w):
-        return np.inf
-    if with_gradient:
-        run_costate(w)
-    return w.state[0].objective
+    `SIMULATE` makes the guess the plan, with `input_gradient` if the argument is 1, and says if that is finite.
+    """
+    c, w = opened_controller(controller), opened(workspace)
+    if controller:
+        c.memory[0].deadline = deadline
+    if workspace:
+        w.state[0].deadline = deadline
+    if command == CONTROL:
+        return control(c, w, argument)
+    if command == SEARCH:
+        return search(w, argument)
+    if command == SENSE:
+        return sense(c, argument)
+    if command == SIMULATE:
+        if not evaluate(w):
+            return 0
+        if argument:
+            run_costate(w)
+    elif command == LOAD:
+        load_data(w)
+    elif command == CONCLUDE:
+        conclude(c, argument & USABLE != 0, argument & SUCCEEDED != 0)
+    elif command == RESTART:
+        restart(c, argument != 0)
+    elif command == UPDATE:
+        update(c)
+    elif command == START_HERE:
+        start_here(c)
+    else:
+        start_at_rest(c, False)
+    return 1

@@ -14,6 +14,7 @@ from mpcc_hybrid.control.core.qp import solve_qp
 from mpcc_hybrid.control.core.regions import NO_PIECE, overloaded, seed, switch, tied_piece
 from mpcc_hybrid.control.core.scaling import moves_light_channel, rescale, set_hard_caps
 from mpcc_hybrid.control.core.steps import curved_step, damp, take_step, try_step
+from mpcc_hybrid.control.core.timing import is_late
 from mpcc_hybrid.control.core.trajectory import linearise, run_costate
 from mpcc_hybrid.control.core.workspace import (
     CERTIFIED,
@@ -40,6 +41,8 @@ def iterate(w: Workspace, iterations: int) -> int:
     """Go on for at most so many iterations."""
     state = w.state[0]
     for _ in range(iterations):
+        if is_late(w):
+            break
         state.iterations += 1
         if state.iterations > 1 and rescale(w, False) and _ran_away(w):
             return UNBOUNDED

@@ -44,7 +44,7 @@ class Reading:
         extra_variables: The Pyomo variables of the first of those.
         extra_sources: The component that each of them comes from.
         step_data: The symbols of `StepData.values`, less the guess.
-        parameters: Those of the other mutable Params, which are `parameter_objects`.
+        parameters: Those of `Statement.settings` and the other mutable Params, which are `parameter_objects`.
         cost: To be minimised. The objective is `sense` times it.
         limits: Constraints and bounds. Each abs, max or min is relaxed to two of them.
     """
@@ -57,7 +57,7 @@ class Reading:
             raise NotForSqpError("a change inside the block `dynamics`")
         ports, own = [*m.x.values(), *m.y.values(), *m.u.values()], data.parameters(m)
         with statement.block.unnoticed():
-            problem = read_problem(m, skip=[m.dynamics], parameters=own, variables=ports)
+            problem = read_problem(m, skip=[m.dynamics], parameters=own + statement.settings(), variables=ports)
         self.has_integers = bool(problem.integer.any())
         if self.has_integers and not relaxed:
             name = problem.variable_name(int(problem.integer.argmax()))

@@ -47,7 +47,7 @@ def _measure(w: Workspace) -> None:
         c = w.channel[a]
         w.sized[c] = max(w.sized[c], 0.25 * abs(w.z[a] - w.middle[c]))
     for i in range(w.p):
-        for t in range(w.horizon if w.tracked[i] else 0):
+        for t in range(w.horizon if w.parameters[2 * w.m + i] + w.parameters[2 * w.m + w.p + i] > 0.0 else 0):
             wanted = abs(w.step_data[w.reference_at + t * w.p + i] - w.middle[n + i])
             w.inferred[n + i] = max(w.inferred[n + i], wanted)
     for row in range(w.static_rows):
@@ -63,7 +63,7 @@ def _measure(w: Workspace) -> None:
         needed = 0.0
         for i in range(w.p):
             needed += w.to_input[j, i] * max(w.sized[n + i], w.inferred[n + i])
-        w.inferred[moved + j] = max(w.inferred[moved + j], min(needed, w.span[j]))
+        w.inferred[moved + j] = max(w.inferred[moved + j], min(needed, w.parameters[w.m + j] - w.parameters[j]))
     for k in range(moved):
         for j in range(w.m):
             size = max(w.sized[moved + j], _INFERRED * w.inferred[moved + j])

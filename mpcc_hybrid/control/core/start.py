@@ -9,6 +9,7 @@ from mpcc_hybrid.control.core.scaling import rescale
 from mpcc_hybrid.control.core.steps import damp, keep_if_best
 from mpcc_hybrid.control.core.trajectory import accept, all_finite, linearise, roll_out
 from mpcc_hybrid.control.core.workspace import BAD_INPUT, DIVERGED, RUNNING, Workspace
+from mpcc_hybrid.symbolic.jit.clock import clock
 from mpcc_hybrid.symbolic.jit.machine import at, call
 from mpcc_hybrid.symbolic.jit.shared import inner
 
@@ -16,16 +17,18 @@ _BLOWN_UP = 1e3  # the growth of the state from the first stages to any other
 
 
 @inner
-def begin(w: Workspace, tolerance: float, check_only: bool) -> int:
+def begin(w: Workspace) -> int:
     """Start from the guess at the end of `step_data`."""
-    if not all_finite(at(w.step_data, 1), len(w.step_data) - 1):
-        return BAD_INPUT
-    state = w.state[0]
-    state.tolerance, state.check_only, state.hardness = tolerance, check_only, 1.0
-    state.force_noise = 1e-6 if check_only else 1e-8
+    state, since = w.state[0], clock()
+    state.hardness, state.force_noise = 1.0, 1e-6 if state.check_only else 1e-8
     load_data(w)
+    given = all_finite(at(w.step_data, 1), len(w.step_data) - 1)
+    for k in range(len(w.parameters)):
+        given &= w.parameters[k] == w.parameters[k]
+    if not given:
+        return BAD_INPUT
     evaluate(w)
-    if w.unstable and w.backward and not check_only and _blown_up(w):
+    if w.unstable and w.backward and not state.check_only and _blown_up(w):
         _stabilise(w)
     if not np.isfinite(state.cost):
         return DIVERGED
@@ -38,6 +41,7 @@ def begin(w: Workspace, tolerance: float, check_only: bool) -> int:
     state.best_objective, state.walls, state.damping = np.inf, state.check_only, state.least_damping
     keep_if_best(w)
     seed(w, 0, w.static_groups)
+    state.reserve = clock() - since
     return RUNNING
 
 
@@ -50,7 +54,7 @@ def load_data(w: Workspace) -> None:
 @inner
 def evaluate(w: Workspace) -> bool:
     """Make the guess the plan, with empty active sets. False if its simulation is not finite."""
-    _put_guess(w)
+    put_guess(w)
     w.active.fill(False)
     w.multiplier.fill(0.0)
     w.count.fill(0)
@@ -59,14 +63,14 @@ def evaluate(w: Workspace) -> bool:
     for g in range(w.static_groups, len(w.mode)):
         w.selected[w.mode[g]], w.selected[w.group_start[g]], w.mode[g] = 0.0, 1.0, w.group_start[g]
         w.length[g] = 0.0
-    w.state[0].clipping = True
+    w.state[0].unlimited = False
     accept(w, roll_out(w, 0.0, False))
     follow(w)
     return np.isfinite(w.state[0].cost)
 
 
 @inner
-def _put_guess(w: Workspace) -> None:
+def put_guess(w: Workspace) -> None:
     guess, inputs = len(w.step_data) - w.horizon * w.m, len(w.slot)
     w.z.fill(0.0)
     w.dz.fill(0.0)
@@ -99,7 +103,7 @@ def _stabilise(w: Workspace) -> None:
     gives some bounded plan, and one Newton step from that gives the nearest.
     """
     state = w.state[0]
-    _put_guess(w)
+    put_guess(w)
     for a in range(w.size, (w.horizon + 1) * w.size):
         if a % w.size < w.n:
             w.z[a] = w.z[a % w.size]
@@ -116,7 +120,7 @@ def _stabilise(w: Workspace) -> None:
     damp(w, 1.0)
     linearise(w)
     newton_step(w)
-    state.clipping = False
+    state.unlimited = True
     accept(w, roll_out(w, 0.0, True))
     for k in range(w.free, w.damped):
         w.q_value[k] *= 1e-6
@@ -129,12 +133,12 @@ def _stabilise(w: Workspace) -> None:
     newton_step(w)
     for a in range(len(w.dz)):
         w.dz[a] = w.direction[a]
-    state.clipping = True
+    state.unlimited = False
     cost = roll_out(w, 1.0, True)
     if _blown_up(w):
-        state.clipping = False
+        state.unlimited = True
         cost = roll_out(w, 1.0, True)
-        state.clipping = True
+        state.unlimited = False
     load_data(w)
     if np.isfinite(cost) and (w.affine or not _blown_up(w)):
         accept(w, cost)

@@ -17,34 +17,18 @@ def roll_out(w: Workspace, length: float, feedback: bool) -> float:
     With feedback, each input also answers the state's drift from the linearised prediction. That keeps ties and
     active constraints in place, and an unstable model near its plan.
     """
-    value, clipping = w.trial_value, w.state[0].clipping
-    n, m, size = w.n, w.m, w.size
+    n, m, size, value = w.n, w.m, w.size, w.trial_value
     for a in range(len(w.z)):
         w.trial[a] = w.z[a] + length * w.dz[a]
     for t in range(w.horizon + 1):
         x, u = t * size, (t + 1) * size - m
-        for j in range(m):
-            w.trial[u - m + j] = w.trial[u - size + j] if t else w.step_data[w.previous_at + j]
         if feedback and 0 < t < w.horizon:
             for i in range(n + m):
-                a = x + i if i < n else x + i + w.p
+                a = x + i if i < n else x + i + w.p - size + m  # the previous input, in its own stage
                 drift = w.trial[a] - w.z[a] - length * w.dz[a]
                 for j in range(m):
                     w.trial[u + j] += w.gain[t, j * (n + m) + i] * drift
-        for j in range(m):
-            if w.live[t * m + j] == 0.0:
-                w.trial[u + j] = w.trial[u - m + j]
-        for k in range(w.clip_start[t], w.clip_start[t + 1] if clipping else 0):
-            row, entry = w.clip_row[k], w.clip_entry[k]
-            rest = w.constant[row]
-            for other in range(w.row_start[row], w.row_start[row + 1]):
-                if other != entry:
-                    rest += w.coefficient[other] * w.trial[w.column[other]]
-            near = 0.0
-            if w.active[row] and not w.unstable:  # where the feedback needs room
-                near = 10 * TIE * abs(w.coefficient[entry]) * w.scale[w.channel[w.column[entry]]]
-            if rest + w.coefficient[entry] * w.trial[w.column[entry]] > -near and w.coefficient[entry] != 0.0:
-                w.trial[w.column[entry]] = 0.0 - rest / w.coefficient[entry]
+        clip(w, t, not w.unstable)  # Feedback needs room.
         known = (
             at(w.step_data, w.disturbance_at + min(t, w.horizon - 1) * w.disturbances),
             at(w.step_data, w.offset_at),
@@ -65,19 +49,40 @@ def roll_out(w: Workspace, length: float, feedback: bool) -> float:
 
 
 @inner
+def clip(w: Workspace, t: int, snap: bool) -> None:
+    """Fill in the previous inputs of a stage of `trial`, and hold or limit its own. `snap` closes up to active limits."""
+    m, u = w.m, (t + 1) * w.size - w.m
+    for j in range(m):
+        w.trial[u - m + j] = w.trial[u - w.size + j] if t else w.step_data[w.previous_at + j]
+        if w.live[t * m + j] == 0.0:
+            w.trial[u + j] = w.trial[u - m + j]
+    for k in range(w.clip_start[t], w.clip_start[t + 1] if not w.state[0].unlimited else 0):
+        row, entry = w.clip_row[k], w.clip_entry[k]
+        rest = w.constant[row]
+        for other in range(w.row_start[row], w.row_start[row + 1]):
+            if other != entry:
+                rest += w.coefficient[other] * w.trial[w.column[other]]
+        near = 0.0
+        if snap and w.active[row]:
+            near = 10 * TIE * abs(w.coefficient[entry]) * w.scale[w.channel[w.column[entry]]]
+        if rest + w.coefficient[entry] * w.trial[w.column[entry]] > -near and w.coefficient[entry] != 0.0:
+            w.trial[w.column[entry]] = 0.0 - rest / w.coefficient[entry]
+
+
+@inner
 def penalised(w: Workspace, value: Floats, weight: Floats) -> float:
     """The sum over static groups of weight * max(0, rows)."""
     total = 0.0
     for g in range(w.static_groups):
         for row in range(w.group_start[g], w.group_start[g + 1]):
             if value[row] > 0.0:
-                total += weight[g] * _excess(w, value, g)
+                total += weight[g] * excess_of(w, value, g)
                 break
     return total
 
 
 @inner
-def _excess(w: Workspace, value: Floats, g: int) -> float:
+def excess_of(w: Workspace, value: Floats, g: int) -> float:
     excess = 0.0
     for row in range(w.group_start[g], w.group_start[g + 1]):
         excess = max(excess, value[row])
@@ -103,7 +108,7 @@ def appraise(w: Workspace) -> None:
     for g in range(w.static_groups):
         for row in range(w.group_start[g], w.group_start[g + 1]):
             if w.value[row] > 0.0:
-                excess = _excess(w, w.value, g)
+                excess = excess_of(w, w.value, g)
                 if w.kind[g] == SOFT:
                     state.objective += w.cap[g] * excess
                 elif excess / w.length[g] > state.violation:

@@ -15,6 +15,7 @@ from typing import Annotated, Any
 import numba
 import numpy as np
 
+from mpcc_hybrid.mpcc.result import Status
 from mpcc_hybrid.symbolic.jit.shared import Flags, Floats, Integers, Matrix, Positions, Shared, opener
 
 SOFT, HARD, CLIPPED, FIXED = range(4)
@@ -24,6 +25,13 @@ and every rollout enforces it. No input can move a fixed one, so it is only chec
 RUNNING, CERTIFIED, STATIONARY, STALLED, FAILED, DIVERGED, BAD_INPUT, UNBOUNDED = range(8)
 """Why the iterations stop."""
 
+SUCCESS, OUT_OF_ITERATIONS, OUT_OF_TIME, INFEASIBLE, NO_MINIMUM, INVALID, BROKE_DOWN = range(7)
+STATUSES = (
+    *(Status.CONVERGED, Status.ITERATION_LIMIT, Status.TIME_LIMIT, Status.LOCALLY_INFEASIBLE, Status.UNBOUNDED),
+    *(Status.INVALID_NUMBER, Status.FAILED),
+)
+"""How a solve or a step ends, in that order."""
+
 FEASIBLE = 1e-7
 """A hard constraint holds if it is violated by no more than this share of its group's length."""
 
@@ -32,6 +40,12 @@ STATE = np.dtype(
         ("objective", "f8"),  # of the plan: its `cost`, and its soft groups
         ("violation", "f8"),  # of its worst hard group, as a share of that group's length
         ("iterations", "i8"),
+        ("max_iterations", "i8"),  # from one start
+        ("all_iterations", "i8"),  # the most from all starts together
+        ("deadline", "f8"),  # on the `clock`
+        ("reserve", "f8"),  # the seconds that it takes to hand back a plan
+        ("next_poll", "f8"),  # for Ctrl-C
+        ("late", "?"),
         ("best_objective", "f8"),  # of the plan in `best`
         ("cost", "f8"),  # f(z)
         ("unit", "f8"),  # the most that it costs to move one channel by its scale
@@ -58,7 +72,7 @@ STATE = np.dtype(
         ("widening", "i8"),  # which `width` is in use
         ("visits", "i8"),  # how many of `visited` are in use
         ("check_only", "?"),  # take no step
-        ("clipping", "?"),  # rollouts keep the inputs within their limits
+        ("unlimited", "?"),  # rollouts let the inputs pass their limits
         ("walls", "?"),  # the QP may not cross a tie
         ("undamped", "?"),  # the damping was dropped at this plan
         ("curved", "?"),  # `second` is a part of the Hessian
@@ -68,11 +82,27 @@ STATE = np.dtype(
     align=True,
 )
 
+OUTCOME = np.dtype(
+    [
+        ("status", "i8"),
+        ("objective", "f8"),
+        ("iterations", "i8"),  # of all starts
+        ("feasible", "?"),
+        ("certified", "?"),
+        ("refused", "?"),  # a number that was given is not finite
+        ("worst", "i8"),  # the hard group that is violated most, or -1
+        ("excess", "f8"),  # by how much
+        ("violation", "f8"),  # the same as a share of its length, or 0 for a feasible plan
+    ],
+    align=True,
+)
+
 
 class Workspace(Shared):
     """Sizes, compiled code and arrays. In a loop, `opened(address)` gives it."""
 
     state: Annotated[Any, numba.from_dtype(STATE)[::1]]
+    outcome: Annotated[Any, numba.from_dtype(OUTCOME)[::1]]
     visited: Integers  # hashes of the regions that were tried since the cost last fell
 
     horizon: int
@@ -87,6 +117,7 @@ class Workspace(Shared):
     static_rows: int
     static_groups: int
     affine: int  # whether the model is affine within each region
+    fitted: int  # whether it has been trained
     coupled: int  # whether the Newton step is always dense
     rough: int  # whether the model has jumps, or roots of its kinks
     unstable: int  # whether a rollout without feedback may blow up
@@ -116,8 +147,11 @@ class Workspace(Shared):
     disturbance_at: int
     disturbances: int
     offset_at: int
-    parameters: Floats
+    parameters: Floats  # `Statement.settings`, and then the other mutable Params
     extras: Floats  # where the extra variables start
+    shares: Matrix  # the other starts, as shares of `start_range`
+    start_range: Floats
+    kept_plan: Floats  # the best z of the starts so far
 
     # The Hessian of f by entries. The first `damped` are on the diagonal, free variables first, and hold the damping.
     q_row: Positions
@@ -140,8 +174,6 @@ class Workspace(Shared):
     reach: Matrix  # (states and outputs, inputs): how far a unit of an input moves it
     to_input: Matrix  # (inputs, outputs): the input that moves the outputs by a unit
     term_slopes: Matrix  # (terms, states and inputs)
-    span: Floats  # of the inputs' bounds
-    tracked: Flags  # of the outputs
 
     # Rows, in compressed form.
     row_start: Integers

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-from mpcc_hybrid.control.core.entry import simulated_cost
+from mpcc_hybrid.control.core import entry
 from mpcc_hybrid.control.core.reading import NotForSqpError
 from mpcc_hybrid.control.engines.sqp import SqpEngine
 from mpcc_hybrid.control.plan import Plan
@@ -23,6 +23,8 @@ Method = Callable[[Any, Array, optimize.Bounds, dict[str, Any]], tuple[Status, i
 
 class ShootingEngine(SqpEngine):
     """It borrows the scales, the rollout, the costate and the final check of `sqp`."""
+
+    in_core = False
 
     def __init__(
         self, statement: Statement, data: StepData, name: str, method: Method, options: dict[str, Any]
@@ -47,14 +49,15 @@ class ShootingEngine(SqpEngine):
         # In these units the cost starts at about 1, and has about unit curvature in each input.
         unit = max(abs(first.objective), 1e-6 * w.state["unit"][0])
         size = np.tile(np.sqrt(unit * w.mobility[-w.m :]), len(data.guess))
-        best = [np.inf, start]
+        best, objective = [np.inf, start], w.state["objective"]
 
         def cost(scaled: Array, with_gradient: bool = False) -> Any:
             if deadline is not None and time.perf_counter() > deadline:
                 raise TimeoutError
             u = scaled * size
             data.guess[:] = u.reshape(shape)
-            value = simulated_cost(self._address, with_gradient)
+            finite = entry.run(entry.SIMULATE, 0, self.address, int(with_gradient), np.inf)
+            value = objective.item() if finite else np.inf
             if value < best[0]:
                 best[:] = value, u
             return (value / unit, w.input_gradient[: len(u)] * size / unit) if with_gradient else value / unit

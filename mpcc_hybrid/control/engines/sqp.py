@@ -1,7 +1,4 @@
-"""The compiled solver for one OCP: its starts, its deadline, and the plan that it leaves."""
-
-import time
-from functools import cached_property
+"""The compiled solver for one OCP, and the plan that it leaves."""
 
 import casadi as ca
 import numpy as np
@@ -10,17 +7,9 @@ from mpcc_hybrid.control.core import entry
 from mpcc_hybrid.control.core.assembly import assemble
 from mpcc_hybrid.control.core.program import Program
 from mpcc_hybrid.control.core.reading import NotForSqpError, Reading
+from mpcc_hybrid.control.core.search import NO_OTHERS
 from mpcc_hybrid.control.core.stage import stage_of
-from mpcc_hybrid.control.core.workspace import (
-    BAD_INPUT,
-    CERTIFIED,
-    DIVERGED,
-    FAILED,
-    FEASIBLE,
-    RUNNING,
-    SOFT,
-    UNBOUNDED,
-)
+from mpcc_hybrid.control.core.workspace import STATUSES
 from mpcc_hybrid.control.plan import Plan, Setting
 from mpcc_hybrid.control.problem.statement import Statement
 from mpcc_hybrid.control.problem.step_data import StepData
@@ -31,14 +20,20 @@ _CHECK_TOLERANCE = 1e-6  # another solver's plan is only as exact as that solver
 _SETTLING = 8  # the iterations that try to better it
 _NEAR = 1e-2  # a move of the inputs, in their scales, that only polishes it
 _DESCENT = 1e-5  # the share of its cost that they must gain to refute it
-_WIDE = 100  # bounds this many times wider than the plan and its reference call for say nothing of where to start
 
 
 class SqpEngine:
     """Solves the problem whose numbers are in `data`. Raises `NotForSqpError` for what it cannot take.
 
     With `relaxed` it takes integer variables as continuous, which serves to check another solver's plan.
+
+    Attributes:
+        arrays: The workspace.
+        address: What the core takes for it.
+        in_core: Whether the core's own solve is that of this engine.
     """
+
+    in_core = True
 
     def __init__(
         self,
@@ -52,56 +47,42 @@ class SqpEngine:
         relaxed: bool = False,
     ) -> None:
         self._statement, self._data, self._name = statement, data, name
-        self._max_iterations, self._tolerance, self._starts = max_iterations, tolerance, starts
-        reading = self._reading = Reading(statement, data, relaxed)
+        reading = self.reading = Reading(statement, data, relaxed)
         dynamics, horizon = statement.dynamics, statement.horizon
         stage = stage_of(dynamics.model.parametric, tuple(dynamics.measured))
         self.program = Program(reading, stage.size, stage.m, stage.movable(horizon)[0])
-        w, self._code = assemble(stage, self.program, reading, statement, data)
-        self.arrays, self._address = w, w.seal()
+        w, self._code = assemble(stage, self.program, reading, statement, data, starts)
+        self.arrays, self.address = w, w.seal()
+        self._limits = w.state[["max_iterations", "tolerance", "check_only"]]
+        self._limits[0], w.state["all_iterations"] = (max_iterations, tolerance, False), 2**31 - 1
         exact = stage.affine and stage.continuous
-        self._convex = exact and not w.terms
-        self._certified = Proof.GLOBAL_OPTIMUM if self._convex else Proof.LOCAL_OPTIMUM if exact else Proof.STATIONARY
-        self._shape, self._staged = (horizon + 1, stage.size), (horizon + 1) * stage.size
+        self._certified = Proof.STATIONARY if not exact else Proof.LOCAL_OPTIMUM if w.terms else Proof.GLOBAL_OPTIMUM
+        self._stages = w.z[: (horizon + 1) * stage.size].reshape(horizon + 1, stage.size)
         self._parts = (np.s_[:-1, -stage.m :], np.s_[:, stage.n : stage.n + stage.p], np.s_[:, : stage.n])
         symbols = [self.program.z, reading.step_data, reading.parameters]
         self._extra_values = ca.Function("extras", symbols, [self.program.extra_values])
-        self._outcome = w.state[["objective", "violation", "iterations"]]
         self._parameters: list[float] | None = None
         self._read_parameters()
-        entry.solve(self._address, False, 0, 0.0, False)  # loads the loops now, and not in the first solve
 
     def stale(self) -> bool:
         """Whether the Pyomo model has changed in more than its Params. Those are taken up here."""
-        if self._reading.watch.changed() or (self._statement.shared and self._statement.block.edited()):
+        if self.reading.watch.changed() or (self._statement.shared and self._statement.block.edited()):
             return True
         self._read_parameters()
         return False
 
     def solve(self, explore: bool, deadline: float | None) -> Plan:
         """From the guess, and if asked or if that fails, from other starts too."""
-        plan, rank = self._run(deadline)
-        if self._convex or not (explore or plan.proof is Proof.NOTHING):
-            return plan
-        for guess in self._other_starts(plan):
-            if deadline is not None and time.perf_counter() > deadline:
-                break
-            self._data.guess[:] = guess
-            other, other_rank = self._run(deadline)
-            other.iterations = plan.iterations = plan.iterations + other.iterations
-            if other_rank[0] < 0.99 * rank[0] or (
-                other_rank[0] <= rank[0] and other_rank[1] < rank[1] - 1e-7 * abs(rank[1])
-            ):
-                plan, rank = other, other_rank
-        return plan
+        entry.run(entry.SEARCH, 0, self.address, int(explore), np.inf if deadline is None else deadline)
+        return self.plan()
 
     def check(self, u: Array, *, prove: bool = True) -> Plan:
         """The plan of these inputs, with what the local-optimality check proves of it. No step is taken."""
         w = self.arrays
         self._data.guess[:] = u
         if self.program.extras:
-            w.extras[:] = self._reading.extra_values()[self.program.extras]
-        plan = self._plan(entry.solve(self._address, True, int(prove), _CHECK_TOLERANCE, True), 10 * FEASIBLE)[0]
+            w.extras[:] = self.reading.extra_values()[self.program.extras]
+        plan = self._from_guess(int(prove), _CHECK_TOLERANCE, True)
         w.extras[:] = 0.0
         return plan
 
@@ -110,14 +91,13 @@ class SqpEngine:
 
         If they only take out that solver's tolerance, their plan replaces it. If they better it, it has failed.
         """
-        if plan.proof not in (Proof.FEASIBLE, Proof.NOTHING) or self._reading.has_integers:
+        if plan.proof not in (Proof.FEASIBLE, Proof.NOTHING) or self.reading.has_integers:
             return plan
-        w, sense = self.arrays, self._reading.sense
-        stop = entry.solve(self._address, True, _SETTLING, self._tolerance, False)
-        better = self._plan(stop, FEASIBLE)[0]
+        w, sense = self.arrays, self.reading.sense
+        better = self._from_guess(_SETTLING, w.state["tolerance"][0], False)
         if not better.feasible:
             return plan
-        if stop == CERTIFIED and (np.abs(better.u - plan.u) <= _NEAR * w.scale[w.n + w.p :][: w.m]).all():
+        if better.proof is self._certified and (np.abs(better.u - plan.u) <= _NEAR * w.scale[w.n + w.p :][: w.m]).all():
             return better
         gain = sense * (plan.objective - better.objective)
         if plan.feasible and gain > _DESCENT * (abs(plan.objective) + 1e-2 * w.state["unit"][0]):
@@ -126,103 +106,44 @@ class SqpEngine:
 
     def load(self, plan: Plan) -> None:
         """Give the extra variables of the Pyomo model their values in this plan."""
-        values = self._extra_values(plan.x.base, self._data.values[: self._data.start["guess"]], self.arrays.parameters)
-        for variable, value in zip(self._reading.extra_variables, values.nonzeros(), strict=False):
+        z = np.append(plan.x.base, self.arrays.z[self._stages.size :])
+        values = self._extra_values(z, self._data.values[: self._data.start["guess"]], self.arrays.parameters)
+        for variable, value in zip(self.reading.extra_variables, values.nonzeros(), strict=False):
             variable.set_value(value, skip_validation=True)
 
-    def _run(self, deadline: float | None) -> tuple[Plan, tuple[float, float]]:
-        tolerance, w = self._tolerance, self.arrays
-        if deadline is None:
-            stop, limit = entry.solve(self._address, True, self._max_iterations, tolerance, False), None
-        else:
-            stop, limit = entry.solve(self._address, True, 0, tolerance, False), Status.TIME_LIMIT
-            while stop == RUNNING and limit and time.perf_counter() < deadline:
-                stop = entry.solve(self._address, False, 1, tolerance, False)
-                limit = limit if w.state["iterations"][0] < self._max_iterations else None
-        if stop not in (RUNNING, UNBOUNDED):
-            return self._plan(stop, FEASIBLE)
-        if np.isfinite(w.state["best_objective"][0]):
-            w.z[:], w.state["objective"], w.state["violation"] = w.best, w.state["best_objective"], 0.0
-        plan, rank = self._plan(stop, FEASIBLE)
-        # Along a direction without curvature, each step goes only as far as the damping lets it.
-        runaway = stop == UNBOUNDED or (limit is None and rank[1] < 0 and w.state["spread"][0] > 1e6)
-        plan.status = Status.UNBOUNDED if runaway else limit or Status.ITERATION_LIMIT
-        if runaway:
-            plan.proof, plan.objective = Proof.NOTHING, -np.inf
-        return plan, rank
-
-    def _plan(self, stop: int, allowed: float) -> tuple[Plan, tuple[float, float]]:
-        """The plan in the workspace, and (violation, objective) to rank it by."""
-        if stop == BAD_INPUT:
+    def plan(self) -> Plan:
+        """That of the last solve."""
+        status, objective, iterations, feasible, certified, refused, worst, excess, _ = self.arrays.outcome.item(0)
+        if refused:
             self._data.check()
-        objective, violation, iterations = self._outcome.item(0)
-        stages = self.arrays.z.copy()[: self._staged].reshape(self._shape)
-        u, y, x = self._parts
-        proof = self._certified if stop == CERTIFIED else Proof.FEASIBLE
-        plan = Plan(
-            stages[u],
-            stages[y],
-            stages[x],
-            self._reading.sense * objective,
-            Status.CONVERGED,
-            proof,
-            iterations,
-            self.setting,
-        )
-        if stop == DIVERGED:
-            plan.status, plan.proof, plan.objective = Status.INVALID_NUMBER, Proof.NOTHING, np.nan
-            plan.u = self._statement.admissible(self._data.guess, self._data.last_input)
-            return plan, (np.inf, np.inf)
-        if violation <= allowed:
-            if stop == FAILED:
-                plan.status = Status.FAILED
-            return plan, (0.0, objective)
-        if self.arrays.unstable:  # its start may have left the bounds
-            plan.u = self._statement.admissible(plan.u, self._data.last_input)
-        plan.status, plan.proof, plan.violated = Status.LOCALLY_INFEASIBLE, Proof.NOTHING, self._most_violated()
-        return plan, (violation, objective)
+        stages, (u, y, x) = self._stages.copy(), self._parts
+        proof = Proof.NOTHING if not feasible else self._certified if certified else Proof.FEASIBLE
+        objective *= self.reading.sense
+        plan = Plan(stages[u], stages[y], stages[x], objective, STATUSES[status], proof, iterations, self.setting)
+        if worst >= 0:
+            plan.violated = f"{self._statement.describe(self.program.groups[worst].source)} by {excess:.4g}"
+        return plan
 
-    def _most_violated(self) -> str:
-        w = self.arrays
-        excess = np.maximum.reduceat(w.value[: w.static_rows], w.group_start[: w.static_groups])
-        g = int(np.argmax(np.where(w.kind == SOFT, -np.inf, excess / w.length[: w.static_groups])))
-        return f"{self._statement.describe(self.program.groups[g].source)} by {excess[g]:.4g}"
-
-    def _other_starts(self, plan: Plan) -> Array:
-        """Held levels that cover the inputs' range, then random sequences. The same for the same call."""
-        dynamics, (lowest, highest) = self._statement.dynamics, self._bounds
-        middle, span = dynamics.u_mean, 4 * self._statement.scales.u
-        if not dynamics.fitted:
-            wanted = np.abs(np.vstack([plan.y[0], self._data.reference])).max(axis=0)
-            called_for = np.fmax(np.abs(self._data.u_prev), self.arrays.to_input @ wanted)
-            span = np.where(called_for > 0, 4 * called_for, span)
-        narrow = highest - lowest <= _WIDE * span
-        low = np.where(narrow, lowest, np.maximum(lowest, np.minimum(middle - span / 2, highest - span)))
-        high = np.where(narrow, highest, np.minimum(highest, low + span))
-        return low + self._shares * (high - low)
-
-    @cached_property
-    def _shares(self) -> Array:
-        rng, count, held = np.random.default_rng(0), self._starts - 1, self._starts // 2
-        shares = rng.random((count, *self._data.guess.shape))
-        shares[:held] = rng.permuted(np.tile(np.linspace(0.02, 0.98, held)[:, None], self.arrays.m), axis=0)[:, None]
-        return shares
+    def _from_guess(self, iterations: int, tolerance: float, check_only: bool) -> Plan:
+        limits, self._limits[0] = self._limits.item(0), (iterations, tolerance, check_only)
+        try:
+            entry.run(entry.SEARCH, 0, self.address, NO_OTHERS, np.inf)
+        finally:
+            self._limits[0] = limits
+        return self.plan()
 
     def _read_parameters(self) -> None:
-        values = self._reading.parameter_values()
+        values = self.reading.parameter_values()
         if values != self._parameters:
             self.arrays.parameters[:] = values
             self._check_convex()
-            self._parameters, now = values, self._statement.get
-            self._bounds = now("u_min"), now("u_max")
-            self.arrays.span[:], self.arrays.tracked[:] = now("u_max") - now("u_min"), self._statement.tracked
-            self.setting = Setting.of(self._statement, self._name)
+            self._parameters, self.setting = values, Setting.of(self._statement, self._name)
 
     def _check_convex(self) -> None:
         w = self.arrays
         if np.isnan(w.parameters).any():
-            raise ValueError(f"{self._reading.parameter_objects[np.isnan(w.parameters).argmax()].name} is NaN.")
-        entry.read_data(self._address)
+            raise ValueError(f"{self.reading.parameter_objects[np.isnan(w.parameters).argmax()].name} is NaN.")
+        entry.run(entry.LOAD, 0, self.address, 0, np.inf)
         if (negative := w.cap[: w.static_groups] < 0).any():
             raise NotForSqpError(
                 f"{self.program.groups[negative.argmax()].source.name}, which the cost drives to infinity"

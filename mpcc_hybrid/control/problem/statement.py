@@ -83,6 +83,11 @@ class Statement(Independent):
         """The values of a Param with one per channel, or the default if it has not been made."""
         return np.array([entry.value for entry in self.model.component(name).values()]) if self.has(name) else default
 
+    def settings(self) -> list[Any]:
+        """The Params that a controller reads by position: u_min, u_max, output_weight and terminal_weight."""
+        m = self.model
+        return [entry for part in (m.u_min, m.u_max, m.output_weight, m.terminal_weight) for entry in part.values()]
+
     def has(self, name: str) -> bool:
         return self.model.component(name) is not None
 

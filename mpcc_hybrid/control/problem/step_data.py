@@ -60,6 +60,9 @@ def put(target: Array, values: Any, what: str) -> None:
 
     With one channel, a number is a row and a 1-D array may run along the horizon.
     """
+    if type(values) is float and target.shape[-1] == 1:
+        target.fill(values)
+        return
     if type(values) is not np.ndarray or values.dtype.kind != "f":
         values = as_floats(values, what)
     shape = values.shape

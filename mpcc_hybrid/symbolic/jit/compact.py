@@ -37,7 +37,9 @@ class Compact(NamedTuple):
     @classmethod
     def dense(cls, results: int, size: int) -> "Compact":
         """With every result computed from the whole point."""
-        return cls(size, np.arange(results), np.arange(size, dtype=np.uint32), np.arange(size, size + results, dtype=np.uint32))
+        return cls(
+            size, np.arange(results), np.arange(size, dtype=np.uint32), np.arange(size, size + results, dtype=np.uint32)
+        )
 
     def buffer(self) -> Any:
         return np.zeros(self.size + len(self.computed) + len(self.read))

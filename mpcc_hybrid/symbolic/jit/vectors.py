@@ -198,7 +198,9 @@ def _tile(height: int, vectors: int) -> Any:
         builder, word = v.builder, rows.type
         last = builder.sub(rows, word(1))  # Spare rows repeat the last one.
         picked = [builder.select(builder.icmp_signed("<", word(i), last), word(i), last) for i in range(height)]
-        lefts, targets = ([builder.gep(a, [builder.mul(i, d)]) for i in picked] for a, d in ((left, down), (target, pitch)))
+        lefts, targets = (
+            [builder.gep(a, [builder.mul(i, d)]) for i in picked] for a, d in ((left, down), (target, pitch))
+        )
         parts = [(word(j * WIDTH), None if j < vectors - 1 else v.mask(columns, j * WIDTH)) for j in range(vectors)]
         sums = [[cgutils.alloca_once_value(builder, _VECTOR(None)) for _ in parts] for _ in picked]
         with cgutils.for_range(builder, depth) as loop:

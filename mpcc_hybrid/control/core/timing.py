@@ -1,0 +1,24 @@
+"""The deadline and Ctrl-C. Every loop that may take long asks `is_late`, and its callers drop what it left undone."""
+
+from mpcc_hybrid.control.core.workspace import Workspace
+from mpcc_hybrid.symbolic.jit.clock import answer_signals, clock
+from mpcc_hybrid.symbolic.jit.shared import inner
+
+_POLL = 0.05  # seconds
+
+
+@inner
+def start_timing(w: Workspace) -> None:
+    state = w.state[0]
+    state.late, state.reserve, state.next_poll = False, 0.0, clock() + _POLL
+
+
+@inner
+def is_late(w: Workspace) -> bool:
+    """Whether no more time is left than it takes to hand back a plan."""
+    state, now = w.state[0], clock()
+    if now > state.next_poll:
+        state.next_poll = now + _POLL
+        answer_signals()
+    state.late |= now + state.reserve > state.deadline
+    return state.late
