@@ -38,11 +38,24 @@ class Observer(Filter):
         c.typical_state, c.state_size = (np.array(x[: c.uncertain]) for x in (typical_state(model), sizes.x))
         c.faults, unknowns = np.zeros(p + inputs, dtype=np.int64), c.uncertain + m
         shapes = {
-            "measured": p, "applied": m, "u": m, "ends": 2 * p, "inputs": inputs, "before": inputs, "offset": n + p,
+            "measured": p,
+            "applied": m,
+            "u": m,
+            "ends": 2 * p,
+            "inputs": inputs,
+            "before": inputs,
+            "offset": n + p,
             **dict.fromkeys(("given_reference", "reference"), horizon * p),
-            "preview": horizon * (inputs - m), "guess": horizon * m, "screen": (screen.ROWS, p + inputs),
-            "misfit": c.uncertain + p, "scaled_slopes": (c.uncertain + p, unknowns), "normal": (unknowns, unknowns),
-            "least": unknowns, "stride": unknowns, "predicted": n, "last_x": n + m,
+            "preview": horizon * (inputs - m),
+            "guess": horizon * m,
+            "screen": (screen.ROWS, p + inputs),
+            "misfit": c.uncertain + p,
+            "scaled_slopes": (c.uncertain + p, unknowns),
+            "normal": (unknowns, unknowns),
+            "least": unknowns,
+            "stride": unknowns,
+            "predicted": n,
+            "last_x": n + m,
         }
         vars(c).update({name: np.zeros(shape) for name, shape in shapes.items()})
         self.connect(StepData(dynamics, horizon), np.zeros(0))

@@ -101,7 +101,10 @@ class Filter:
         if f.linear:
             compact, (A, B, C, D) = _compact(model.parametric), model.slopes(f.x, 0 * model.inputs.mean)
             whole, origin = np.block([[A, B], [C, D]]), model.parametric.graph(f.x, 0, model.numbers)
-            f.step_constants, f.linearise_constants = np.append(compact.part(whole), ca.vertcat(*origin)), np.zeros(0)
+            f.step_constants, f.linearise_constants = (
+                np.append(compact.part(whole), ca.vertcat(*origin).full()),
+                np.zeros(0),
+            )
             f.slopes = np.delete(whole, np.s_[k:n], axis=0) @ _held(model.parametric, k)
         else:
             compact, f.slopes = Compact.dense(0, 0), np.zeros((k + p, k + len(model.inputs)))

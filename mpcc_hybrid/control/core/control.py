@@ -45,7 +45,7 @@ def restart(c: Controller, has_prev: bool) -> None:
 
 @inner
 def control(c: Controller, w: Workspace, given: int) -> int:
-    """Take in a measurement, and leave the input to apply in `c.u`. Returns the status, which is 0 for a normal step."""
+    """Take in a measurement, and leave the input to apply in `c.u`. Returns the status: 0 for a normal step."""
     found, outcome = sense(c, given), w.outcome[0]
     if found == REFUSED:
         return INVALID

@@ -71,7 +71,7 @@ def _descend(w: Workspace) -> int:
     if stop == RUNNING:
         stop = iterate(w, min(state.max_iterations, state.all_iterations - outcome.iterations))
     outcome.iterations += state.iterations
-    if (stop == RUNNING or stop == UNBOUNDED) and state.best_objective < np.inf:
+    if stop in (RUNNING, UNBOUNDED) and state.best_objective < np.inf:
         for a in range(len(w.z)):
             w.z[a] = w.best[a]
         state.objective, state.violation = state.best_objective, 0.0
@@ -82,9 +82,12 @@ def _descend(w: Workspace) -> int:
 def _report(w: Workspace, stop: int) -> None:
     state, outcome = w.state[0], w.outcome[0]
     outcome.refused, outcome.certified, outcome.worst = stop == BAD_INPUT, stop == CERTIFIED, -1
-    if stop == BAD_INPUT or stop == DIVERGED:
+    if stop in (BAD_INPUT, DIVERGED):
         outcome.status, outcome.objective, outcome.violation, outcome.feasible = INVALID, np.nan, np.inf, False
         put_guess(w)
+        for a in range(w.n, (w.horizon + 1) * w.size):
+            if a % w.size < w.n + w.p:
+                w.z[a] = np.nan
         _keep_limits(w)
         return
     # Another solver's plan is only as exact as that solver.

@@ -50,7 +50,7 @@ def roll_out(w: Workspace, length: float, feedback: bool) -> float:
 
 @inner
 def clip(w: Workspace, t: int, snap: bool) -> None:
-    """Fill in the previous inputs of a stage of `trial`, and hold or limit its own. `snap` closes up to active limits."""
+    """Fill in the previous inputs of a stage of `trial`, and hold or limit its own. `snap` closes up to active ones."""
     m, u = w.m, (t + 1) * w.size - w.m
     for j in range(m):
         w.trial[u - m + j] = w.trial[u - w.size + j] if t else w.step_data[w.previous_at + j]

@@ -106,7 +106,7 @@ class SqpEngine:
 
     def load(self, plan: Plan) -> None:
         """Give the extra variables of the Pyomo model their values in this plan."""
-        z = np.append(plan.x.base, self.arrays.z[self._stages.size :])
+        z = np.append(np.asarray(plan.x.base), self.arrays.z[self._stages.size :])
         values = self._extra_values(z, self._data.values[: self._data.start["guess"]], self.arrays.parameters)
         for variable, value in zip(self.reading.extra_variables, values.nonzeros(), strict=False):
             variable.set_value(value, skip_validation=True)

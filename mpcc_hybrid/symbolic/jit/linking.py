@@ -22,6 +22,8 @@ class Deferred(Compiler):
 
 
 class _Library(JITCodeLibrary):
+    _shared_module: Any
+
     @property
     def codegen(self) -> Any:
         """Numba would store the function's Python environment in its machine code. It has neither."""

@@ -6,7 +6,7 @@ dozens of arrays and loops that take microseconds, that costs more than the work
 
 from collections.abc import Callable
 from functools import cache
-from typing import Annotated, Any, TypeVar, get_type_hints
+from typing import Annotated, Any, TypeVar, cast, get_type_hints
 from weakref import WeakValueDictionary
 
 import numba
@@ -55,7 +55,7 @@ class Shared:
     def seal(self) -> int:
         """The address holds while this object lives. After a field is set anew, seal it again."""
         words: list[int] = []
-        for name, kind in _fields(type(self)):
+        for name, kind in _fields(cast(Any, type(self))):
             value = getattr(self, name)
             if isinstance(kind, types.Array):
                 if numba.typeof(value) != kind:
@@ -70,7 +70,7 @@ class Shared:
 
 def opener(cls: type[Shared]) -> Any:
     """The Numba function from a sealed object's address to the object."""
-    kind = _SharedType(cls.__name__, _fields(cls))
+    kind = _SharedType(cls.__name__, _fields(cast(Any, cls)))
 
     @intrinsic
     def opened(typing_context: Any, address: Any) -> Any:
@@ -83,7 +83,7 @@ def opener(cls: type[Shared]) -> Any:
 
 
 @cache
-def _fields(cls: type[Shared]) -> tuple[tuple[str, Any], ...]:
+def _fields(cls: Any) -> tuple[tuple[str, Any], ...]:
     hints = get_type_hints(cls, include_extras=True)
     return tuple((name, types.int64 if hint is int else hint.__metadata__[0]) for name, hint in hints.items())
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import mpcc_hybrid as mh
-from mpcc_hybrid.control.core import entry
+from mpcc_hybrid.control.core.control import control
 from mpcc_hybrid.control.export.translator.program import Program
 from mpcc_hybrid.control.export.translator.values import OutsideSubsetError
 from mpcc_hybrid.symbolic.jit.shared import Flags, Floats, Integers, Matrix, Shared
@@ -231,11 +231,11 @@ def test_what_is_outside_the_subset_is_refused_with_its_line(function, words):
 
 @pytest.mark.parametrize("name", ["pwa", "rnn", "linear"])
 def test_the_core_is_within_the_subset(name, tmp_path):
-    w = mh.OCP(families.model(name), 4, u_bounds=(1, 3), y_bounds=(5, 14)).prepare().refresh().arrays
-    program, others = Program({"": w}, "space"), ["k"] * (entry.solve.py_func.__code__.co_argcount - 1)
+    c, w = mh.MPC(mh.OCP(families.model(name), 4, u_bounds=(1, 3), y_bounds=(5, 14))).core()
+    program = Program({"c": c, "": w}, "space")
 
     def face():
-        return f"int run(space *w, int k) {{ initialise(w); return {program.call(entry.solve, w, *others)}; }}"
+        return f"int run(space *w, int k) {{ initialise(w); return {program.call(control, c, w, 'k')}; }}"
 
     (tmp_path / "core.c").write_text(source_of(program, face), encoding="ascii")
     c_tools.run("cc", *c_tools.STRICT, "-fsyntax-only", "core.c", folder=tmp_path)
