@@ -14,3 +14,6 @@ __version__ = "0.2.0"
 # SolverFactory("mpcc_hybrid") is registered when Pyomo is there. Importing it here would slow down every fit by a
 # second, since Pyomo then loads scipy.stats along with SciPy.
 wrapt.register_post_import_hook(lambda _: import_module("mpcc_hybrid.mpcc.factory"), "pyomo.opt")
+wrapt.register_post_import_hook(
+    lambda _: import_module("mpcc_hybrid.mpcc.plain.registration"), "pyomo.core.base.transformation"
+)

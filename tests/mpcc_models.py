@@ -2,6 +2,7 @@
 
 from importlib.util import find_spec
 from itertools import product
+from shutil import which
 
 import numpy as np
 import pyomo.core as pyo
@@ -11,6 +12,7 @@ from scipy.optimize import linprog
 
 needs_cyipopt = pytest.mark.skipif(find_spec("cyipopt") is None, reason="cyipopt is not installed")
 needs_scip = pytest.mark.skipif(find_spec("pyscipopt") is None, reason="pyscipopt is not installed")
+needs_ipopt_program = pytest.mark.skipif(which("ipopt") is None, reason="there is no ipopt executable")
 ADAPTERS = [pytest.param("cyipopt", marks=needs_cyipopt), "casadi"]
 GLOBAL = ["highs", pytest.param("scip", marks=needs_scip)]
 

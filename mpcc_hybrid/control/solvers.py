@@ -115,9 +115,19 @@ _NAMED |= {name: _AsMpcc(name) for name in ("ipopt", "highs", "scip")}
 
 
 def as_ocp_solver(solver: Any) -> OCPSolver:
-    """From a name, None or any solver object."""
-    if solver is not None and not isinstance(solver, str):
-        return solver if isinstance(solver, OCPSolver) else _AsMpcc(solver)
-    if solver not in _NAMED:
-        raise ValueError(f"solver must be one of {list(_NAMED)[1:]} or a solver object, not {solver!r}.")
-    return _NAMED[solver]
+    """From a name, None, any solver object, or a solver that Pyomo knows."""
+    if isinstance(solver, OCPSolver):
+        return solver
+    if solver is None or (isinstance(solver, str) and solver in _NAMED):
+        return _NAMED[solver]
+    if isinstance(solver, Solver):
+        return _AsMpcc(solver)
+    from mpcc_hybrid.mpcc.plain.external import External
+
+    try:
+        return _AsMpcc(External(solver))
+    except ValueError:
+        names = list(_NAMED)[1:]
+        raise ValueError(
+            f"solver must be one of {names}, a solver object, or a solver that Pyomo can run here, not {solver!r}."
+        ) from None

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from copy import deepcopy
 from time import perf_counter
 from typing import Any
 
@@ -9,8 +10,7 @@ import numpy as np
 import pandas as pd
 
 from mpcc_hybrid.mpcc.result import Result, Status
-from mpcc_hybrid.mpcc.solve import as_solver, solve
-from mpcc_hybrid.mpcc.solver import Solver
+from mpcc_hybrid.mpcc.solve import solve
 from mpcc_hybrid.signals.arrays import as_positive
 
 _COLUMNS = (
@@ -56,35 +56,68 @@ class Comparison(pd.DataFrame):
 
 def compare(
     problems: Mapping[Any, Any] | Iterable[Any],
-    solvers: Mapping[Any, Solver | str] | Iterable[Solver | str],
+    solvers: Mapping[Any, Any] | Iterable[Any],
     *,
     time_limit: float | None = None,
+    **given: Any,
 ) -> Comparison:
     """Solve each problem with each solver. No model is changed, so every solver has the same start.
 
     Args:
-        problems: Pyomo models, or a dictionary that names them.
-        solvers: Solver names or objects, or a dictionary that names them.
+        problems: Pyomo models or OCPs, or a dictionary that names them. An OCP may come as (ocp, arguments of its
+            `solve`).
+        solvers: Names or objects as for `solve`, or for an OCP as for its `prepare`, or a dictionary that names them.
         time_limit: Seconds for each solve, in place of the solvers' own limits.
+        given: For the `solve` of every OCP, such as `x0` and `reference`.
 
     Returns:
         A row for each solve. One that raises has the status "failed", with the error as its message.
     """
     if time_limit is not None:
         as_positive(time_limit, "time_limit")
-    named_solvers = _named([solvers] if isinstance(solvers, str | Solver) else solvers)
+    several = isinstance(problems, Iterable) and not (hasattr(problems, "component_objects") or _is_posed(problems))
+    named = _named(problems if several else [problems])
+    if given and not any(_is_posed(problem) or _is_ocp(problem) for problem in named.values()):
+        raise TypeError(f"Only an OCP takes {', '.join(given)}.")
+    named_solvers = _named(solvers if isinstance(solvers, Iterable) and not isinstance(solvers, str) else [solvers])
     rows = []
-    for problem, model in _named([problems] if hasattr(problems, "component_objects") else problems).items():
+    for label, problem in named.items():
+        model, own = problem if _is_posed(problem) else (problem, given)
         for name, solver in named_solvers.items():
             began = perf_counter()
             try:
-                result = solve(model, as_solver(solver), load=False, time_limit=time_limit)
+                if _is_ocp(model):
+                    result = _planned(model, solver, {"time_limit": time_limit, **given, **own})
+                else:
+                    result = solve(model, solver, load=False, time_limit=time_limit)
             except Exception as error:
                 result = Result(Status.FAILED, message=f"{type(error).__name__}: {error}", time=perf_counter() - began)
             values = [getattr(result, column) for column in _COLUMNS]
-            rows.append([problem, name, *values, result.sense * result.objective])
+            rows.append([label, name, *values, result.sense * result.objective])
     table = Comparison(rows, columns=["problem", "solver", *_COLUMNS, "minimised"])
     return table.astype({"success": bool, "status": str, "proof": str})
+
+
+def _is_ocp(problem: Any) -> bool:
+    return hasattr(problem, "statement") and hasattr(problem, "prepare")
+
+
+def _is_posed(problem: Any) -> bool:
+    return isinstance(problem, tuple) and len(problem) == 2 and _is_ocp(problem[0]) and isinstance(problem[1], Mapping)
+
+
+def _planned(ocp: Any, solver: Any, arguments: dict[str, Any]) -> Result:
+    """The plan of a copy, since some solvers work in the OCP's Pyomo model. Setting up counts as reading."""
+    copy, began = deepcopy(ocp), perf_counter()
+    prepared, ready = copy.prepare(solver), perf_counter()
+    plan = prepared.solve(**arguments)
+    return Result(
+        *(plan.status, plan.proof, plan.solver, "" if plan.success else plan.message),
+        objective=plan.objective if plan.feasible else np.nan,
+        iterations=plan.iterations,
+        time=perf_counter() - ready,
+        read_time=ready - began,
+    )
 
 
 def _named(items: Any) -> dict[Any, Any]:
@@ -92,7 +125,7 @@ def _named(items: Any) -> dict[Any, Any]:
     if isinstance(items, Mapping):
         return dict(items)
     items = list(items)
-    names = [str(getattr(item, "name", item)) for item in items]
+    names = [str(item[0] if _is_posed(item) else getattr(item, "name", item)) for item in items]
     counts = Counter(names)
     return {
         name if counts[name] == 1 else f"{name} #{k}": item

@@ -11,6 +11,7 @@ from mpcc_hybrid.mpcc.result import Status
 from mpcc_hybrid.signals.arrays import Array
 
 _MODEL = highspy.HighsModelStatus
+_WHOLE = highspy.HighsOptionType.kInt
 _STATUSES = {
     _MODEL.kOptimal: Status.CONVERGED,
     _MODEL.kModelEmpty: Status.CONVERGED,
@@ -52,6 +53,8 @@ class LinearProgram:
         if "threads" in options:  # HiGHS keeps its pool of threads, and fails on a model that asks for another size.
             highspy.Highs.resetGlobalScheduler(True)
         for name, value in {"output_flag": False, "small_matrix_value": 1e-12, **options}.items():
+            if isinstance(value, float) and value % 1 == 0 and self.highs.getOptionType(name)[1] == _WHOLE:
+                value = int(value)
             if self.highs.setOptionValue(name, value) != highspy.HighsStatus.kOk:
                 raise ValueError(f"HiGHS does not take the option {name}={value!r}.")
         A = sparse.csc_array(A)

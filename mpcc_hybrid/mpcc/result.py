@@ -1,6 +1,6 @@
 """What a solve gives back: why it stopped and, apart from that, what was proved."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from math import inf, isfinite, nan
@@ -54,6 +54,38 @@ class Ending:
 
 
 @dataclass(frozen=True)
+class Conflict:
+    """Why a model has no feasible point.
+
+    Attributes:
+        point: The value of each Var at the least-infeasible point: where the sum of the scaled violations is least.
+        violations: The constraints and pairs that this point violates, each by how much in its own units.
+        components: The constraints and pairs that conflict, and the Vars whose bounds or integrality take part.
+    """
+
+    point: Mapping[Any, float] = field(repr=False)
+    violations: Mapping[Any, float]
+    components: Sequence[Any]
+
+    def load(self) -> None:
+        """Give the Vars the least-infeasible point."""
+        for variable, value in self.point.items():
+            variable.set_value(value, skip_validation=True)
+
+    def __str__(self) -> str:
+        if not self.components:
+            return "No conflict: a feasible point was found. Load it, and solve from there."
+        names = [f"the bounds of {each.name}" if each.is_variable_type() else each.name for each in self.components]
+        misses = [f"{each.name} by {amount:.3g}" for each, amount in self.violations.items()]
+        nearest = f" The least-infeasible point violates {_listed(misses)}." if misses else ""
+        return f"In conflict: {_listed(names)}.{nearest}"
+
+
+def _listed(words: list[str], most: int = 12) -> str:
+    return ", ".join(words[:most]) + (f" and {len(words) - most} more" if len(words) > most else "")
+
+
+@dataclass(frozen=True)
 class Result(Ending):
     """The outcome of a solve. Every figure is computed on the user's model, and is NaN where there is no point.
 
@@ -69,9 +101,10 @@ class Result(Ending):
         stationarity: The strongest class shown, "S", "M", "C" or "W". None if none holds or none was tested.
         b_stationary: Whether no branch has a direction of descent. None if that was not settled.
         bound: A global solver's limit on how good the objective can be.
+        method: What found a local solver's point, such as "path", "scholtes", "last branch" or "active set".
         iterations: Of the NLP solver in all, or the nodes of a branch-and-bound tree.
         time: Seconds spent solving.
-        read_time: Seconds spent reading the Pyomo model.
+        read_time: Seconds spent reading the Pyomo model into functions.
         variables: The Vars that were solved for.
         values: Their values, if there is a feasible point.
     """
@@ -87,11 +120,44 @@ class Result(Ending):
     stationarity: str | None = None
     b_stationary: bool | None = None
     bound: float = nan
+    method: str = ""
     iterations: int = 0
     time: float = 0.0
     read_time: float = 0.0
     variables: Sequence[Any] = field(default=(), repr=False, compare=False)
     values: Sequence[float] = field(default=(), repr=False, compare=False)
+    has_objective: bool = field(default=True, repr=False)
+    others: Sequence["Result"] = field(default=(), repr=False, compare=False)
+    findings: Any = field(default=None, repr=False, compare=False)
+
+    @property
+    def multipliers(self) -> Mapping[Any, Any]:
+        """The derivative of the objective by the active bound of each Constraint, Var and pair. Empty if unknown.
+
+        A pair has two, in the order of its sides: by the least value of the slack of an inequality, and by the value
+        at which the body or the expression of a two-sided pair is held.
+        """
+        return self.findings.multipliers if self.findings else {}
+
+    @property
+    def solutions(self) -> list["Result"]:
+        """The distinct solutions that the solver's `starts` led to, the best first. Each can `load()` itself."""
+        return [self, *self.others] if self.success else list(self.others)
+
+    def sensitivity(self, parameter: Any) -> Any:
+        """The derivative of each Var and of the Objective by a mutable Param or a fixed Var, with integers held.
+
+        At a kink it is the derivative for a rising value. An indexed Param gives a dictionary of these by index.
+        """
+        if not self.success:
+            raise ValueError(f"There is no solution to differentiate: {self}")
+        return self.findings.sensitivity(parameter)
+
+    @property
+    def conflict(self) -> Conflict | None:
+        """For a model that was found infeasible, the least-infeasible point and what conflicts. It costs a solve."""
+        infeasible = self.status in (Status.INFEASIBLE, Status.LOCALLY_INFEASIBLE)
+        return self.findings.conflict if infeasible and self.findings else None
 
     @property
     def gap(self) -> float:
@@ -109,6 +175,9 @@ class Result(Ending):
 
     def __str__(self) -> str:
         text = f"{self.solver}: {self.status} after {self.time:.3g} s"
+        if self.feasible and not self.has_objective:
+            residual = max(self.violation, self.complementarity)
+            return f"{text}, a solution with residual {residual:.1e}. {self.message}".rstrip()
         if self.feasible:
             text += f", {self.proof} with objective {self.objective:.8g}"
         if isfinite(self.gap):

@@ -1,5 +1,7 @@
 """Solve a Pyomo model with complementarity pairs, once or many times."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from importlib import import_module
 from threading import RLock
 from time import perf_counter
@@ -7,26 +9,38 @@ from typing import Any
 
 import numpy as np
 import pyomo.core as pyo
+from pyomo.common.gc_manager import PauseGC
 
+from mpcc_hybrid.mpcc.analysis.findings import Findings
 from mpcc_hybrid.mpcc.budget import Budget
-from mpcc_hybrid.mpcc.problem.instance import Answer, Functions, Instance, Run
+from mpcc_hybrid.mpcc.problem.functions import Functions
+from mpcc_hybrid.mpcc.problem.instance import Answer, Instance
 from mpcc_hybrid.mpcc.problem.reading import Problem, read_problem
-from mpcc_hybrid.mpcc.problem.rescaling import solve_scaled
+from mpcc_hybrid.mpcc.problem.session import Session
 from mpcc_hybrid.mpcc.result import Proof, Result
 from mpcc_hybrid.mpcc.solver import Solver
-from mpcc_hybrid.signals.arrays import Array, as_positive
+from mpcc_hybrid.mpcc.square.system import why_not_square
+from mpcc_hybrid.signals.arrays import as_positive
 
-_BY_NAME = {"ipopt": ("local.solvers", "Ipopt"), "highs": ("exact.highs", "Highs"), "scip": ("exact.scip", "Scip")}
+OWN_SOLVERS = {
+    "ipopt": ("local.solvers", "Ipopt"),
+    "newton": ("square.newton", "Newton"),
+    "highs": ("exact.highs", "Highs"),
+    "scip": ("exact.scip", "Scip"),
+}
+SUFFIXES = ("dual", "rc", "ipopt_zL_out", "ipopt_zU_out")
 
 
-def as_solver(solver: Solver | str) -> Solver:
-    """A solver object, or the one of this name with its default settings."""
+def as_solver(solver: Any) -> Solver:
+    """A solver object, the one of this name with its default settings, or one for a solver that Pyomo knows."""
     if isinstance(solver, Solver):
         return solver
-    if not isinstance(solver, str) or solver not in _BY_NAME:
-        raise ValueError(f"solver must be one of {list(_BY_NAME)} or a solver object such as Ipopt(), not {solver!r}.")
-    module, name = _BY_NAME[solver]
-    return getattr(import_module(f"mpcc_hybrid.mpcc.{module}"), name)()
+    if isinstance(solver, str) and solver in OWN_SOLVERS:
+        module, name = OWN_SOLVERS[solver]
+        return getattr(import_module(f"mpcc_hybrid.mpcc.{module}"), name)()
+    from mpcc_hybrid.mpcc.plain.external import External
+
+    return External(solver)
 
 
 class Prepared:
@@ -36,18 +50,18 @@ class Prepared:
     A copy or a pickle holds the model and the solver's settings, and reads its model anew. Threads take turns.
     """
 
-    def __init__(self, model: Any, solver: Solver | str = "ipopt") -> None:
-        self.__setstate__((model, as_solver(solver)))
+    def __init__(self, model: Any, solver: Any = None) -> None:
+        self.__setstate__((model, None if solver is None else as_solver(solver)))
         self._read()
 
-    def __getstate__(self) -> tuple[Any, Solver]:
-        return self.model, self.solver
+    def __getstate__(self) -> tuple[Any, Solver | None]:
+        return self.model, self._asked
 
-    def __setstate__(self, state: tuple[Any, Solver]) -> None:
+    def __setstate__(self, state: tuple[Any, Solver | None]) -> None:
         """The model is read on first use, since it may not be whole yet."""
-        self.model, self.solver = state
+        self.model, self._asked = state
         self._lock = RLock()
-        self._bound: tuple[Functions, Run] | None = None
+        self._bound: tuple[Functions, Solver, Session] | None = None
         self._read_time = self._setup_time = 0.0
 
     @property
@@ -56,41 +70,56 @@ class Prepared:
         with self._lock:
             return (self._bound or self._read())[0].problem
 
-    def _read(self) -> tuple[Functions, Run]:
+    @property
+    def solver(self) -> Solver:
+        """The one that was asked for, or else the one that suits the model."""
+        with self._lock:
+            return self._asked or (self._bound or self._read())[1]
+
+    def _read(self) -> tuple[Functions, Solver, Session]:
+        with PauseGC():
+            began = perf_counter()
+            functions = Functions(read_problem(self.model))
+            self._read_time = perf_counter() - began
+            return self._bind(functions)
+
+    def _bind(self, functions: Functions) -> tuple[Functions, Solver, Session]:
+        solver = self._asked or as_solver("ipopt" if why_not_square(functions) else "newton")
         began = perf_counter()
-        problem = read_problem(self.model)
-        self._read_time, began = perf_counter() - began, perf_counter()
-        functions = Functions(problem)
-        self._bound = functions, self.solver.bind(functions)
+        self._bound = functions, solver, solver.bind(functions)
         self._setup_time = perf_counter() - began
         return self._bound
 
-    def for_solver(self, solver: Solver | str) -> "Prepared":
+    def for_solver(self, solver: Any) -> "Prepared":
         """The same reading of the model, for another solver."""
         other = object.__new__(Prepared)
         other.__setstate__((self.model, as_solver(solver)))
         with self._lock:
-            functions, _ = self._bound or self._read()
-            other._lock, other._bound = self._lock, (functions, other.solver.bind(functions))
+            other._lock, other._read_time = self._lock, self._read_time
+            other._bind((self._bound or self._read())[0])
         return other
 
     def solve(self, *, load: bool = True, time_limit: float | None = None) -> Result:
         """Solve from the Vars' present values.
 
         Args:
-            load: Whether a success is loaded into the Vars, and its duals into a Suffix named `dual`.
+            load: Whether a success is loaded into the Vars, and its multipliers into Suffixes such as `dual` and `rc`.
             time_limit: Seconds, in place of the solver's own limit.
         """
         seconds = self.solver.time_limit if time_limit is None else as_positive(time_limit, "time_limit")
         with self._lock, np.errstate(all="ignore"):  # Points that are not finite are met on the way, and handled.
-            functions, run = self._bound if self._bound and not self.problem.watch.changed() else self._read()
+            functions, _, session = self._bound if self._bound and not self.problem.watch.changed() else self._read()
             began, model = perf_counter(), Instance(functions)
-            instance, answer = solve_scaled(run, model, self.problem.variable_values(), Budget(seconds))
+            instance, answer = session.solve(model, self.problem.variable_values(), Budget(seconds))
             result = self._result(model, instance, answer, perf_counter() - began + self._setup_time)
             self._read_time = self._setup_time = 0.0
             if load and result.success:
                 result.load()
-                self._load_duals(None if answer.duals is None else answer.duals * instance.scales.f / instance.scales.c)
+                for name in SUFFIXES:
+                    suffix = self.model.component(name)
+                    if isinstance(suffix, pyo.Suffix) and suffix.active and suffix.import_enabled():
+                        suffix.clear()  # What an earlier solve left would pass for this one's.
+                        suffix.update(suffix_values(result, name))
         return result
 
     def _result(self, model: Instance, instance: Instance, answer: Answer, seconds: float) -> Result:
@@ -101,6 +130,8 @@ class Prepared:
             "read_time": self._read_time,
             "sense": problem.sense,
             "bound": problem.sense * answer.bound * instance.scales.f,
+            "has_objective": problem.objective is not None,
+            "findings": Findings(instance, answer, self._lock),
             **answer.details,
         }
         proof = Proof.NOTHING
@@ -110,31 +141,32 @@ class Prepared:
             if point.feasible:
                 proof, values = answer.proof, (own.x[: len(problem.variables)] + 0.0).tolist()
                 fields |= {"objective": problem.sense * own.f + 0.0, "variables": problem.variables, "values": values}
-        return Result(answer.status, proof, self.solver.name, answer.message.strip(), **fields)
-
-    def _load_duals(self, duals: Array | None) -> None:
-        suffix = self.model.component("dual")
-        if not (isinstance(suffix, pyo.Suffix) and suffix.active and suffix.import_enabled()):
-            return
-        suffix.clear()  # What an earlier solve left would pass for this one's.
-        if duals is not None:
-            for row, dual in zip(self.problem.rows, (self.problem.sense * duals + 0.0).tolist(), strict=False):
-                if row.ctype is pyo.Constraint:
-                    suffix[row] = dual
+        result = Result(answer.status, proof, self.solver.name, answer.message.strip(), **fields)
+        others = tuple(self._result(model, instance, other, seconds) for other in answer.others)
+        return replace(result, others=others) if others else result
 
 
-def prepare(model: Any, solver: Solver | str = "ipopt") -> Prepared:
+def suffix_values(result: Result, name: str) -> Iterator[tuple[Any, float]]:
+    """What an importing Suffix with one of the names in `SUFFIXES` gets."""
+    side = {"ipopt_zL_out": result.sense, "ipopt_zU_out": -result.sense}.get(name, 0.0)
+    for component, value in result.multipliers.items():
+        if component.ctype is (pyo.Constraint if name == "dual" else pyo.Var):
+            yield component, value if side * value >= 0 else 0.0
+
+
+def prepare(model: Any, solver: Any = None) -> Prepared:
     """Read a model once, for many calls of `.solve()` with other values of its mutable Params."""
     return Prepared(model, solver)
 
 
-def solve(model: Any, solver: Solver | str = "ipopt", *, load: bool = True, time_limit: float | None = None) -> Result:
+def solve(model: Any, solver: Any = None, *, load: bool = True, time_limit: float | None = None) -> Result:
     """Solve a Pyomo model that may have `Complementarity` components, from its Vars' present values.
 
     Args:
         model: A ConcreteModel or a Block. Nothing in it changes unless the solve succeeds.
-        solver: "ipopt" (local), "highs" or "scip" (global), or a solver object with its settings.
-        load: Whether a success is loaded into the Vars, and its duals into a Suffix named `dual`.
+        solver: "ipopt" or "newton" (local), "highs" or "scip" (global), one of those as an object with its settings,
+            or any solver that Pyomo knows, by name or object. By default "newton" for a square problem, else "ipopt".
+        load: Whether a success is loaded into the Vars, and its multipliers into Suffixes such as `dual` and `rc`.
         time_limit: Seconds, in place of the solver's own limit.
     """
     return Prepared(model, solver).solve(load=load, time_limit=time_limit)

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from mpcc_hybrid.mpcc.problem.instance import Functions, Run
+from mpcc_hybrid.mpcc.problem.functions import Functions
+from mpcc_hybrid.mpcc.problem.session import Session
 from mpcc_hybrid.signals.arrays import as_positive
 
 
@@ -17,12 +18,12 @@ class Solver(ABC):
 
     Attributes:
         time_limit: Seconds for one solve, without reading the model. None is no limit.
-        verbose: Whether the back end prints its log.
+        verbose: True prints a line for each outer step, or a global solver's log. 2 adds the NLP solver's log.
         options: The back end's own options, by its names for them.
     """
 
     time_limit: float | None = None
-    verbose: bool = False
+    verbose: bool | int = False
     options: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
@@ -37,5 +38,5 @@ class Solver(ABC):
         """The back end that runs."""
 
     @abstractmethod
-    def bind(self, functions: Functions) -> Run:
+    def bind(self, functions: Functions) -> Session:
         """Refuse a problem that this solver cannot take, or get ready for any number of solves of it."""

@@ -11,8 +11,10 @@ from math import log
 from typing import Any
 
 import casadi as ca
+import numpy as np
 from pyomo.common.numeric_types import native_types, value
 from pyomo.core.expr import numeric_expr, relational_expr
+from scipy import sparse
 
 from mpcc_hybrid.symbolic.tape import JUMPS, UNARY
 
@@ -20,6 +22,7 @@ Term = tuple[float, int]
 """A factor and the node that it multiplies. Node 0 is the number one."""
 
 ZERO: Term = (0.0, 0)
+_SHALLOW = 8  # Each level of nested sums costs `slopes` a product of matrices.
 
 
 class UnsupportedError(ValueError):
@@ -75,12 +78,16 @@ class Reader:
         if root.__class__ in native_types:
             return float(root), 0
         known = self._known
+        if term := known.get(id(root)):
+            return term
         self._roots.append(root)
         stack = [root]
         while stack:
             node = stack[-1]
             if id(node) in known:
                 stack.pop()
+            elif node.__class__ is numeric_expr.LinearExpression:
+                known[id(node)] = self.sum(list(map(self._linear_term, node.args)))
             elif not node.is_expression_type():
                 self._read_leaf(node)
             elif unread := [a for a in node.args if a.__class__ not in native_types and id(a) not in known]:
@@ -88,6 +95,14 @@ class Reader:
             else:
                 known[id(node)] = self._read_operation(node)
         return known[id(root)]
+
+    def _linear_term(self, term: Any) -> Term:
+        """A shortcut for a number times a variable, of which most models mainly consist."""
+        if term.__class__ is numeric_expr.MonomialTermExpression:
+            factor, variable = term.args
+            if factor.__class__ in native_types and (leaf := self._known.get(id(variable))):
+                return float(factor), leaf[1]
+        return self.read(term)
 
     def varies(self, term: Term) -> bool:
         """Whether a term depends on a variable."""
@@ -103,6 +118,8 @@ class Reader:
 
     def difference(self, a: Term, b: Term) -> Term:
         """a - b."""
+        if b[0] == 0 and a[0] != 0:
+            return a
         return self.sum([a, (-b[0], b[1])])
 
     def apply(self, operation: str, *operands: Term) -> Term:
@@ -120,6 +137,26 @@ class Reader:
         completed = _take(self._evaluate(x, p, lifted=False), free + auxiliary) if auxiliary else x
         results = [ca.DM([t[0] for t in terms]) * _take(nodes, [t[1] for t in terms]) for terms in columns]
         return x, p, completed, [ca.densify(ca.vec(result)) for result in results]
+
+    def slopes(self, terms: Sequence[Term]) -> tuple[np.ndarray, sparse.csr_array]:
+        """Which terms are plain sums of variables times numbers, and the Jacobian of those, with no differentiation."""
+        count, leaves = len(self._depth), self._leaves["variable"] + self._leaves["auxiliary"]
+        varies = np.array(self._varies)
+        plain = ~varies
+        plain[leaves] = True
+        known = sparse.csr_array((np.ones(len(leaves)), (leaves, range(len(leaves)))), shape=(count, len(leaves)))
+        for depth in range(1, _SHALLOW):
+            if steps := self._steps.get((depth, "sum")):
+                targets, operands, factors = zip(*steps, strict=True)
+                rows = np.repeat(targets, list(map(len, operands)))
+                columns = np.fromiter(chain.from_iterable(operands), int)
+                plain[list(targets)] = True
+                plain[rows[~plain[columns]]] = False
+                weights = np.fromiter(chain.from_iterable(factors), float)
+                known += sparse.csr_array((weights, (rows, columns)), shape=(count, count)) @ known
+        scale, nodes = np.array([t[0] for t in terms], float), np.array([t[1] for t in terms], int)
+        chosen = plain[nodes]
+        return chosen, sparse.csr_array(sparse.diags_array(scale[chosen]) @ known[nodes[chosen]]).sorted_indices()
 
     def _evaluate(self, x: ca.SX, p: ca.SX, *, lifted: bool) -> ca.SX:
         """The value of every node."""

@@ -11,7 +11,7 @@ from pyomo.mpec import Complementarity, complements
 from mpcc_hybrid.symbolic.tape import KINKS, LEAVES, Tape, casadi_operation, column_of
 
 _SAME_NAME = "exp log sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh floor ceil".split()  # noqa: SIM905
-_OPERATIONS: dict[str, Callable[..., Any]] = {
+OPERATIONS: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
@@ -71,14 +71,14 @@ class Lifting:
 
         def apply(index: int, op: str, *operands: Any) -> Any:
             if index not in self._lifted:
-                return _OPERATIONS[op](*operands)
+                return OPERATIONS[op](*operands)
             k = self._lifted[index]
             z = block.z[k]
             if op in KINKS:
                 a, b = operands if op != "fabs" else (operands[0], -operands[0])
                 pairs[k] = complements(a - z >= 0, b - z >= 0) if op == "fmin" else complements(z - a >= 0, z - b >= 0)
             else:
-                definitions[k] = z == _OPERATIONS[op](*operands)
+                definitions[k] = z == OPERATIONS[op](*operands)
             return z
 
         results = self._tape.replay(inputs, apply, float)
@@ -107,7 +107,7 @@ def _nodes_to_lift(tape: Tape) -> dict[int, int]:
     for index, (op, *operands) in enumerate(tape.nodes):
         if op in LEAVES:
             continue
-        if op not in KINKS and op not in _OPERATIONS:
+        if op not in KINKS and op not in OPERATIONS:
             raise ValueError(f"The model uses the function {op!r}, which Pyomo does not have.")
         constant = [tape.nodes[i][0] == "const" for i in operands]
         affine = op in ("add", "sub", "neg", "twice") or (op == "mul" and any(constant))

@@ -8,7 +8,8 @@ from scipy.optimize import linprog
 
 import mpcc_hybrid as mh
 from mpcc_hybrid.models.by_hand import pieces_of
-from mpcc_hybrid.mpcc.problem.instance import Functions, Instance
+from mpcc_hybrid.mpcc.problem.functions import Functions
+from mpcc_hybrid.mpcc.problem.instance import Instance
 from mpcc_hybrid.mpcc.problem.reading import read_problem
 from mpcc_hybrid.training.arguments import task_of
 from mpcc_hybrid.training.objective.objective import Objective
@@ -68,6 +69,18 @@ def test_a_users_constraint_holds_in_the_model_that_comes_back():
     assert problem.solve().success
     alpha, beta = pieces_of(problem.model())
     assert (alpha - beta)[0, :, 1].max() == pytest.approx(2.5, abs=1e-5)
+
+
+def test_a_failed_solve_gives_no_model_until_one_succeeds():
+    problem = mh.training_problem(hinge_data(20, 0.01), HINGE)
+    m = problem.pyomo
+    m.gain = pyo.Constraint(expr=m.alpha[0, 0, 1] ** 2 <= -1)
+    assert not problem.solve().feasible
+    with pytest.raises(RuntimeError, match="gain"):
+        problem.model()
+    m.gain.set_value(m.alpha[0, 0, 1] == 0.25)
+    assert problem.solve().success
+    assert pieces_of(problem.model())[0][0, 0, 1] == pytest.approx(0.25)
 
 
 def test_a_linear_model_takes_a_constraint_on_its_pole():

@@ -44,16 +44,17 @@ class LinearPart:
         A = instance.jacobian(origin)
         A.data[functions.nonlinear[A.indices]] = 0.0
         A.eliminate_zeros()
-        offset = np.where(functions.nonlinear, 0.0, functions.values(origin, instance.p)[1])
+        offset = np.where(functions.nonlinear, 0.0, instance.offsets)
         lower = np.where(functions.nonlinear, -np.inf, instance.lower - offset)
         upper = np.where(functions.nonlinear, np.inf, instance.upper - offset)
         boxes = np.array(instance.problem.boxes, dtype=int)
         pairs = np.hstack([[functions.G, functions.H], [functions.H[boxes], functions.H[boxes + 1]]])
         return cls(A.tocsr(), (instance.lbx, instance.ubx), (lower, upper), pairs, instance.scales.c)
 
-    def with_row(self, coefficients: Array, upper: float) -> "LinearPart":
-        """With coefficients' x <= upper as a last row."""
-        A = sparse.vstack([self.A, sparse.csr_array(coefficients[None])], format="csr")
+    def no_worse_than(self, cost: Array, x: Array) -> "LinearPart":
+        """With a last row that every optimum keeps, if x is feasible. It bounds what the constraints do not."""
+        A, limit = sparse.vstack([self.A, sparse.csr_array(cost[None])], format="csr"), float(cost @ x)
+        upper = limit + 1e-4 * max(1.0, abs(limit))
         return replace(self, A=A, rows=(np.append(self.rows[0], -np.inf), np.append(self.rows[1], upper)))
 
 
@@ -155,7 +156,7 @@ def _add_hulls(program: LinearProgram, part: LinearPart, chosen: np.ndarray, sid
     program.add_rows(rows.tocsr(), most.min(axis=0) + weights[0] * part.rows[0][G] + weights[1] * part.rows[0][H])
 
 
-def missing_bound(instance: Instance, part: LinearPart, big_m: BigM) -> str:
+def missing_bound(instance: Instance, part: LinearPart, big_m: BigM, other: str = "solver='scip'") -> str:
     """Says which variables need bounds, for the first pair that has no M."""
     problem = instance.problem
     pair = int(np.isinf(big_m.sides).any(axis=0).argmax())
@@ -172,5 +173,5 @@ def missing_bound(instance: Instance, part: LinearPart, big_m: BigM) -> str:
     names = ", ".join(problem.variable_name(entry) for entry in named[:5])
     return (
         f"No big-M follows from the bounds for {problem.pairs[pair].name}. "
-        f"Give {names} finite bounds, or use solver='scip', which needs none."
+        f"Give {names} finite bounds, or use {other}, which needs none."
     )

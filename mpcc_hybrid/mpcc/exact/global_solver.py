@@ -13,13 +13,16 @@ from mpcc_hybrid.mpcc.local.certificate import Neighbourhood
 from mpcc_hybrid.mpcc.local.reformulations import Scholtes
 from mpcc_hybrid.mpcc.local.search import Search
 from mpcc_hybrid.mpcc.local.solvers import Ipopt
-from mpcc_hybrid.mpcc.local.subproblems import Programs
-from mpcc_hybrid.mpcc.problem.instance import Answer, Functions, Instance, Run
+from mpcc_hybrid.mpcc.local.subproblems import Programs, Subproblems
+from mpcc_hybrid.mpcc.problem.functions import Functions
+from mpcc_hybrid.mpcc.problem.instance import Answer, Instance
+from mpcc_hybrid.mpcc.problem.session import Session
 from mpcc_hybrid.mpcc.result import Proof, Status
 from mpcc_hybrid.mpcc.solver import Solver
 from mpcc_hybrid.signals.arrays import Array
 
 _OPTIMAL_GAP = 1e-4
+_POLISH_SECONDS = 1.0
 _FEW_NODES = 10  # A smaller tree takes less time than a local solve from the start, and only its point is tested.
 
 
@@ -34,6 +37,17 @@ class LocalSearch:
         """From x, over any branches. With `certify`, only from the branch of x and on those that descend."""
         search = Search(self.programs, self.instance.with_integers_at(x), budget, certify=certify)
         return search.run(x, [] if certify else [Scholtes(factor=100.0)])
+
+    def polish(self, x: Array, weight: float, budget: Budget) -> Answer:
+        """A solver's point is loose by its tolerances. Solve its branch exactly, and keep the point if that fails."""
+        instance, rough = self.instance, self.instance.point(x)
+        overtime = Budget(max(budget.remaining(), _POLISH_SECONDS))
+        subproblems = Subproblems(self.programs, instance.with_integers_at(x), overtime)
+        outcome, duals = subproblems.on_branch(instance.nearest_branch(instance.relaxed_point(x)), x, weight)
+        point = instance.point(outcome.iterate.x)
+        if point.feasible and (point.f <= rough.f + 1e-4 * max(abs(rough.f), 1 / weight) or not rough.feasible):
+            return Answer(outcome.status, point, duals=duals if outcome.status is Status.CONVERGED else None)
+        return Answer(outcome.status, rough)
 
     def solve_convex(self, x: Array, budget: Budget) -> Answer:
         """For a convex problem, where the KKT test is the proof and so gives the bound."""
@@ -74,15 +88,19 @@ class GlobalSolver(Solver):
     def search(self, local: LocalSearch, x0: Array, weight: float, budget: Budget) -> Answer:
         """The back end's status and bound, with its best point, polished. It sees the objective times `weight`."""
 
+    def has_own_gap(self) -> bool:
+        """Whether the back end may stop at a gap other than `gap`."""
+        return bool(self.options.keys() & self.gap_options)
+
     def scaled_options(self, factor: float) -> dict[str, Any]:
         """The options for a back end that sees the user's objective times `factor`."""
         return {
             name: value * factor if name in self.objective_options else value for name, value in self.options.items()
         }
 
-    def bind(self, functions: Functions) -> Run:
+    def bind(self, functions: Functions) -> Session:
         self.check(functions)
-        return partial(self._run, Programs(functions, Ipopt().backend))
+        return Session(partial(self._run, Programs(functions, Ipopt().backend)))
 
     def _run(self, programs: Programs, instance: Instance, x0: Array, budget: Budget) -> Answer:
         if bad := instance.bad_data():
@@ -143,7 +161,7 @@ class GlobalSolver(Solver):
         excess, unit = point.f - claim.bound, max(abs(point.f), size)
         if excess < -_OPTIMAL_GAP * unit:
             return Answer(Status.FAILED, point, message="A local solve found a point beyond the solver's bound.")
-        if not (excess <= max(2 * self.gap, _OPTIMAL_GAP) * unit or self.options.keys() & self.gap_options):
+        if not (excess <= max(2 * self.gap, _OPTIMAL_GAP) * unit or self.has_own_gap()):
             message = "The solver's bound does not match its point made exact. Tighten the bounds of the variables."
             return replace(answer, status=Status.FAILED, message=message, bound=np.nan)
         proof = Proof.GLOBAL_OPTIMUM if excess <= _OPTIMAL_GAP * unit else Proof.FEASIBLE

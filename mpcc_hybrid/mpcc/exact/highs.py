@@ -10,7 +10,8 @@ from mpcc_hybrid.mpcc.budget import Budget
 from mpcc_hybrid.mpcc.exact.big_m import LARGEST_M, BigM, LinearPart, derive, missing_bound
 from mpcc_hybrid.mpcc.exact.global_solver import GlobalSolver, LocalSearch, better
 from mpcc_hybrid.mpcc.lp import PRECISE, LinearProgram, either_is_zero, with_binaries
-from mpcc_hybrid.mpcc.problem.instance import Answer, Functions, Instance
+from mpcc_hybrid.mpcc.problem.functions import Functions
+from mpcc_hybrid.mpcc.problem.instance import Answer, Instance
 from mpcc_hybrid.mpcc.result import Status
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.symbolic.from_pyomo import UnsupportedError
@@ -68,10 +69,14 @@ class _Search:
         self._part = LinearPart.of(instance)
         origin = np.zeros(len(instance.lbx))
         self._cost = weight * instance.gradient(origin)
-        self._offset = weight * instance.functions.values(origin, instance.p)[0][0]
+        self._offset = weight * instance.values(origin)[0]
         self._integer = np.flatnonzero(instance.problem.integer)
         gaps = {"mip_rel_gap": float(settings.gap), "mip_abs_gap": float(settings.gap)}
-        self._options = {"output_flag": settings.verbose, **gaps, **settings.scaled_options(weight / instance.scales.f)}
+        self._options = {
+            "output_flag": bool(settings.verbose),
+            **gaps,
+            **settings.scaled_options(weight / instance.scales.f),
+        }
         self._gap = settings.gap
 
     def run(self, x0: Array) -> Answer:
@@ -81,9 +86,7 @@ class _Search:
         if first.status is Status.UNBOUNDED or not (pairs or len(self._integer)):
             return replace(first, bound=first.point.f if first.point else np.nan)
         if first.point:
-            # No optimum is worse than a known point. Through the costs, that bounds what the constraints do not.
-            limit = float(self._cost @ first.point.x)
-            part = part.with_row(self._cost, limit + 1e-4 * max(1.0, abs(limit)))
+            part = part.no_worse_than(self._cost, first.point.x)
         big_m = derive(part, self._budget)
         if self._budget.spent() or big_m.infeasible:
             return replace(first, status=Status.TIME_LIMIT if self._budget.spent() else Status.INFEASIBLE)

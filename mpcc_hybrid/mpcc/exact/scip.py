@@ -15,8 +15,8 @@ from scipy import sparse
 from mpcc_hybrid.mpcc.budget import Budget
 from mpcc_hybrid.mpcc.exact.big_m import BigM, LinearPart, derive
 from mpcc_hybrid.mpcc.exact.global_solver import GlobalSolver, LocalSearch
-from mpcc_hybrid.mpcc.local.subproblems import Subproblems
-from mpcc_hybrid.mpcc.problem.instance import Answer, Functions, Instance
+from mpcc_hybrid.mpcc.problem.functions import Functions
+from mpcc_hybrid.mpcc.problem.instance import Answer, Instance
 from mpcc_hybrid.mpcc.problem.rescaling import FAR
 from mpcc_hybrid.mpcc.result import BackendError, Status
 from mpcc_hybrid.signals.arrays import Array
@@ -33,7 +33,6 @@ _STATUSES = {
     **dict.fromkeys(("bestsollimit", "memlimit", "restartlimit", "primallimit", "duallimit"), Status.ITERATION_LIMIT),
 }
 _BINARY_UP_TO = 1e4  # A larger M would multiply SCIP's tolerances, and an SOS1 set is the safer form.
-_POLISH_SECONDS = 1.0
 _LOOSE = 1e-3  # more than SCIP's tolerances leave
 # With these on, the LP solver writes warnings to the terminal, which no setting hides.
 _QUIET = {"constraints/nonlinear/tightenlpfeastol": False, "lp/presolving": False, "propagating/obbt/dualfeastol": 1e-7}
@@ -81,30 +80,19 @@ class Scip(GlobalSolver):
             model = _Model(instance, part, big_m, weight, x0, far, sos1=self.sos1)
             if instance.point(x0).feasible:
                 model.suggest(x0)
-            status = model.solve(options, budget, verbose=self.verbose)
+            status = model.solve(options, budget, verbose=bool(self.verbose))
             passed = model.scip.getNSols() and instance.relaxed_point(model.best()).violation > _LOOSE
             if not (model.relaxed and (passed or status is Status.UNBOUNDED)):
                 break
         scip, answer = model.scip, Answer(status)
         if scip.getNSols() and status is not Status.UNBOUNDED:
-            answer = _polish(local, model.best(), weight, Budget(max(budget.remaining(), _POLISH_SECONDS)))
+            answer = local.polish(model.best(), weight, budget)
         bound = scip.getDualbound()
         bound = bound / weight if abs(bound) < scip.infinity() else np.nan
         message = f"SCIP ended with the status '{scip.getStatus()}'." if status is Status.FAILED else ""
         return replace(
             answer, status=status, message=message, bound=bound, details={"iterations": scip.getNTotalNodes()}
         )
-
-
-def _polish(local: LocalSearch, x: Array, weight: float, budget: Budget) -> Answer:
-    """SCIP's point is loose by its tolerances. Solve its branch exactly, and keep the point itself if that fails."""
-    instance, rough = local.instance, local.instance.point(x)
-    subproblems = Subproblems(local.programs, instance.with_integers_at(x), budget)
-    outcome, duals = subproblems.on_branch(instance.nearest_branch(instance.relaxed_point(x)), x, weight)
-    point = instance.point(outcome.iterate.x)
-    if point.feasible and (point.f <= rough.f + 1e-4 * max(abs(rough.f), 1 / weight) or not rough.feasible):
-        return Answer(outcome.status, point, duals=duals if outcome.status is Status.CONVERGED else None)
-    return Answer(outcome.status, rough)
 
 
 class _Model:
@@ -127,8 +115,9 @@ class _Model:
             for low, high, whole in zip(*big_m.columns, problem.integer, strict=True)
         ]
         nonlinear = np.flatnonzero(functions.nonlinear).tolist()
-        graph = ca.vertcat(functions.f if functions.degree > 2 else 0, ca.vec(functions.rows.nz[nonlinear]))
-        cost, *curved = self._translate(functions.x, ca.substitute(graph, functions.p, ca.DM(instance.p)))
+        scaled = functions.scaled
+        graph = ca.vertcat(scaled.f if functions.degree > 2 else 0, ca.vec(scaled.rows.nz[nonlinear]))
+        cost, *curved = self._translate(problem.x, ca.substitute(graph, scaled.p, ca.DM(instance.p)))
         rows = self._linear(part.A)
         lower = np.where(functions.nonlinear, instance.lower, part.rows[0])
         upper = np.where(functions.nonlinear, instance.upper, part.rows[1])
@@ -219,7 +208,7 @@ class _Model:
         """The objective to first order at x."""
         slope = instance.gradient(x)
         (linear,) = self._linear(sparse.csr_array(slope[None]))
-        return linear + float(instance.functions.values(x, instance.p)[0][0] - slope @ x)
+        return linear + float(instance.values(x)[0] - slope @ x)
 
     def _squares(self, root: sparse.csr_array, x: Array) -> Any:
         """|root (variables - x)|^2, with a bound of its own on each square.

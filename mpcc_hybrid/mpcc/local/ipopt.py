@@ -1,13 +1,16 @@
 """IPOPT's options and return codes, and its adapter through cyipopt."""
 
 from collections.abc import Mapping
+from functools import cache
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from pyomo.common.tee import capture_output
 
 from mpcc_hybrid.mpcc.budget import Budget
 from mpcc_hybrid.mpcc.local.nlp import Bounds, Iterate, Nlp, NlpResult
-from mpcc_hybrid.mpcc.problem.instance import Evaluator
+from mpcc_hybrid.mpcc.problem.functions import Evaluator
 from mpcc_hybrid.mpcc.result import BackendError, Status
 from mpcc_hybrid.signals.arrays import Array
 
@@ -63,7 +66,7 @@ BREAKDOWNS = {
 def breakdown(word: str, options: Mapping[str, Any]) -> BackendError:
     """The error for one of `BREAKDOWNS`, with the user's options, which are the likely cause."""
     given = f" with the options {dict(options)}" if options else ""
-    return BackendError(f"IPOPT stopped with {word}{given}. verbose=True shows its log.")
+    return BackendError(f"IPOPT stopped with {word}{given}. verbose=2 shows its log.")
 
 
 def ipopt_options(user: Mapping[str, Any], *, final: bool, warm: bool) -> dict[str, Any]:
@@ -71,12 +74,29 @@ def ipopt_options(user: Mapping[str, Any], *, final: bool, warm: bool) -> dict[s
     return {**_ALWAYS, **(_FINAL if final else _ROUGH), **(_WARM if warm else {}), **user}
 
 
+@cache
+def _typed(name: str, value: Any) -> Any:
+    """A whole number as the type that IPOPT wants for this option. It says so only by an error, which it prints."""
+    import cyipopt
+
+    if not isinstance(value, int | float) or value % 1 != 0:
+        return value
+    probe = cyipopt.Problem(1, 0, SimpleNamespace(objective=abs, gradient=abs), [0.0], [1.0])
+    with capture_output(capture_fd=True):
+        try:
+            probe.add_option(name, float(value))
+        except TypeError:
+            return int(value)
+    return float(value)
+
+
 class Cyipopt:
     """The adapter, and the callbacks that cyipopt looks up on it by name."""
 
     def __init__(self, nlp: Nlp, options: Mapping[str, Any]) -> None:
+        typed = {name: _typed(name, value) if np.isscalar(value) else value for name, value in options.items()}
         # MUMPS crashes on NaN. CasADi looks for it by itself, and there this option would make IPOPT crash.
-        self._options, self._given = {"check_derivatives_for_naninf": "yes", **options}, options
+        self._options, self._given = {"check_derivatives_for_naninf": "yes", **typed}, options
         sigma, multipliers, hessian = nlp.hessian
         self._f, self._g, self._gradient, self._jacobian = (
             Evaluator([nlp.x, nlp.p], [result]) for result in (nlp.f, nlp.g, nlp.gradient, nlp.jacobian)

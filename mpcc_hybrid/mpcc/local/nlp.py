@@ -7,7 +7,7 @@ from typing import Protocol
 import casadi as ca
 
 from mpcc_hybrid.mpcc.budget import Budget
-from mpcc_hybrid.mpcc.problem.instance import jacobian_of
+from mpcc_hybrid.mpcc.problem.functions import jacobian_of
 from mpcc_hybrid.mpcc.result import Status
 from mpcc_hybrid.signals.arrays import Array
 

@@ -17,12 +17,18 @@ class Reformulation(ABC):
     Attributes:
         lower: The lower bound of the added rows. Their upper bound is 0.
         keeps_signs: Whether G >= 0 and H >= 0 stay as constraints.
+        single: The t for a model that is solved only once.
         objective_weight: The factor on the scaled objective.
     """
 
     lower: ClassVar[float] = -np.inf
     keeps_signs: ClassVar[bool] = True
+    single: ClassVar[float] = 1e-8
     objective_weight: ClassVar[float] = 1.0
+
+    @property
+    def name(self) -> str:
+        return next((name for name, kind in BY_NAME.items() if type(self) is kind), type(self).__name__.strip("_"))
 
     @abstractmethod
     def schedule(self) -> list[float]:
@@ -67,6 +73,7 @@ class Scholtes(_Homotopy):
 class Product(Reformulation):
     """G H <= 0, in one solve."""
 
+    single: ClassVar[float] = 0.0
     terms = staticmethod(Scholtes.terms)
 
     def schedule(self) -> list[float]:
@@ -79,6 +86,7 @@ class Penalty(_Homotopy):
 
     first: float = 1.0
     last: float = 1e8
+    single: ClassVar[float] = 10.0
     # The multipliers of G H are then about 1, so t = 1 is near where the penalty turns exact.
     objective_weight: ClassVar[float] = 0.03
 

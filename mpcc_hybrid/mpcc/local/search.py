@@ -12,6 +12,7 @@ from mpcc_hybrid.mpcc.budget import Budget
 from mpcc_hybrid.mpcc.local.certificate import Certificate, Neighbourhood
 from mpcc_hybrid.mpcc.local.nlp import Iterate, NlpResult
 from mpcc_hybrid.mpcc.local.reformulations import Reformulation
+from mpcc_hybrid.mpcc.local.starts import same, start_points
 from mpcc_hybrid.mpcc.local.subproblems import Programs, Subproblems
 from mpcc_hybrid.mpcc.problem.instance import Answer, Instance, Point
 from mpcc_hybrid.mpcc.result import Status
@@ -37,6 +38,7 @@ class Attempt:
     message: str = ""
     duals: Array | None = None
     certificate: Certificate | None = None
+    method: str = ""
 
     @property
     def solved(self) -> bool:
@@ -61,8 +63,12 @@ class _Unbounded(Exception):
 class Search:
     """One solve of one instance."""
 
-    def __init__(self, programs: Programs, instance: Instance, budget: Budget, *, certify: bool) -> None:
-        self._instance, self._budget, self._certify = instance, budget, certify
+    def __init__(
+        self, programs: Programs, instance: Instance, budget: Budget, *, certify: bool, verbose: bool = False
+    ) -> None:
+        self._instance, self._budget, self._certify, self._verbose = instance, budget, certify, verbose
+        self._found: list[Attempt] = []  # what each start led to
+        self._method = ""
         self._subproblems = Subproblems(programs, instance, budget)
         self._endings: dict[Status, str] = {}  # How solves ended, with the back end's last words.
 
@@ -84,29 +90,22 @@ class Search:
         self._best = Attempt(instance.point(first), Status.FAILED)
         try:
             for x in chain([first], valid):
-                self._from_start(x, methods)
+                self._found.append(self._from_start(x, methods))
             if 0 < len(instance.problem.pairs) <= nodes and not self._finished():
                 self._branch_and_bound(first, nodes)
             if self._best.point.feasible and not self._best.solved:
                 self._descend(self._on_branch(self._instance.nearest_branch(self._best.point), self._best.point.x))
         except _Unbounded:
             return Answer(Status.UNBOUNDED, message="The objective kept improving while the iterates diverged.")
-        return self._answer()
+        return replace(answer := self._answer(), others=self._others(answer) if starts > 1 else [])
 
     def _starts(self, x0: Array, count: int, seed: int) -> Iterator[Array]:
-        """x0, then draws that are uniform between two bounds, and spread around x0 where one is missing or far away."""
-        x0 = self._project(x0)
-        yield x0
-        for k in range(1, count):
-            if self._budget.spent():
+        box = self._subproblems.lbx, self._subproblems.ubx
+        for k, x in enumerate(start_points(self._project(x0), box, count, seed)):
+            if k and self._budget.spent():
                 self._endings[Status.TIME_LIMIT] = ""
                 return
-            spread = 3 * np.maximum(1.0, abs(x0))
-            lbx, ubx = self._subproblems.lbx, self._subproblems.ubx
-            boxed = ubx - lbx < _WIDE * spread
-            low = np.where(boxed, lbx, np.maximum(lbx, x0 - spread))
-            high = np.where(boxed, ubx, np.minimum(ubx, x0 + spread))
-            yield self._project(low + (high - low) * np.random.default_rng([seed, k]).random(len(x0)))
+            yield self._project(x)
 
     def _project(self, x: Array) -> Array:
         return self._instance.point(np.clip(x, self._subproblems.lbx, self._subproblems.ubx)).x
@@ -117,16 +116,25 @@ class Search:
         push = 1e-4 * np.clip(ubx - lbx, 0.0, 1.0)
         return np.nan_to_num(np.clip(x, lbx + push, ubx - push))
 
-    def _from_start(self, x: Array, methods: Sequence[Reformulation]) -> None:
-        if self._finished():
-            return
+    def _from_start(self, x: Array, methods: Sequence[Reformulation]) -> Attempt:
         if not self._instance.problem.pairs:
-            self._descend(self._on_branch(np.zeros(0, bool), x))
-            return
+            self._method = "nlp"
+            return self._descend(self._on_branch(np.zeros(0, bool), x))
+        attempt = self._best
         for method in methods:
+            self._method = method.name
             attempt = self._descend(self._follow(method, x))
             if attempt.solved and self._best.solved:
                 break
+        return attempt
+
+    def _report(self, step: str, outcome: NlpResult, point: Point) -> None:
+        if self._verbose:
+            objective = self._instance.problem.sense * point.f * self._instance.scales.f
+            print(
+                f"{step:28} {outcome.iterations:4d} iterations  objective {objective:<14.8g} violation "
+                f"{point.violation:.1e}  complementarity {point.complementarity:.1e}  {outcome.status}"
+            )
 
     def _finished(self) -> bool:
         """With no objective, any solution is the best."""
@@ -142,7 +150,7 @@ class Search:
 
         The bounds are local, and the tree is cut short, so this proves nothing.
         """
-        instance, weight = self._instance, self._weight(x)
+        instance, weight, self._method = self._instance, self._weight(x), "branch search"
         sides = np.array([instance.functions.G, instance.functions.H])
         queue: list[tuple[float, list[int]]] = [(-np.inf, [])]
         for _ in range(nodes):
@@ -152,6 +160,7 @@ class Search:
             with self._budget.limited_to(_NODE_ITERATIONS):
                 outcome = self._subproblems.partly_held(np.array(held, int), x, weight)
             point = instance.relaxed_point(outcome.iterate.x)
+            self._report(f"node, {len(held)} held", outcome, point)
             if outcome.status is Status.CONVERGED:
                 bound = point.f
             elif held and outcome.status is not Status.UNBOUNDED and point.violation > _CLOSE:
@@ -168,7 +177,7 @@ class Search:
     def _is_best(self, point: Point) -> bool:
         """Whether an attempt has come to the solution that is known already."""
         best = self._best.point
-        return self._best.solved and np.allclose(point.x, best.x, 1e-4, 1e-4) and point.f >= best.f - 1e-6 * abs(best.f)
+        return self._best.solved and same(point.x, best.x) and point.f >= best.f - 1e-6 * abs(best.f)
 
     def _is_beaten(self, bound: float, weight: float) -> bool:
         best = self._best.point.f
@@ -188,6 +197,7 @@ class Search:
             outcome = self._subproblems.relaxed(method, t, iterate, weight)
             self._note(outcome)
             reached = self._instance.relaxed_point(outcome.iterate.x)
+            self._report(f"{method.name}, t = {t:.0e}", outcome, reached)
             if outcome.status is Status.UNBOUNDED or self._runs_away(reached, x):
                 # A relaxation can be unbounded although the problem is not. Only a branch can tell.
                 point = reached
@@ -217,7 +227,9 @@ class Search:
     def _on_branch(self, branch: np.ndarray, x: Array) -> Attempt:
         weight = 1 / min(self._instance.gradient_size(self._inside(x), 1e-2), 1.0)
         outcome, duals = self._subproblems.on_branch(branch, x, weight)
-        attempt = Attempt(self._instance.point(outcome.iterate.x), outcome.status, outcome.message, duals)
+        point = self._instance.point(outcome.iterate.x)
+        attempt = Attempt(point, outcome.status, outcome.message, duals, method=self._method)
+        self._report("branch", outcome, point)
         if outcome.status is not Status.CONVERGED and self._runs_away(attempt.point, x):
             raise _Unbounded
         if not attempt.solved:
@@ -266,7 +278,7 @@ class Search:
             if not following.beats(attempt):
                 break
             attempt = following
-        if attempt is self._best or not attempt.solved:
+        if attempt is self._best or not attempt.solved or certificate.b_stationary:
             certificate = certificate if certificate.stationarity else neighbourhood.classify()
             # The certificate is better evidence than the back end's word, which degeneracy often spoils.
             status = Status.CONVERGED if certificate.b_stationary else attempt.status
@@ -275,6 +287,21 @@ class Search:
                 self._best = certified
             return certified
         return attempt
+
+    def _others(self, best: Answer) -> list[Answer]:
+        """The other solutions that the starts led to, each once and the best first."""
+        kept, own = [best], len(self._instance.problem.variables)
+        for attempt in sorted(self._found, key=lambda attempt: attempt.point.f):
+            known = any(each.point and same(attempt.point.x[:own], each.point.x[:own]) for each in kept)
+            if attempt.solved and not known and (attempt.certificate or not self._certify):
+                kept.append(self._converged(attempt))
+        return kept[1:]
+
+    def _converged(self, attempt: Attempt) -> Answer:
+        certificate = attempt.certificate or Certificate()
+        details = {"iterations": self._subproblems.iterations, "method": attempt.method, **vars(certificate)}
+        proof = certificate.proof(self._instance)
+        return Answer(Status.CONVERGED, attempt.point, proof, duals=attempt.duals, details=details)
 
     def _answer(self) -> Answer:
         if self._best.solved and self._best.certificate is None:
@@ -285,8 +312,7 @@ class Search:
         descends = certificate.b_stationary is False
         anything_goes = best.point.feasible and self._instance.functions.degree == 0
         if anything_goes or (best.solved and not descends and Status.TIME_LIMIT not in endings):
-            proof = certificate.proof(self._instance)
-            return Answer(Status.CONVERGED, best.point, proof, duals=best.duals, details=details | vars(certificate))
+            return self._converged(best)
         if self._budget.spent() or Status.TIME_LIMIT in endings:
             status, message = Status.TIME_LIMIT, ""
         elif best.point.feasible:

@@ -16,7 +16,9 @@ from mpcc_hybrid.mpcc.local.nlpsol import Nlpsol
 from mpcc_hybrid.mpcc.local.reformulations import BY_NAME, Penalty, Reformulation, Scholtes
 from mpcc_hybrid.mpcc.local.search import Search
 from mpcc_hybrid.mpcc.local.subproblems import Programs
-from mpcc_hybrid.mpcc.problem.instance import Answer, Functions, Instance, Run
+from mpcc_hybrid.mpcc.problem.functions import Functions
+from mpcc_hybrid.mpcc.problem.instance import Answer, Instance
+from mpcc_hybrid.mpcc.problem.session import Session
 from mpcc_hybrid.mpcc.result import Status
 from mpcc_hybrid.mpcc.solver import Solver
 from mpcc_hybrid.signals.arrays import Array, as_count
@@ -39,7 +41,7 @@ class LocalSolver(Solver):
         seed: Of the random start points.
     """
 
-    method: Method | Sequence[Method] = (Scholtes(), Penalty(100.0))
+    method: Method | Sequence[Method] | None = None
     certify: bool = True
     nodes: int = 30
     starts: int = 1
@@ -53,6 +55,8 @@ class LocalSolver(Solver):
         self._methods()
 
     def _methods(self) -> list[Reformulation]:
+        if self.method is None:
+            return [Scholtes(), Penalty(100.0)]
         given = self.method if isinstance(self.method, list | tuple) else [self.method]
         methods = [BY_NAME[method]() if isinstance(method, str) and method in BY_NAME else method for method in given]
         if not methods or not all(isinstance(method, Reformulation) for method in methods):
@@ -63,7 +67,7 @@ class LocalSolver(Solver):
     def backend(self, nlp: Nlp) -> Backend:
         """The adapter that solves this NLP."""
 
-    def bind(self, functions: Functions) -> Run:
+    def bind(self, functions: Functions) -> Session:
         problem = functions.problem
         if problem.integer.any():
             raise UnsupportedError(
@@ -75,10 +79,10 @@ class LocalSolver(Solver):
         def run(instance: Instance, x0: Array, budget: Budget) -> Answer:
             if bad := instance.bad_data():
                 return replace(bad, status=Status.LOCALLY_INFEASIBLE) if bad.status is Status.INFEASIBLE else bad
-            search = Search(programs, instance, budget, certify=self.certify)
+            search = Search(programs, instance, budget, certify=self.certify, verbose=bool(self.verbose))
             return search.run(x0, methods, self.starts, self.seed, self.nodes)
 
-        return run
+        return Session(run)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,7 +111,7 @@ class Ipopt(LocalSolver):
         return f"ipopt ({self._adapter})"
 
     def backend(self, nlp: Nlp) -> Backend:
-        options = {"print_level": 5, **self.options} if self.verbose else self.options
+        options = {"print_level": 5, **self.options} if self.verbose > 1 else self.options
         return Cyipopt(nlp, options) if self._adapter == "cyipopt" else Nlpsol(nlp, "ipopt", options)
 
 
@@ -131,7 +135,7 @@ class NLP(LocalSolver):
         return f"{self.plugin} (casadi)"
 
     def backend(self, nlp: Nlp) -> Backend:
-        return Nlpsol(nlp, self.plugin, self.options, quiet=not self.verbose)
+        return Nlpsol(nlp, self.plugin, self.options, quiet=self.verbose < 2)
 
 
 @cache

@@ -12,7 +12,8 @@ import numpy as np
 from mpcc_hybrid.mpcc.budget import Budget
 from mpcc_hybrid.mpcc.local.nlp import Backend, Bounds, Iterate, Nlp, NlpResult
 from mpcc_hybrid.mpcc.local.reformulations import Reformulation
-from mpcc_hybrid.mpcc.problem.instance import FEASIBILITY, Functions, Instance
+from mpcc_hybrid.mpcc.problem.functions import Functions
+from mpcc_hybrid.mpcc.problem.instance import FEASIBILITY, Instance
 from mpcc_hybrid.mpcc.problem.rescaling import FAR
 from mpcc_hybrid.mpcc.result import Status
 from mpcc_hybrid.signals.arrays import Array
@@ -30,32 +31,31 @@ class Programs:
     def __init__(self, functions: Functions, make_backend: Callable[[Nlp], Backend]) -> None:
         self._functions, self._make_backend = functions, make_backend
         self._made: dict[Any, tuple[Backend, int]] = {}
-        counts = np.bincount(functions.pattern[0], minlength=len(functions.nonlinear))
-        self.simple = (counts <= 1) & ~functions.nonlinear
+        self.simple = functions.simple
         self.general = np.flatnonzero(~self.simple)
 
     def backend(self, method: Reformulation) -> tuple[Backend, int]:
         """The back end, and how many rows the method adds. Its parameters are [p, the objective's weight, t]."""
         if method.terms not in self._made:
-            functions = self._functions
+            functions, graph = self._functions, self._functions.scaled
             weight, t = ca.SX.sym("weight"), ca.SX.sym("t")
-            G, H = (ca.vec(functions.rows.nz[side.tolist()]) for side in (functions.G, functions.H))
+            G, H = (ca.vec(graph.rows.nz[side.tolist()]) for side in (functions.G, functions.H))
             cost, added = method.terms(G, H, t)
-            rows = ca.vertcat(ca.vec(functions.rows.nz[self.general.tolist()]), added)
-            jacobian = ca.vertcat(functions.jacobian[self.general.tolist(), :], self._added_jacobian(method, t))
-            objective = ca.densify(weight * functions.f + cost)
-            nlp = Nlp(functions.x, ca.vertcat(functions.p, weight, t), objective, rows, jacobian)
+            rows = ca.vertcat(ca.vec(graph.rows.nz[self.general.tolist()]), added)
+            jacobian = ca.vertcat(graph.jacobian[self.general.tolist(), :], self._added_jacobian(method, t))
+            objective = ca.densify(weight * graph.f + cost)
+            nlp = Nlp(functions.problem.x, ca.vertcat(graph.p, weight, t), objective, rows, jacobian)
             self._made[method.terms] = self._make_backend(nlp), added.numel()
         return self._made[method.terms]
 
     def _added_jacobian(self, method: Reformulation, t: ca.SX) -> ca.SX:
         """By the chain rule, from the Jacobian of the sides, which is known."""
-        functions, count = self._functions, len(self._functions.G)
+        functions, graph, count = self._functions, self._functions.scaled, len(self._functions.G)
         sides, rows = ca.SX.sym("sides", 2 * count), [*functions.G.tolist(), *functions.H.tolist()]
         added = method.terms(sides[:count], sides[count:], t)[1]
         if added.is_empty():
-            return ca.SX(0, functions.x.numel())
-        return ca.substitute(ca.jacobian(added, sides), sides, functions.rows.nz[rows]) @ functions.jacobian[rows, :]
+            return ca.SX(0, functions.problem.x.numel())
+        return ca.substitute(ca.jacobian(added, sides), sides, graph.rows.nz[rows]) @ graph.jacobian[rows, :]
 
 
 class _Dropped(Reformulation):
@@ -75,14 +75,7 @@ class Subproblems:
     def __init__(self, programs: Programs, instance: Instance, budget: Budget) -> None:
         self._programs, self._instance, self._budget = programs, instance, budget
         self.iterations, self._far_bounds_matter = 0, False
-        functions = instance.functions
-        origin = np.zeros(len(instance.lbx))
-        rows, columns = functions.entries
-        (slopes,) = functions.derivatives(origin, instance.p)
-        chosen = programs.simple[rows] & (slopes != 0)
-        self._rows, self._columns, self._slopes = rows[chosen], columns[chosen], slopes[chosen]
-        self._offsets = functions.values(origin, instance.p)[1][self._rows]
-        self.lbx, self.ubx = self._variable_bounds(instance.upper)
+        self.lbx, self.ubx = instance.box(instance.upper)
 
     def relaxed(self, method: Reformulation, t: float, start: Iterate, weight: float) -> NlpResult:
         """Solve one problem of a reformulation's sequence, with the objective times `weight`."""
@@ -113,7 +106,7 @@ class Subproblems:
     def _solve(
         self, method: Reformulation, t: float, start: Iterate, weight: float, lower: Array, upper: Array, *, final: bool
     ) -> NlpResult:
-        lbx, ubx = self._variable_bounds(upper)
+        lbx, ubx = self._instance.box(upper)
         if self._budget.spent():
             return NlpResult(start, Status.TIME_LIMIT)
         if (lbx > ubx + FEASIBILITY).any():
@@ -159,30 +152,17 @@ class Subproblems:
         self.iterations += outcome.iterations
         return outcome
 
-    def _limits(self, upper: Array) -> tuple[Array, Array]:
-        """The interval that each simple row leaves its variable."""
-        ends = (np.array([self._instance.lower[self._rows], upper[self._rows]]) - self._offsets) / self._slopes
-        return ends.min(axis=0) + 0.0, ends.max(axis=0) + 0.0
-
-    def _variable_bounds(self, upper: Array) -> tuple[Array, Array]:
-        lbx, ubx = self._instance.lbx.copy(), self._instance.ubx.copy()
-        low, high = self._limits(upper)
-        np.fmax.at(lbx, self._columns, low)
-        np.fmin.at(ubx, self._columns, high)
-        return lbx, ubx
-
     def _duals(self, iterate: Iterate, upper: Array, weight: float) -> Array:
         """What the general rows leave of the gradient goes to the simple row, if any, whose limit holds it."""
         instance, x = self._instance, iterate.x
         duals = np.zeros(len(upper))
         if iterate.lam_g is not None:
             duals[self._programs.general] = -iterate.lam_g / weight
-        if len(self._rows) and np.isfinite(x).all():
-            rest = (instance.gradient(x) - instance.jacobian(x).T @ duals)[self._columns]
-            limit = np.where(rest > 0, *self._limits(upper))
-            holding = np.flatnonzero(
-                abs(x[self._columns] - limit) <= FEASIBILITY * np.maximum(1, abs(x[self._columns]))
-            )
-            first = holding[np.unique(self._columns[holding], return_index=True)[1]]
-            duals[self._rows[first]] = rest[first] / self._slopes[first]
+        rows, columns, slopes = instance.simple_rows
+        if len(rows) and np.isfinite(x).all():
+            rest = (instance.gradient(x) - instance.transposed_times(x, duals))[columns]
+            limit = np.where(rest > 0, *instance.limits(upper))
+            holding = np.flatnonzero(abs(x[columns] - limit) <= FEASIBILITY * np.maximum(1, abs(x[columns])))
+            first = holding[np.unique(columns[holding], return_index=True)[1]]
+            duals[rows[first]] = rest[first] / slopes[first]
         return duals

@@ -1,112 +1,24 @@
 """A problem in numbers: its values, derivatives and residuals at given parameters."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-import casadi as ca
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from mpcc_hybrid.mpcc.budget import Budget
-from mpcc_hybrid.mpcc.problem.reading import INFINITE, Problem
+from mpcc_hybrid.mpcc.problem.functions import Functions
+from mpcc_hybrid.mpcc.problem.reading import INFINITE
 from mpcc_hybrid.mpcc.result import Proof, Status
 from mpcc_hybrid.signals.arrays import Array
 
 FEASIBILITY = 1e-6
 """The largest violation, and the largest min(G, H), of a point that counts as feasible, in the scaled problem."""
-_LONG_ROW = 24
 _NO_PIVOT = 1e-300  # that of a variable that the objective is linear in
-
-
-class Evaluator:
-    """A CasADi function on NumPy arrays, without CasADi's slow conversions. A matrix comes as its nonzeros."""
-
-    def __init__(self, inputs: Sequence[ca.SX], outputs: Sequence[ca.SX]) -> None:
-        self.function = function = ca.Function("f", list(inputs), list(outputs))
-        self._buffer, self._run = function.buffer()
-        self._inputs = [np.zeros(function.nnz_in(i)) for i in range(len(inputs))]
-        self._outputs = [np.zeros(function.nnz_out(i)) for i in range(len(outputs))]
-        for i, array in enumerate(self._inputs):
-            self._buffer.set_arg(i, array.data)
-        for i, array in enumerate(self._outputs):
-            self._buffer.set_res(i, array.data)
-
-    def __call__(self, *arguments: Any) -> list[Array]:
-        for array, argument in zip(self._inputs, arguments, strict=True):
-            array[:] = argument
-        self._run()
-        return [array.copy() for array in self._outputs]
-
-
-def jacobian_of(rows: ca.SX, x: ca.SX) -> ca.SX:
-    """The sparse Jacobian.
-
-    CasADi sweeps the whole graph about once for each entry of the longest row. So a long row is differentiated alone,
-    which visits only its own part of the graph.
-    """
-    pattern = ca.jacobian_sparsity(rows, x).T
-    starts, columns = pattern.colind(), pattern.row()
-    long = np.diff(starts) > _LONG_ROW
-    if not long.any():
-        return ca.jacobian(rows, x) if columns else ca.SX(rows.numel(), x.numel())
-    alone, together = np.flatnonzero(long).tolist(), np.flatnonzero(~long).tolist()
-    entries = [ca.densify(ca.gradient(rows.nz[i], x.nz[columns[starts[i] : starts[i + 1]]])) for i in alone]
-    transposed = ca.SX(pattern.sub(list(range(x.numel())), alone)[0], ca.vertcat(*entries))
-    if together:
-        transposed = ca.horzcat(transposed, ca.jacobian(ca.vec(rows.nz[together]), x).T)
-    return transposed[:, np.argsort(alone + together).tolist()].T
-
-
-class Functions:
-    """What is worked out once for a problem, whatever its parameters and scales.
-
-    Attributes:
-        x: The variables, each divided by its size.
-        p: The problem's parameters, the variables' sizes, and the factors of the rows and of the objective.
-        f: The scaled objective.
-        rows: The scaled stack c = [g, G, H].
-        G, H: Where the sides of the pairs are in it.
-    """
-
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
-        self.x = x = problem.x
-        rows = ca.vertcat(problem.g, problem.G, problem.H)
-        sizes, factors, factor = ca.SX.sym("size", x.numel()), ca.SX.sym("factor", rows.numel()), ca.SX.sym("weight")
-        self.p = p = ca.vertcat(problem.p, sizes, factors, factor)
-        f, rows, completed = ca.substitute([problem.f, rows, problem.completed], [x], [sizes * x])
-        self.f, self.rows = factor * f, ca.vec(factors * rows)
-        start, pairs, own = len(problem.rows), len(problem.pairs), len(problem.variables)
-        self.G, self.H = np.arange(start, start + pairs), np.arange(start + pairs, start + 2 * pairs)
-        self.bounds = Evaluator([problem.p], [problem.lbx, problem.ubx, problem.lbg, problem.ubg])
-        self.complete = Evaluator([x, p], [ca.vertcat(x[:own, :], (completed / sizes)[own:, :])])
-        self.values = Evaluator([x, p], [self.f, self.rows])
-        self.gradient, self.jacobian = ca.densify(ca.gradient(self.f, x)), jacobian_of(self.rows, x)
-        self.slope = Evaluator([x, p], [self.gradient])
-        self.derivatives = Evaluator([x, p], [self.jacobian])
-        self.pattern = pattern_of(self.jacobian)
-        self.entries = self.pattern[0], np.repeat(np.arange(x.numel()), np.diff(self.pattern[1]))
-        self.nonlinear = np.ones(self.rows.numel(), bool) if problem.jumps else _nonlinear(self.rows, x)
-
-    @cached_property
-    def degree(self) -> int:
-        """Of the objective: 0, 1, 2, or 3 for anything else."""
-        problem = self.problem
-        if problem.jumps:
-            return 3
-        if not ca.depends_on(self.gradient, problem.x):
-            return 1 if ca.depends_on(problem.f, problem.x) else 0
-        return 3 if _nonlinear(self.gradient, problem.x).any() else 2
-
-    @cached_property
-    def curvature(self) -> tuple[Evaluator, tuple[Any, Any]]:
-        """The objective's Hessian, and its pattern."""
-        hessian = jacobian_of(self.gradient, self.problem.x)
-        return Evaluator([self.x, self.p], [hessian]), pattern_of(hessian)
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,7 +44,7 @@ class Point:
 class Answer:
     """What a solver found. `duals` are the derivatives of f by the active bound of each row of c.
 
-    `details` are further fields of the Result.
+    `details` are further fields of the Result, and `others` the further solutions of a multi-start.
     """
 
     status: Status
@@ -142,6 +54,7 @@ class Answer:
     duals: Array | None = None
     bound: float = np.nan
     details: dict[str, Any] = field(default_factory=dict)
+    others: list["Answer"] = field(default_factory=list)
 
     @property
     def feasible(self) -> bool:
@@ -163,10 +76,10 @@ class Instance:
     Every variable and row, and the objective, is divided by its size in `scales`. Those are 1 until it is `scaled`.
     """
 
-    def __init__(self, functions: Functions) -> None:
+    def __init__(self, functions: Functions, parameters: Array | None = None) -> None:
         self.functions, self.problem = functions, functions.problem
-        self._parameters = self.problem.parameter_values()
-        bounds = functions.bounds(self._parameters)
+        self.parameters = self.problem.parameter_values() if parameters is None else parameters
+        bounds = functions.bounds(self.parameters)
         lbx, ubx, lbg, ubg = (np.where(abs(bound) >= INFINITE, np.copysign(np.inf, bound), bound) for bound in bounds)
         sides = np.zeros(2 * len(functions.G))
         self._bounds = lbx, ubx, np.concatenate([lbg, sides]), np.concatenate([ubg, sides + np.inf])
@@ -174,7 +87,6 @@ class Instance:
 
     def _apply(self, scales: Scales) -> None:
         self.scales = scales
-        self.p = np.concatenate([self._parameters, scales.x, 1 / scales.c, [1 / scales.f]])
         lbx, ubx, lower, upper = self._bounds
         low, high = lbx / scales.x, ubx / scales.x
         # Rounding must not put a variable past its bound, where a root may not be defined.
@@ -185,9 +97,15 @@ class Instance:
     def scaled(self, scales: Scales) -> "Instance":
         """The same problem with other sizes."""
         other = copy(self)
-        vars(other).pop("hessian_root", None)
+        for cached in ("hessian_root", "_factors", "_constant_slopes", "offsets", "simple_rows"):
+            vars(other).pop(cached, None)
         other._apply(scales)
         return other
+
+    @property
+    def p(self) -> Array:
+        """The parameters of `Functions.scaled`."""
+        return np.concatenate([self.parameters, self.scales.x, 1 / self.scales.c, [1 / self.scales.f]])
 
     def unscaled(self, x: Array) -> Array:
         """x in the model's units. An entry on its bound is exactly on it."""
@@ -196,12 +114,17 @@ class Instance:
 
     def point(self, x: Array) -> Point:
         """Evaluate the user's model. Auxiliary entries of x are worked out from the others."""
-        return self.relaxed_point(self.functions.complete(x, self.p)[0])
+        own, sizes = len(self.problem.variables), self.scales.x
+        if own < len(x):
+            return self.relaxed_point(
+                np.append(x[:own], self.functions.complete(x * sizes, self.parameters)[0] / sizes[own:])
+            )
+        return self.relaxed_point(x.copy())
 
     def relaxed_point(self, x: Array) -> Point:
         """Evaluate with the auxiliary entries as they are, to see how far a relaxation is from complementarity."""
         functions = self.functions
-        (f,), c = functions.values(x, self.p)
+        f, c = self.values(x)
         if not (np.isfinite(f) and np.isfinite(x).all() and np.isfinite(c).all()):
             return Point(x, float(f), c, np.inf, np.inf)
         whole = x[self.problem.integer]
@@ -219,6 +142,26 @@ class Instance:
     def columns(self) -> tuple[Array, Array]:
         return self.lbx, self.ubx
 
+    @cached_property
+    def simple_rows(self) -> tuple[np.ndarray, np.ndarray, Array]:
+        """The rows that are as good as a bound, the variable of each, and its slope."""
+        (rows, columns), slopes = self.functions.entries, self.slopes(np.zeros(len(self.lbx)))
+        chosen = self.functions.simple[rows] & (slopes != 0)
+        return rows[chosen], columns[chosen], slopes[chosen]
+
+    def limits(self, upper: Array) -> tuple[Array, Array]:
+        """The interval that each simple row leaves its variable, with these upper bounds on the rows."""
+        rows, _, slopes = self.simple_rows
+        ends = (np.array([self.lower[rows], upper[rows]]) - self.offsets[rows]) / slopes
+        return ends.min(axis=0) + 0.0, ends.max(axis=0) + 0.0
+
+    def box(self, upper: Array) -> tuple[Array, Array]:
+        """The bounds on x, with those that simple rows give."""
+        lbx, ubx, (low, high) = self.lbx.copy(), self.ubx.copy(), self.limits(upper)
+        np.fmax.at(lbx, self.simple_rows[1], low)
+        np.fmin.at(ubx, self.simple_rows[1], high)
+        return lbx, ubx
+
     def with_integers_at(self, x: Array) -> "Instance":
         """A copy whose integer variables are fixed at x, rounded."""
         fixed, integer = copy(self), self.problem.integer
@@ -226,19 +169,70 @@ class Instance:
         fixed.ubx = np.where(integer, np.minimum(x.round(), self.ubx), self.ubx)
         return fixed
 
+    def values(self, x: Array | float) -> tuple[float, Array]:
+        """The objective and the rows."""
+        (f,), c = self.functions.values(x * self.scales.x, self.parameters)
+        return f / self.scales.f, c / self.scales.c
+
+    @cached_property
+    def offsets(self) -> Array:
+        """The rows at x = 0."""
+        return self.values(0.0)[1]
+
     def gradient(self, x: Array) -> Array:
         """Of the objective."""
-        return self.functions.slope(x, self.p)[0]
+        return self.functions.slope(x * self.scales.x, self.parameters)[0] * self.scales.x / self.scales.f
+
+    def slopes(self, x: Array) -> Array:
+        """The nonzeros of the Jacobian, at `functions.entries`. They are not to be changed."""
+        return self._slopes(x) if self._constant_slopes is None else self._constant_slopes
+
+    def _slopes(self, x: Array | float) -> Array:
+        return self.functions.derivatives(x * self.scales.x, self.parameters) * self._factors
+
+    @cached_property
+    def _constant_slopes(self) -> Array | None:
+        return None if self.functions.nonlinear.any() else self._slopes(0.0)
+
+    @cached_property
+    def _factors(self) -> Array:
+        rows, columns = self.functions.entries
+        return self.scales.x[columns] / self.scales.c[rows]
 
     def jacobian(self, x: Array) -> sparse.csc_array:
         """Of the rows."""
-        (entries,) = self.functions.derivatives(x, self.p)
+        entries = self.slopes(x)
         return sparse.csc_array((entries, *self.functions.pattern), shape=(len(self.lower), len(x)), copy=True)
+
+    def transposed_times(self, x: Array, duals: Array) -> Array:
+        """The transposed Jacobian at x, times a vector. A row with a zero there may have any slopes."""
+        rows, columns = self.functions.entries
+        weights = duals[rows]
+        return np.bincount(columns, np.where(weights == 0, 0.0, self.slopes(x) * weights), len(x)).astype(float)
 
     def hessian(self, x: Array | float = 0.0) -> sparse.csc_array:
         """Of the objective."""
-        evaluate, pattern = self.functions.curvature
-        return sparse.csc_array((evaluate(x, self.p)[0], *pattern), shape=(len(self.lbx),) * 2, copy=True)
+        pattern = self.functions.curvature[1]
+        return sparse.csc_array((self.curvatures(x), *pattern), shape=(len(self.lbx),) * 2, copy=True)
+
+    def curvatures(self, x: Array | float = 0.0) -> Array:
+        """The nonzeros of the objective's Hessian."""
+        evaluate, (rows, _), columns = self.functions.curvature
+        sizes = self.scales.x
+        return evaluate(x * sizes, self.parameters)[0] * sizes[rows] * sizes[columns] / self.scales.f
+
+    def lagrangian(self, x: Array, weight: float, multipliers: Array) -> Array:
+        """The nonzeros of the Hessian of weight f + multipliers' c, at `functions.lagrangian.entries`."""
+        (hessian, (rows, columns)), scales = self.functions.lagrangian, self.scales
+        (entries,) = hessian(x * scales.x, self.parameters, weight / scales.f, multipliers / scales.c)
+        return entries * scales.x[rows] * scales.x[columns]
+
+    def diagonal(self, x: Array | float = 0.0) -> Array:
+        """Of the objective's Hessian."""
+        if self.functions.degree < 2:
+            return np.zeros(len(self.lbx))
+        _, (rows, _), columns = self.functions.curvature
+        return np.bincount(columns, np.where(rows == columns, self.curvatures(x), 0.0), len(self.lbx)).astype(float)
 
     def has_convex_objective(self) -> bool:
         """Whether the objective is linear or a convex quadratic."""
@@ -275,16 +269,16 @@ class Instance:
         """Whether a point is feasible but for the rounding in each row, which grows with its terms."""
         with np.errstate(over="ignore", invalid="ignore"):
             rounding = 1e-9 * (abs(self.jacobian(point.x)) @ abs(point.x))
-            return bool((self._excess(point) <= FEASIBILITY + np.append(rounding, 0 * point.x)).all())
+            return bool((self.excess(point) <= FEASIBILITY + np.append(rounding, 0 * point.x)).all())
 
     def worst(self, point: Point) -> str:
         """The component that is violated most, and by how much in its own units."""
-        excess, rows = self._excess(point), len(point.c)
+        excess, rows = self.excess(point), len(point.c)
         entry = int(excess.argmax())
         name = self.problem.row_name(entry) if entry < rows else self.problem.variable_name(entry - rows)
         return f"{name} by {excess[entry] * np.append(self.scales.c, self.scales.x)[entry]:.3g}"
 
-    def _excess(self, point: Point) -> Array:
+    def excess(self, point: Point) -> Array:
         """Of each row and then of each variable. The smaller side of a pair should be zero."""
         excess = np.maximum(self.lower - point.c, point.c - self.upper)
         held = np.where(self.nearest_branch(point), self.functions.G, self.functions.H)
@@ -294,9 +288,9 @@ class Instance:
     def not_finite(self, x: Array) -> str | None:
         """The name of a component whose value or derivative at x is NaN or infinite, if there is one."""
         problem, functions = self.problem, self.functions
-        (f,), c = functions.values(x, self.p)
+        f, c = self.values(x)
         bad = ~np.isfinite(c)
-        bad[functions.pattern[0][~np.isfinite(functions.derivatives(x, self.p)[0])]] = True
+        bad[functions.pattern[0][~np.isfinite(self.slopes(x))]] = True
         if bad.any():
             return problem.row_name(int(bad.argmax()))
         return None if np.isfinite(f) and np.isfinite(self.gradient(x)).all() else problem.objective.name
@@ -304,7 +298,7 @@ class Instance:
     def bad_data(self) -> Answer | None:
         """The answer for a NaN among the parameters or the bounds, or for bounds that leave no room."""
         problem = self.problem
-        if (bad := np.isnan(self._parameters)).any():
+        if (bad := np.isnan(self.parameters)).any():
             return Answer(Status.INVALID_NUMBER, message=f"{problem.parameters[bad.argmax()].name} is NaN.")
         for low, high, name in (self.lbx, self.ubx, problem.variable_name), (self.lower, self.upper, problem.row_name):
             if (bad := np.isnan(low) | np.isnan(high)).any():
@@ -316,14 +310,3 @@ class Instance:
 
 Run = Callable[[Instance, Array, Budget], Answer]
 """Solves an instance from a start point."""
-
-
-def pattern_of(matrix: ca.SX) -> tuple[Any, Any]:
-    """The row of each nonzero, and where each column starts."""
-    return np.array(matrix.row(), dtype=np.int32), np.array(matrix.colind(), dtype=np.int32)
-
-
-def _nonlinear(rows: ca.SX, x: ca.SX) -> np.ndarray:
-    if rows.is_empty() or x.is_empty():
-        return np.zeros(rows.numel(), bool)
-    return np.array(ca.which_depends(rows, x, 2, True), dtype=bool)

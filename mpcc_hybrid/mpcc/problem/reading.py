@@ -19,6 +19,7 @@ from pyomo.core.base.matrix_constraint import MatrixConstraint
 from pyomo.core.expr import EqualityExpression, InequalityExpression, RangedExpression
 from pyomo.mpec import Complementarity
 from pyomo.mpec.complementarity import ComplementarityData
+from scipy import sparse
 
 from mpcc_hybrid.mpcc.problem.watch import Watch
 from mpcc_hybrid.signals.arrays import Array
@@ -41,11 +42,15 @@ class Problem:
         variables: The Var of each of the first entries of x. The other entries are auxiliary: one for each box pair,
             and one for each abs, max or min of variables.
         completed: x, with each auxiliary entry written as the function of the Vars that it stands for.
+        plain: For each entry of the stack [g, G, H], whether its slopes are known as numbers.
+        slopes: The Jacobian of those entries.
         integer: For each entry of x, whether it must be whole.
         parameters: The mutable Param or fixed Var of each entry of p.
         objective: The Objective, if there is one. f is its expression times `sense`, which is -1 for a maximum.
         rows: The Constraint of each entry of g, or a Complementarity that holds an equality.
         pairs: The component that each pair came from.
+        stated: For each Complementarity: its first pair, the sign that turns G and H into its sides, and whether
+            it has them in the other order.
         boxes: Where each box pair starts. It is two pairs, whose H are complementary too.
         jumps: The components with an Expr_if on a variable, whose derivatives do not tell all.
         watch: `watch.changed()` tells whether the model must be read again.
@@ -62,6 +67,8 @@ class Problem:
     lbg: ca.SX
     ubg: ca.SX
     completed: ca.SX
+    plain: np.ndarray
+    slopes: sparse.csr_array
     integer: np.ndarray
     variables: list[Any]
     parameters: list[Any]
@@ -69,6 +76,7 @@ class Problem:
     sense: float
     rows: list[Any]
     pairs: list[Any]
+    stated: list[tuple[int, float, bool]]
     boxes: list[int]
     jumps: list[Any]
     watch: Watch
@@ -171,7 +179,7 @@ def _active_components(model: Any, skip: list[Any], watch: Watch) -> dict[Any, l
     # Pyomo's mpec.standard_form and mpec.nl turn a pair into a block, and only mark its row `c` as complementary.
     # That row is not always right, so the pair is read as it was stated.
     for block in blocks:
-        if isinstance(block, ComplementarityData) and _is_marked(row := block.component("c")):
+        if isinstance(block, ComplementarityData) and is_marked(row := block.component("c")):
             met[pyo.Constraint].pop(id(row), None)
             if row.active:
                 met[Complementarity][id(block)] = block
@@ -181,7 +189,7 @@ def _active_components(model: Any, skip: list[Any], watch: Watch) -> dict[Any, l
     return {kind: [data for data in found if data.active] for kind, found in every.items()}
 
 
-def _is_marked(row: Any) -> bool:
+def is_marked(row: Any) -> bool:
     return hasattr(row, "_complementarity") or hasattr(row, "_complementarity_type")
 
 
@@ -219,6 +227,7 @@ class _Statement:
         self.reader = Reader()
         self.objective: Any = None
         self.f = ZERO
+        self.stated: list[tuple[int, float, bool]] = []
         self.boxes: list[int] = []
         self.jumps: list[Any] = []
         self.rows: list[tuple[Any, Term, Term, Term]] = []
@@ -242,7 +251,7 @@ class _Statement:
         self.objective, self.f = objective, (int(objective.sense) * factor, node)
 
     def add_constraint(self, constraint: Any) -> None:
-        if _is_marked(constraint):
+        if is_marked(constraint):
             raise UnsupportedError("it is marked as one side of a pair. State the pair as a Complementarity")
         if hasattr(constraint, "_expr"):
             lower, body, upper = constraint.to_bounded_expression()
@@ -265,6 +274,7 @@ class _Statement:
                 raise UnsupportedError(
                     "a pair takes two inequalities, a two-sided inequality and an expression, or an equality"
                 )
+            self.stated.append((len(self.pairs), 1.0, a is not pair._args[0]))
             self.pairs.append((pair, first[0], second[0]))
 
     def _add_box(self, pair: Any, box: Any, force: Term) -> None:
@@ -276,7 +286,9 @@ class _Statement:
         above, below = reader.difference(body, lower), reader.difference(upper, body)
         if lower == _NO_LOWER and upper == _NO_UPPER:
             self.rows.append((pair, ZERO, force, ZERO))
-        elif upper == _NO_UPPER:
+            return
+        self.stated.append((len(self.pairs), -1.0 if lower == _NO_LOWER else 1.0, box is not pair._args[0]))
+        if upper == _NO_UPPER:
             self.pairs.append((pair, above, force))
         elif lower == _NO_LOWER:
             self.pairs.append((pair, below, negated))
@@ -336,8 +348,9 @@ class _Statement:
         watch.attributes([named for named in reader.named if named is not self.objective], "expr")
         sense = 1.0 if self.objective is None else float(self.objective.sense)
         symbols = x, p, f, g, G, H, lbx, ubx, lbg, ubg, completed
-        components = reader.variables, reader.parameters, self.objective, sense, rows, pairs, self.boxes, self.jumps
-        return Problem(*symbols, integer, *components, watch)
+        components = reader.variables, reader.parameters, self.objective, sense, rows, pairs
+        plain, slopes = reader.slopes(bodies + first + second)
+        return Problem(*symbols, plain, slopes, integer, *components, self.stated, self.boxes, self.jumps, watch)
 
 
 def _domains(variables: list[Any], watch: Watch) -> list[tuple[Any, ...]]:

@@ -18,8 +18,8 @@ _FINEST = 1e-9  # The least size of a variable, relative to its value. Rounding 
 _TIGHTENINGS = 3
 
 
-def solve_scaled(run: Run, model: Instance, x: Array, budget: Budget) -> tuple[Instance, Answer]:
-    """The answer from the start x, and the scaled problem that it refers to."""
+def solve_scaled(run: Run, model: Instance, instance: Instance, x: Array, budget: Budget) -> tuple[Instance, Answer]:
+    """The answer from the start x, and the scaled problem that it refers to. `instance` has the first sizes."""
     iterations = 0
 
     def solved(instance: Instance, start: Array) -> Answer:
@@ -31,7 +31,6 @@ def solve_scaled(run: Run, model: Instance, x: Array, budget: Budget) -> tuple[I
         iterations += answer.details.get("iterations", 0)
         return answer
 
-    instance = scaled(model, x)
     answer = solved(instance, x)
     if (far := _far_point(instance, answer)) is not None:
         larger = scaled(model, instance.unscaled(far), instance.scales)
@@ -64,7 +63,15 @@ def solve_scaled(run: Run, model: Instance, x: Array, budget: Budget) -> tuple[I
             margin = _UNSEEN * max(abs(point.f), 1.0)
             if not (again.point and again.feasible and again.point.f < point.f - margin):
                 break
-        instance, answer = smaller, again
+        moved = (
+            smaller.point(instance.unscaled(other.point.x) / smaller.scales.x) for other in answer.others if other.point
+        )
+        others = [
+            replace(other, point=point, duals=None)
+            for other, point in zip(answer.others, moved, strict=True)
+            if point.feasible
+        ]
+        instance, answer = smaller, replace(again, others=others or again.others)
     return instance, replace(answer, details=answer.details | {"iterations": iterations})
 
 
@@ -114,7 +121,7 @@ def _has_shrunk(instance: Instance, point: Point, constants: Array) -> bool:
     if not 0 < (largest := abs(point.x).max(initial=0.0)) < _SMALL:
         return False
     # An answer near zero is no sign of anything, unless the data are as small.
-    targets = [instance.gradient(0 * point.x) / instance.hessian().diagonal()] if functions.degree == 2 else []
+    targets = [instance.gradient(0 * point.x) / instance.diagonal()] if functions.degree == 2 else []
     constants = abs(np.concatenate([constants, *instance.columns, *targets]))
     return bool(((constants > ROUNDING) & (constants < min(_SMALL, max(largest, FEASIBILITY) / _SMALL))).any())
 
@@ -144,7 +151,7 @@ def _for_the_objective(instance: Instance, point: Point) -> tuple[Array, float]:
     if abs(point.f) > _SMALL or functions.degree == 0:
         return unchanged
     terms = objective_terms(instance, point.x)
-    curvature = abs(instance.hessian(point.x).diagonal()) if functions.degree > 1 else 0 * terms
+    curvature = abs(instance.diagonal(point.x))
     if functions.degree == 2:  # (x - a)^2 is light too, if both x and a are far below the size of x.
         target = abs(instance.gradient(0 * point.x)) / curvature
         reach = np.maximum(abs(point.x), target)

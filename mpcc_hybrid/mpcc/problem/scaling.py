@@ -31,7 +31,7 @@ def scaled(model: Instance, x: Array, found: Scales | None = None, most: Array |
     fit.add(VALUE, 1.0 * integer, fit.one, variables)
 
     at = x * (functions.degree > 2)
-    gradient, curvature = model.gradient(at), model.hessian(at).diagonal() if functions.degree > 1 else 0 * x
+    gradient, curvature = model.gradient(at), model.diagonal(at)
     fit.add(TERM, curvature, variables, objective, power=2.0)
     fit.add(TERM, gradient * (curvature == 0), variables, objective)
     fit.add(DEMAND, gradient * (curvature != 0), variables, objective)  # as (x - a)^2 draws x to a
@@ -81,11 +81,10 @@ def linearised(instance: Instance, x: Array) -> tuple[Array, Array, Array]:
     """The nonzeros of the Jacobian J at x, and the bounds on J x that the rows come to."""
     functions = instance.functions
     rows, columns = functions.entries
-    (slopes,) = functions.derivatives(x, instance.p)
-    offset = functions.values(0.0, instance.p)[1]
+    slopes, offset = instance.slopes(x), instance.offsets
     if functions.nonlinear.any():
         terms = slopes * x[columns]
-        tangent = functions.values(x, instance.p)[1] - np.bincount(rows, terms, len(offset))
+        tangent = instance.values(x)[1] - np.bincount(rows, terms, len(offset))
         tangent[abs(tangent) < 1e-12 * np.bincount(rows, abs(terms), len(offset))] = 0.0
         offset = np.where(functions.nonlinear, tangent, offset)
     return slopes, instance.lower - offset, instance.upper - offset
@@ -97,7 +96,7 @@ def row_sizes(instance: Instance, x: Array) -> Array:
     rows, columns = functions.entries
     whole, slopes = instance.problem.integer[columns].astype(int), []
     for near in instance.around(x, _PROBE) if functions.nonlinear.any() else [x]:
-        entries = np.nan_to_num(abs(functions.derivatives(near, instance.p)[0]), posinf=0.0)
+        entries = np.nan_to_num(abs(instance.slopes(near)), posinf=0.0)
         largest = np.zeros((2, len(instance.lower)))
         np.maximum.at(largest, (whole, rows), entries)
         slopes.append(np.where(largest[0] > ROUNDING * largest[1], *largest))
@@ -110,7 +109,7 @@ def objective_terms(instance: Instance, x: Array) -> Array:
     """What a step of one size from x does to the objective, for each variable."""
     degree = instance.functions.degree
     if degree <= 2:
-        return np.maximum(abs(instance.gradient(x)), abs(instance.hessian().diagonal()) if degree == 2 else 0.0)
+        return np.maximum(abs(instance.gradient(x)), abs(instance.diagonal()))
     slopes = abs(np.array([instance.gradient(near) for near in instance.around(x, _PROBE)]))
     return _middle(np.where(np.isfinite(slopes), slopes, 0.0))
 

@@ -6,15 +6,13 @@ This is Curtis and Reid's scaling, with weights: a term may well be negligible i
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.linalg import splu
 
+from mpcc_hybrid.mpcc.ldl import Ldl
 from mpcc_hybrid.signals.arrays import Array
 
 _ROUNDS = 5
 _DAMPING = 1e-11  # A size that nothing determines stays at 1.
 _HINT, _FIRM_HINT = 0.3, 1.0
-_DENSE = 1000  # Minimum degree fills in least, but takes quadratic time on a row with more entries than this.
 _NEAR, _FAR = np.log(5.0), np.log(100.0)
 
 
@@ -54,6 +52,7 @@ class SizeFit:
     def __init__(self, variables: int, count: int) -> None:
         self._variables, self.one = variables, count
         self._tables: list[Array] = []
+        self._normal: dict[bool, Ldl] = {}  # without and with the ties to a common size
 
     def add(self, evidence: Evidence, values: Array, above: Any, below: Any, power: float = 1.0) -> None:
         """The ratios |values| size[above]^power / size[below]. A value that is zero or not finite says nothing."""
@@ -95,24 +94,18 @@ class SizeFit:
             ties[1] = np.arange(self._variables)
             table = np.hstack([table, ties])
         logs, above, below, power, weights, near, far, doubt = table
-        above, below, every = above.astype(int), below.astype(int), np.arange(count)
+        above, below = above.astype(int), below.astype(int)
         tied = (above != self.one) & (below != self.one)
-        first, second = above[tied], below[tied]
-        keys = np.concatenate([every * (count + 1), first * count + second, second * count + first])
-        keys, places = np.unique(keys, return_inverse=True)
-        starts = np.searchsorted(keys, np.arange(count + 1) * count)
-        normal = sparse.csc_array((np.zeros(len(keys)), keys % count, starts), shape=(count, count))
-        ordering = "COLAMD" if np.diff(starts).max() > _DENSE else "MMD_AT_PLUS_A"
+        if bool(alike) not in self._normal:
+            self._normal[bool(alike)] = Ldl(count, above[tied], below[tied])
+        normal = self._normal[bool(alike)]
         sizes, ratios = np.zeros(count), logs
         for _ in range(_ROUNDS):
             diagonal = np.bincount(above, power**2 * weights, count) + np.bincount(below, weights, count) + _DAMPING
-            coupling = -(power * weights)[tied]
-            normal.data[:] = np.bincount(places, np.concatenate([diagonal, coupling, coupling]))
+            normal.factor(diagonal, -(power * weights)[tied])
             pull = np.bincount(below, weights * ratios, count) - np.bincount(above, power * weights * ratios, count)
-            step = splu(normal, ordering, 0.0, relax=1, panel_size=4, options={"SymmetricMode": True}).solve(
-                pull.astype(float)
-            )
-            sizes += step * (every != self.one)
+            sizes += normal.solve(pull.astype(float))
+            sizes[self.one] = 0.0
             ratios = logs + power * sizes[above] - sizes[below]
             short, over = np.minimum(ratios, 0.0) ** 2, np.maximum(ratios, 0.0) ** 2
             weights = (near * np.exp(-short) + far / (1 + short / 4)) / (1 + doubt * over)

@@ -10,7 +10,8 @@ from mpcc_hybrid import Proof, Status
 from mpcc_hybrid.mpcc.budget import Budget
 from mpcc_hybrid.mpcc.exact.big_m import LinearPart
 from mpcc_hybrid.mpcc.exact.intervals import propagate
-from mpcc_hybrid.mpcc.problem.instance import Functions, Instance
+from mpcc_hybrid.mpcc.problem.functions import Functions
+from mpcc_hybrid.mpcc.problem.instance import Instance
 from mpcc_hybrid.mpcc.problem.reading import read_problem
 
 

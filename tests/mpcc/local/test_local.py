@@ -12,7 +12,8 @@ from mpcc_hybrid.mpcc.budget import Budget
 from mpcc_hybrid.mpcc.local import solvers
 from mpcc_hybrid.mpcc.local.certificate import Neighbourhood
 from mpcc_hybrid.mpcc.local.reformulations import BY_NAME, Penalty, Product, Scholtes
-from mpcc_hybrid.mpcc.problem.instance import Functions, Instance
+from mpcc_hybrid.mpcc.problem.functions import Functions
+from mpcc_hybrid.mpcc.problem.instance import Instance
 from mpcc_hybrid.mpcc.problem.reading import read_problem
 
 
@@ -195,7 +196,7 @@ def test_schedules_run_from_first_to_last():
         lambda: mh.NLP("no_such_solver"),
         lambda: Penalty(0),
         lambda: Scholtes(factor=0.1),
-        lambda: mh.solve(bard(), "gurobi"),
+        lambda: mh.solve(bard(), "no_such_solver"),
     ],
 )
 def test_bad_settings_are_refused(make):

@@ -12,7 +12,8 @@ from pyomo.gdp import Disjunction
 from pyomo.mpec import Complementarity, complements
 
 import mpcc_hybrid as mh
-from mpcc_hybrid.mpcc.problem.instance import Functions, Instance, jacobian_of
+from mpcc_hybrid.mpcc.problem.functions import Functions, jacobian_of
+from mpcc_hybrid.mpcc.problem.instance import Instance
 from mpcc_hybrid.mpcc.problem.reading import read_problem
 from mpcc_hybrid.symbolic.from_pyomo import UnsupportedError
 

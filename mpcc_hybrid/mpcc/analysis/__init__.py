@@ -1,0 +1,1 @@
+"""What follows from a solution: multipliers, sensitivities, and the cause of infeasibility."""

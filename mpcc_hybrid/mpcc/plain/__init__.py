@@ -1,0 +1,1 @@
+"""Pyomo models without pairs, for any solver that Pyomo knows."""

@@ -1,0 +1,1 @@
+"""Square problems: as many pairs and equations as variables, and no objective."""
