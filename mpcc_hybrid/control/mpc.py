@@ -1,6 +1,8 @@
 """The receding-horizon controller: observer, prepared solver, warm start, and what to do when a step fails."""
 
+import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -187,6 +189,31 @@ class MPC(Independent):
             if faults or plan is None:
                 self._describe(step)
             return step
+
+    def export(self, folder: str | os.PathLike[str], name: str = "mpc") -> list[Path]:
+        """Write this controller as C99: `<name>.h`, `<name>.c`, and the self-test `<name>_test.c`. Returns their paths.
+
+        The C has the present weights, bounds and Params, and starts as after `reset`. It has no deadline, but a limit
+        on its iterations. The header says how to call it. A problem that `sqp` cannot take is refused.
+
+        Args:
+            folder: It is made if it is not there.
+            name: The prefix of the names in C, as in `<name>_step`.
+        """
+        from mpcc_hybrid.control.export.controller import ExportedController
+
+        return ExportedController(self, name).write(folder)
+
+    def to_fmu(self, path: str | os.PathLike[str], *, preview: bool = False) -> Path:
+        """Write the C of `export` as an FMI 2.0 co-simulation unit, with a binary if there is a C compiler.
+
+        Args:
+            path: Of the file, which ends in .fmu.
+            preview: Whether the reference and the disturbances have an input for each step of the horizon.
+        """
+        from mpcc_hybrid.control.export.fmu import write_unit
+
+        return write_unit(self, path, preview)
 
     def _connect(self) -> Any:
         """The engine, which is a new one after a change of the OCP's structure."""

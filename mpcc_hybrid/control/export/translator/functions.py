@@ -179,6 +179,7 @@ class Function(Statements):
         graph, name = code.thing.function, self.unit.name(id(code.thing), f"graph_{code.name}")
         if name not in self.unit.definitions:
             self.unit.define(name, to_c.function(name, graph))
+            self.unit.stacks[name] = 8 * (graph.sz_w() + graph.nnz_in())
         self.unit.written.update(*(result.owners for result in arguments[graph.n_in() :]))
         self.writes = True
         sizes = [*map(graph.nnz_in, range(graph.n_in())), *map(graph.nnz_out, range(graph.n_out()))]

@@ -185,6 +185,7 @@ class Memory:
             entries = np.trim_zeros(values.ravel(), "b").tolist() or [0]
             listed = ", ".join(f"{entry}ULL" if kind is Kind.BITS else literal(entry).code for entry in entries)
             text = wrapped(f"static const {kind.entry} {name}[{max(values.size, 1)}] = {{{listed}}};")
+            self._unit.tables[name] = values.size * _BYTES[kind.entry]
             self._unit.define(name, f"{remark}\n{text}".strip())
         return Array(Scalar(kind, name), literal(0), shape, frozenset([owner]), MEMORY + owner)
 

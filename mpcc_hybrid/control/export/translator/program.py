@@ -1,15 +1,16 @@
 """The translator's face: C that is written by hand asks for the calls and arrays that it needs."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, get_type_hints
 
 from mpcc_hybrid.control.export.translator.functions import source_of, translated
 from mpcc_hybrid.control.export.translator.memory import Memory
-from mpcc_hybrid.control.export.translator.unit import Unit
+from mpcc_hybrid.control.export.translator.unit import Unit, names_in
 from mpcc_hybrid.control.export.translator.values import Kind, Scalar, Value, scalar
 from mpcc_hybrid.symbolic.jit.shared import Shared
 
+_FRAMES = 2000  # bytes of stack for the loops, which have no arrays of their own
 _KINDS: dict[Any, Kind] = {bool: Kind.BOOL, int: Kind.INT, float: Kind.FLOAT}
 
 
@@ -20,12 +21,16 @@ class Translation:
     Attributes:
         members: The lines of the struct that `w` points to.
         size: Its size in bytes.
+        constants: That of the tables.
+        stack: An estimate of the bytes of stack that a call takes.
         definitions: Constants, tables and functions, all static. `initialise(w)` gives the struct its first values.
         face: The code that was written by hand, to follow them.
     """
 
     members: list[str]
     size: int
+    constants: int
+    stack: int
     definitions: str
     face: str
 
@@ -55,8 +60,8 @@ class Program:
         """A pointer to an array of the workspace, or the struct of a record. Either may be written."""
         return self._memory.writable(values)
 
-    def translate(self, face: Callable[[], str]) -> Translation:
-        """`face` writes the C that uses `call` and `place`. It is called once for each pass."""
+    def translate(self, face: Callable[[], str], integers: Sequence[str] = ()) -> Translation:
+        """`face` writes the C that uses `call` and `place`, once for each pass. The struct gets its `integers`."""
         unit, memory, facts = self._unit, self._memory, None
         while facts != (facts := (dict(unit.kinds), set(unit.written), set(unit.taken))):
             unit.functions.clear()
@@ -64,5 +69,12 @@ class Program:
         blocks = memory.used(unit.needed(code) + code)
         lines = "".join(f"    {line}\n" for line in ["memset(w, 0, sizeof *w);", *memory.initialisation(blocks)])
         unit.define("initialise", f"static void initialise({unit.structure} *w)\n{{\n{lines}}}")
-        size = -(-sum(block.size for block in blocks) // 8) * 8
-        return Translation(list(memory.declarations(blocks)), size, unit.needed(code), code)
+        members = list(memory.declarations(blocks))
+        narrow = sum(block.alignment == 1 for block in blocks)
+        members[len(members) - narrow : len(members) - narrow] = [f"int {name};" for name in integers]
+        size = -(-(sum(block.size for block in blocks) + 4 * len(integers)) // 8) * 8
+        definitions = unit.needed(code)
+        names = names_in(definitions)
+        constants = sum(size for name, size in unit.tables.items() if name in names)
+        stack = _FRAMES + max((size for name, size in unit.stacks.items() if name in names), default=0)
+        return Translation(members, size, constants, stack, definitions, code)

@@ -57,6 +57,8 @@ class Unit:
         kinds: Of each variable, by its function and name.
         written: The arrays and pointers through which something is stored.
         functions: What has been translated in this pass.
+        tables: The bytes of each.
+        stacks: The bytes that each graph may keep on the stack.
     """
 
     def __init__(self, structure: str, taken: Iterable[str] = ()) -> None:
@@ -66,6 +68,8 @@ class Unit:
         self.functions: dict[Hashable, Any] = {}
         self.definitions = {name: f"static inline {text}" for name, text in _HELPERS.items()}
         self.taken = {structure, *RESERVED, *_HELPERS, *taken}
+        self.tables: dict[str, int] = {}
+        self.stacks: dict[str, int] = {}
         self._names: dict[Hashable, str] = {}
 
     def name(self, key: Hashable, wanted: str) -> str:
