@@ -162,8 +162,8 @@ def _routines(parametric: Parametric, uncertain: int) -> tuple[Routine, Routine]
     following, y = parametric.differentiable(x, u, numbers)
     held = ca.sparsify(ca.DM(_held(parametric, uncertain)))
     slopes = ca.jacobian(ca.vertcat(following[:uncertain, 0], y), ca.vertcat(x, u)) @ held
-    step = Routine(numbers, [x, u], [ca.densify(part) for part in parametric.graph(x, u, numbers)])
-    return step, Routine(numbers, [x, u], [ca.densify(slopes.T)])
+    step = Routine(numbers, [x, u], [ca.densify(part) for part in parametric.graph(x, u, numbers)], packed=True)
+    return step, Routine(numbers, [x, u], [ca.densify(slopes.T)], packed=True)
 
 
 @inner

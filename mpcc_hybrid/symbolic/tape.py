@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import casadi as ca
+import numpy as np
 
 UNARY = (
     *("neg", "sq", "twice", "inv", "sqrt", "exp", "expm1", "log", "log1p", "erf"),
@@ -129,6 +130,31 @@ def flat_at_roots(function: ca.Function) -> ca.Function:
         return function
     symbols = function.sx_in()
     return ca.Function(function.name(), symbols, Tape.of(function).graph(symbols, with_flat_roots))
+
+
+def take(expression: ca.SX, entries: Any) -> ca.SX:
+    """A column of these nonzeros, which may be none."""
+    return ca.vec(expression.nz[np.asarray(entries).tolist()]) if len(entries) else ca.SX(0, 1)
+
+
+def depends(column: ca.SX, symbols: ca.SX, order: int = 1) -> Any:
+    """Whether each entry depends on these symbols, or with order 2, whether its slopes in them do."""
+    if not (column.numel() and symbols.numel()):
+        return np.zeros(column.numel(), dtype=bool)
+    return np.array(ca.which_depends(column, symbols, order, True), dtype=bool)
+
+
+def constants_in(column: ca.SX, symbols: ca.SX) -> Any:
+    """The value of each entry that is a constant, and NaN for the others. It may have no other symbols."""
+    values = ca.Function("values", [symbols], [ca.densify(column)])(0).full().ravel()
+    return np.where(depends(column, symbols), np.nan, values)
+
+
+def distinct(column: ca.SX) -> tuple[ca.SX, Any]:
+    """(the entries that differ, in their order; the position of each entry among them)."""
+    column = ca.cse(ca.densify(column))
+    _, first, label = np.unique([e.element_hash() for e in column.nonzeros()], return_index=True, return_inverse=True)
+    return take(column, np.sort(first)), np.argsort(np.argsort(first))[label]
 
 
 def column_of(entries: Sequence[Any]) -> ca.SX:

@@ -48,6 +48,8 @@ def control(c: Controller, w: Workspace, given: int) -> int:
     """Take in a measurement, and leave the input to apply in `c.u`. Returns the status: 0 for a normal step."""
     found, outcome = sense(c, given), w.outcome[0]
     if found == REFUSED:
+        for j in range(c.m):
+            c.u[j] = min(max(c.u[j], c.settings[j]), c.settings[c.m + j]) if not c.memory[0].has_prev else c.u[j]
         return INVALID
     status, usable = INVALID, False
     if found != BLIND:

@@ -6,6 +6,7 @@ search, which needs no slope. A plan that neither can better counts as converged
 
 from mpcc_hybrid.control.core.regions import NO_PIECE, tied_piece
 from mpcc_hybrid.control.core.steps import try_step
+from mpcc_hybrid.control.core.timing import is_late
 from mpcc_hybrid.control.core.workspace import CERTIFIED, RUNNING, STALLED, STATIONARY, Workspace
 from mpcc_hybrid.symbolic.jit.shared import inner
 
@@ -54,6 +55,8 @@ def _polled(w: Workspace, least: float) -> bool:
     w.dz.fill(0.0)
     for stride in _STRIDES:
         for k in range(w.free):
+            if is_late(w):
+                break
             a = w.q_row[k]
             w.dz[a] = stride * w.scale[w.channel[a]]
             gained += try_step(w, 1.0, False, 0.01 * least) or try_step(w, -1.0, False, 0.01 * least)

@@ -5,7 +5,7 @@ from mpcc_hybrid.control.core.controller import opened_controller
 from mpcc_hybrid.control.core.observer import start_at_rest, start_here, update
 from mpcc_hybrid.control.core.search import search
 from mpcc_hybrid.control.core.start import evaluate, load_data
-from mpcc_hybrid.control.core.trajectory import run_costate
+from mpcc_hybrid.control.core.trajectory import linearise, run_costate
 from mpcc_hybrid.control.core.workspace import opened
 from mpcc_hybrid.symbolic.jit.cache import kernel
 
@@ -35,6 +35,8 @@ def run(command: int, controller: int, workspace: int, argument: int, deadline: 
         if not evaluate(w):
             return 0
         if argument:
+            if not w.adjoint:
+                linearise(w)
             run_costate(w)
     elif command == LOAD:
         load_data(w)

@@ -12,8 +12,8 @@ from mpcc_hybrid.control.core.cusps import recover
 from mpcc_hybrid.control.core.escape import aim_across, rate_pieces
 from mpcc_hybrid.control.core.qp import solve_qp
 from mpcc_hybrid.control.core.regions import NO_PIECE, overloaded, seed, switch, tied_piece
-from mpcc_hybrid.control.core.scaling import moves_light_channel, rescale, set_hard_caps
-from mpcc_hybrid.control.core.steps import curved_step, damp, take_step, try_step
+from mpcc_hybrid.control.core.scaling import moves_light_channel, rescale, set_hard_caps, weigh_nonlinear_groups
+from mpcc_hybrid.control.core.steps import curved_step, damp, set_resolution, take_step, try_step, try_unfinished
 from mpcc_hybrid.control.core.timing import is_late
 from mpcc_hybrid.control.core.trajectory import linearise, run_costate
 from mpcc_hybrid.control.core.workspace import (
@@ -46,13 +46,16 @@ def iterate(w: Workspace, iterations: int) -> int:
         state.iterations += 1
         if state.iterations > 1 and rescale(w, False) and _ran_away(w):
             return UNBOUNDED
-        size = abs(state.objective)
-        rounding = 1e-14 * (size + np.sqrt(size * state.unit) + state.lightest)
-        state.enough = state.resolution = state.tolerance * min(size, state.unit * w.horizon) + rounding
+        set_resolution(w)
         linearise(w)
+        if w.nonlinear_rows:
+            weigh_nonlinear_groups(w)
         _set_caps(w)
         seed(w, 0, len(w.count))
         solve_qp(w)
+        if state.late:
+            try_unfinished(w, state.feedback)
+            break
         # A step that raises the merit this much leaves no digit of the sum of the two.
         solved = np.isfinite(state.predicted + state.gap) and state.predicted > -1e14 * state.resolution
         if solved and state.damping == state.least_damping:
@@ -65,10 +68,12 @@ def iterate(w: Workspace, iterations: int) -> int:
             stop = STALLED
         else:
             stop = take_step(w)
-            if stop == RUNNING and w.second_order and state.iterations >= _CREEPING:
+            if stop == RUNNING and (w.second_order or len(w.block_sizes)) and state.iterations >= _CREEPING:
                 curved_step(w)
         if w.rough and not state.check_only and (stop != RUNNING or state.iterations % _PATIENCE == 0):
             stop = recover(w, stop)
+            if state.late:
+                break
         if stop in (CERTIFIED, STALLED) and _fell_short(w):
             return FAILED
         if stop != RUNNING:
@@ -161,7 +166,7 @@ def _escaped(w: Workspace) -> bool:
     state = w.state[0]
     rate_pieces(w)
     for _ in range(_ESCAPES):
-        if not aim_across(w):
+        if is_late(w) or not aim_across(w):
             break
         if try_step(w, 1.0, False, 100 * state.enough):
             state.walls = False

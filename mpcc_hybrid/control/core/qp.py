@@ -19,8 +19,9 @@ from mpcc_hybrid.control.core.active_set import (
     toggle,
 )
 from mpcc_hybrid.control.core.newton import newton_step
+from mpcc_hybrid.control.core.timing import is_late
 from mpcc_hybrid.control.core.workspace import CLIPPED, FEASIBLE, SOFT, Workspace
-from mpcc_hybrid.symbolic.jit.shared import inner
+from mpcc_hybrid.symbolic.jit.shared import Floats, inner
 
 # The stiffness of a group, relative to the curvature of the cost.
 _SOFT, _STIFF, _STIFFEST = 1e1, 1e7, 1e11
@@ -38,6 +39,8 @@ def solve_qp(w: Workspace) -> None:
     for _ in range(100 + 4 * w.free + w.static_groups):
         gather(w)
         state.feedback = newton_step(w)
+        if state.late:
+            break
         bend, waiting = _bend(w), find_events(w)
         if waiting and whole_steps == 0:
             rigidity, whole_steps = _SOFT, -1
@@ -50,6 +53,8 @@ def solve_qp(w: Workspace) -> None:
             whole_steps -= 1
             _jump(w, waiting)
         _advance(w, _line_search(w, waiting, bend) if waiting and whole_steps < 0 else 1.0)
+        if waiting and is_late(w):
+            break
         if waiting:
             continue
         gather(w)
@@ -58,7 +63,7 @@ def solve_qp(w: Workspace) -> None:
         at_rest = state.gap + state.predicted <= state.enough
         # An unstable model would blow up what the rollout clips off a step that only nearly keeps its limits.
         exact = state.unsettled <= (0.01 if w.unstable else 0.1 if at_rest else np.inf)
-        if (exact and (at_rest or state.gap <= 0.02 * state.predicted)) or rounds == _ROUNDS:
+        if (exact and (at_rest or state.gap <= 0.02 * state.predicted)) or rounds == _ROUNDS or is_late(w):
             return
         if rigidity < _STIFF or state.gap > 0.1 * last_gap:
             rigidity = min(100 * rigidity, _STIFF if rigidity < _STIFF else _STIFFEST)
@@ -96,12 +101,18 @@ def _restart(w: Workspace, rigidity: float) -> None:
         w.dz[a], w.pull[a] = 0.0, w.gradient[a]
     for row in range(len(w.level)):
         w.level[row] = w.value[row]
+    leave_room(w, w.level)
+    _recentre(w, rigidity)
+
+
+@inner
+def leave_room(w: Workspace, level: Floats) -> None:
+    """Feedback can hold a plan that rides on the bound of an input only if that is moved in a little."""
     for g in range(w.static_groups if w.explosive and not w.state[0].check_only else 0):
-        if w.kind[g] == CLIPPED:  # Feedback can hold a plan that rides on a bound only if it is left some room.
+        if w.kind[g] == CLIPPED:
             first, last, room = w.group_start[g], w.group_start[g + 1] - 1, _ROOM * w.length[g]
             for row in range(first, last + 1):
-                w.level[row] += room if first == last or w.value[first] + w.value[last] < -4 * room else 0.0
-    _recentre(w, rigidity)
+                level[row] += room if first == last or w.value[first] + w.value[last] < -4 * room else 0.0
 
 
 @inner
@@ -159,7 +170,9 @@ def _line_search(w: Workspace, waiting: int, bend: float) -> float:
         if w.count[g]:
             second += curvature(w, g)
     first, length = -second, 0.0
-    for _ in range(8 * waiting + 8):
+    for events in range(8 * waiting + 8):
+        if events % 32 == 31 and is_late(w):
+            break
         g = groups[0]
         for k in range(waiting):
             if w.event[groups[k]] < w.event[g]:

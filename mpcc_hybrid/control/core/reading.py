@@ -1,7 +1,6 @@
 """The Pyomo model of an OCP, less its dynamics, in the symbols of the solver's plan."""
 
 from operator import attrgetter
-from typing import Any, NamedTuple
 
 import casadi as ca
 import numpy as np
@@ -13,6 +12,7 @@ from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.mpcc.problem.reading import read_problem
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.symbolic.from_pyomo import UnsupportedError
+from mpcc_hybrid.symbolic.tape import take
 
 _VALUE = attrgetter("_value")
 
@@ -23,16 +23,6 @@ class NotForSqpError(UnsupportedError):
     def __init__(self, what: str, instead: str = "solver='ipopt'") -> None:
         super().__init__(f"The sqp solver cannot take {what}. Use {instead}.")
         self.what = what
-
-
-class Limit(NamedTuple):
-    """lower <= body <= upper, from the constraint `source`, or from the bounds of that variable."""
-
-    source: Any
-    lower: ca.SX
-    body: ca.SX
-    upper: ca.SX
-    is_bound: bool = False
 
 
 class Reading:
@@ -46,7 +36,10 @@ class Reading:
         step_data: The symbols of `StepData.values`, less the guess.
         parameters: Those of `Statement.settings` and the other mutable Params, which are `parameter_objects`.
         cost: To be minimised. The objective is `sense` times it.
-        limits: Constraints and bounds. Each abs, max or min is relaxed to two of them.
+        weights: The symbols of the OCP's own weights.
+        symbols: All of them, as one column.
+        lower, body, upper: The constraints and bounds. Each abs, max or min is relaxed to two of them.
+        sources: The constraint that each of those comes from, or with `is_bound` the variable.
     """
 
     def __init__(self, statement: Statement, data: StepData, relaxed: bool) -> None:
@@ -65,6 +58,8 @@ class Reading:
         for pair in problem.pairs:
             if pair.ctype is Complementarity:
                 raise NotForSqpError(f"the complementarity pair {pair.name}")
+        if problem.jumps:
+            raise NotForSqpError(f"the condition on a variable in {problem.jumps[0].name}")
         self._problem, self.watch = problem, problem.watch
         self.cost, self.sense = problem.f, problem.sense
         self.step_data, self.parameters = ca.vertsplit(problem.p, [0, len(own), problem.p.numel()])
@@ -78,12 +73,16 @@ class Reading:
         u = ca.horzcat(ca.reshape(u, -1, horizon), ca.SX.sym("last", dynamics.m))
         self.stages = ca.vec(ca.vertcat(ca.reshape(x, -1, horizon + 1), ca.reshape(y, -1, horizon + 1), copies, u))
 
-        rows = zip(problem.rows, *map(ca.vertsplit, (problem.lbg, problem.g, problem.ubg)), strict=True)
-        bounds = zip(problem.variables, *map(ca.vertsplit, (problem.lbx, problem.x, problem.ubx)), strict=False)
-        self.limits = [Limit(*row) for row in rows] + [Limit(*bound)._replace(is_bound=True) for bound in bounds]
-        for side in (problem.G, problem.H):
-            slacks = zip(problem.pairs, ca.vertsplit(side), strict=True)
-            self.limits += [Limit(source, ca.SX(0), slack, ca.SX(np.inf)) for source, slack in slacks]
+        self.symbols = ca.vertcat(self.stages, self.extras, problem.p)
+        own_weights = {id(entry) for entry in statement.weights()}
+        self.weights = take(problem.p, [k for k, entry in enumerate(problem.parameters) if id(entry) in own_weights])
+
+        named, slacks = range(len(problem.variables)), 2 * len(problem.pairs)
+        self.lower = ca.vertcat(problem.lbg, take(problem.lbx, named), ca.SX.zeros(slacks))
+        self.body = ca.vertcat(problem.g, take(problem.x, named), problem.G, problem.H)
+        self.upper = ca.vertcat(problem.ubg, take(problem.ubx, named), np.inf * ca.SX.ones(slacks))
+        self.sources = [*problem.rows, *problem.variables, *problem.pairs, *problem.pairs]
+        self.is_bound = np.repeat([False, True, False], [len(problem.rows), len(named), slacks])
         self.extra_sources = [*self.extra_variables, *problem.pairs]
 
     def extra_values(self) -> Array:

@@ -43,9 +43,11 @@ def _measure(w: Workspace) -> None:
     n, moved, own = w.n, w.n + w.p, w.n + w.p + w.m
     w.sized.fill(0.0)
     w.inferred.fill(0.0)
-    for a in range(len(w.z)):
-        c = w.channel[a]
-        w.sized[c] = max(w.sized[c], 0.25 * abs(w.z[a] - w.middle[c]))
+    for t in range(w.horizon + 1):
+        for c in range(own):
+            w.sized[c] = max(w.sized[c], 0.25 * abs(w.z[t * w.size + c] - w.middle[c]))
+    for c in range(own, len(w.sized)):
+        w.sized[c] = 0.25 * abs(w.z[len(w.z) - len(w.sized) + c])
     for i in range(w.p):
         for t in range(w.horizon if w.parameters[2 * w.m + i] + w.parameters[2 * w.m + w.p + i] > 0.0 else 0):
             wanted = abs(w.step_data[w.reference_at + t * w.p + i] - w.middle[n + i])
@@ -99,7 +101,8 @@ def _weigh_channels(w: Workspace) -> None:
                     c, slope = w.channel[w.column[k]], w.cap[g] * abs(w.coefficient[k])
                     if slope > 0.0 and not 0.0 < w.sloping[c] <= slope:
                         w.sloping[c] = slope
-    for a in range(len(w.z)):
+    for k in range(len(w.gradient_at)):
+        a = w.gradient_at[k]
         c = w.channel[a]
         if w.curving[c] == 0.0:
             w.sloping[c] += abs(w.gradient[a]) * (share if a < staged else 1.0)
@@ -143,32 +146,60 @@ def _weigh_groups(w: Workspace) -> None:
     for g in range(len(w.length)):
         if g >= w.static_groups + w.terms:
             w.length[g], w.worth[g] = w.length[g - w.terms], w.worth[g - w.terms]
-            continue
-        length = mobility = 0.0
-        if g < w.static_groups:
-            for k in range(w.row_start[w.group_start[g]], w.row_start[w.group_start[g + 1]]):
-                c, slope = w.channel[w.column[k]], abs(w.coefficient[k])
-                length, mobility = max(length, slope * w.scale[c]), max(mobility, slope**2 * w.mobility[c])
-            if w.kind[g] == SOFT:
-                soft = max(soft, w.cap[g] * length)
         else:
-            for i in range(w.n + w.m):
-                k, slope = i if i < w.n else i + w.p, w.term_slopes[g - w.static_groups, i]
-                length, mobility = max(length, slope * w.scale[k]), max(mobility, slope**2 * w.mobility[k])
-        w.length[g], w.worth[g] = (length, length**2 / mobility) if mobility > 0.0 else (1.0, state.unit)
-    for a in range(len(w.z)):
-        steep = max(steep, abs(w.gradient[a]) * w.scale[w.channel[a]])
+            _weigh_group(w, g)
+        if g < w.static_groups and w.kind[g] == SOFT:
+            soft = max(soft, w.cap[g] * w.length[g])
+    for k in range(len(w.gradient_at)):
+        steep = max(steep, abs(w.gradient[w.gradient_at[k]]) * w.scale[w.channel[w.gradient_at[k]]])
     state.hard_force = 1e6 * max(state.unit, steep) + 1e3 * soft
+
+
+@inner
+def _weigh_group(w: Workspace, g: int) -> None:
+    length = mobility = 0.0
+    if g < w.static_groups:
+        last = (
+            w.group_start[g + 1] if w.kind[g] == SOFT else w.group_start[g] + 1
+        )  # The two sides of a limit are alike.
+        for k in range(w.row_start[w.group_start[g]], w.row_start[last]):
+            c, slope = w.channel[w.column[k]], abs(w.coefficient[k])
+            length, mobility = max(length, slope * w.scale[c]), max(mobility, slope**2 * w.mobility[c])
+    else:
+        for i in range(w.n + w.m):
+            k, slope = i if i < w.n else i + w.p, w.term_slopes[g - w.static_groups, i]
+            length, mobility = max(length, slope * w.scale[k]), max(mobility, slope**2 * w.mobility[k])
+    w.length[g], w.worth[g] = (length, length**2 / mobility) if mobility > 0.0 else (1.0, w.state[0].unit)
+    if w.group_start[g] < w.nonlinear_rows:  # Where it is flat, its distance from zero says more.
+        distance = 0.1 * abs(max(w.value[w.group_start[g]], w.value[w.group_start[g + 1] - 1]))
+        if length < distance < np.inf:
+            w.length[g] = distance
+
+
+@inner
+def weigh_nonlinear_groups(w: Workspace) -> None:
+    """Their slopes change from one plan to the next."""
+    for g in range(w.static_groups):
+        if w.group_start[g] >= w.nonlinear_rows:
+            break
+        _weigh_group(w, g)
+        _set_hard_cap(w, g)
+    appraise(w)
 
 
 @inner
 def set_hard_caps(w: Workspace) -> None:
     """With them, the penalties that the merit starts from."""
-    force = w.state[0].hard_force * w.state[0].hardness
     for g in range(w.static_groups):
-        if w.kind[g] != SOFT:
-            w.cap[g] = 0.0 if w.kind[g] == FIXED else force / w.length[g] * (1e9 if w.kind[g] == CLIPPED else 1.0)
+        _set_hard_cap(w, g)
         w.penalty[g] = min(w.cap[g], 10 * w.worth[g] / w.length[g])
+
+
+@inner
+def _set_hard_cap(w: Workspace, g: int) -> None:
+    force = w.state[0].hard_force * w.state[0].hardness
+    if w.kind[g] != SOFT:
+        w.cap[g] = 0.0 if w.kind[g] == FIXED else force / w.length[g] * (1e9 if w.kind[g] == CLIPPED else 1.0)
 
 
 @inner

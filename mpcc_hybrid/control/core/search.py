@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from mpcc_hybrid.control.core.invariant import solve_invariant
 from mpcc_hybrid.control.core.iteration import iterate
 from mpcc_hybrid.control.core.start import begin, put_guess
 from mpcc_hybrid.control.core.timing import is_late, start_timing
@@ -68,6 +69,11 @@ def _descend(w: Workspace) -> int:
     state, outcome = w.state[0], w.outcome[0]
     state.iterations = 0
     stop = begin(w)
+    if stop == RUNNING and w.invariant and not state.check_only:
+        if solve_invariant(w):
+            stop = CERTIFIED
+        elif state.iterations and not state.late:
+            stop = begin(w)
     if stop == RUNNING:
         stop = iterate(w, min(state.max_iterations, state.all_iterations - outcome.iterations))
     outcome.iterations += state.iterations

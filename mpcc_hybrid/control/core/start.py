@@ -4,14 +4,15 @@ import numpy as np
 
 from mpcc_hybrid.control.core.cusps import set_widths
 from mpcc_hybrid.control.core.newton import newton_step
-from mpcc_hybrid.control.core.regions import follow, seed
+from mpcc_hybrid.control.core.regions import follow
 from mpcc_hybrid.control.core.scaling import rescale
+from mpcc_hybrid.control.core.smooth import linearise_program
 from mpcc_hybrid.control.core.steps import damp, keep_if_best
-from mpcc_hybrid.control.core.trajectory import accept, all_finite, linearise, roll_out
+from mpcc_hybrid.control.core.trajectory import accept, linearise, roll_out
 from mpcc_hybrid.control.core.workspace import BAD_INPUT, DIVERGED, RUNNING, Workspace
 from mpcc_hybrid.symbolic.jit.clock import clock
 from mpcc_hybrid.symbolic.jit.machine import at, call
-from mpcc_hybrid.symbolic.jit.shared import inner
+from mpcc_hybrid.symbolic.jit.shared import Pointer, Positions, inner
 
 _BLOWN_UP = 1e3  # the growth of the state from the first stages to any other
 
@@ -19,19 +20,25 @@ _BLOWN_UP = 1e3  # the growth of the state from the first stages to any other
 @inner
 def begin(w: Workspace) -> int:
     """Start from the guess at the end of `step_data`."""
-    state, since = w.state[0], clock()
+    state = w.state[0]
     state.hardness, state.force_noise = 1.0, 1e-6 if state.check_only else 1e-8
     load_data(w)
-    given = all_finite(at(w.step_data, 1), len(w.step_data) - 1)
+    given = True
+    for k in range(1, len(w.step_data)):
+        given &= abs(w.step_data[k]) < np.inf
     for k in range(len(w.parameters)):
         given &= w.parameters[k] == w.parameters[k]
     if not given:
         return BAD_INPUT
+    since = clock()
     evaluate(w)
-    if w.unstable and w.backward and not state.check_only and _blown_up(w):
+    state.reserve = 3 * (clock() - since)
+    if w.unstable and w.hessian.size and not state.check_only and _blown_up(w):
         _stabilise(w)
     if not np.isfinite(state.cost):
         return DIVERGED
+    if w.program_slopes:
+        linearise_program(w)
     rescale(w, True)
     follow(w)
     set_widths(w, 0)
@@ -40,15 +47,23 @@ def begin(w: Workspace) -> int:
     state.undamped, state.curved_damping = False, 1e-4
     state.best_objective, state.walls, state.damping = np.inf, state.check_only, state.least_damping
     keep_if_best(w)
-    seed(w, 0, w.static_groups)
-    state.reserve = clock() - since
     return RUNNING
 
 
 @inner
 def load_data(w: Workspace) -> None:
     """The quadratic, the static rows and their caps, from the step's data and the Params."""
-    call(w.data, (w.step_data, w.parameters, at(w.q_value, w.damped), w.coefficient, w.constant, w.cap))
+    call(w.data, (w.step_data, w.parameters, w.numbers))
+    _look_up(w, at(w.q_value, w.damped), w.q_number)
+    _look_up(w, at(w.coefficient, w.row_start[w.nonlinear_rows]), w.coefficient_number)
+    _look_up(w, at(w.constant, 0), w.constant_number)
+    _look_up(w, at(w.cap, 0), w.cap_number)
+
+
+@inner
+def _look_up(w: Workspace, target: Pointer, which: Positions) -> None:
+    for k in range(len(which)):
+        target[k] = w.numbers[which[k]]
 
 
 @inner
@@ -124,12 +139,12 @@ def _stabilise(w: Workspace) -> None:
     accept(w, roll_out(w, 0.0, True))
     for k in range(w.free, w.damped):
         w.q_value[k] *= 1e-6
-    for k in range(w.damped, len(w.q_value)):
-        w.q_value[k] = 0.0
     for k in range(len(w.slot)):
         a = w.q_row[k]
         w.total[a] = w.q_value[k] * (w.z[a] - w.step_data[len(w.step_data) - w.horizon * w.m + w.slot[k]])
     linearise(w)
+    for k in range(w.damped, len(w.q_value)):
+        w.q_value[k] = 0.0
     newton_step(w)
     for a in range(len(w.dz)):
         w.dz[a] = w.direction[a]

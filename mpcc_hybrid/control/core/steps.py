@@ -1,7 +1,10 @@
 """From a solved QP to a better plan: the line search, its corrections, and the damping that they set."""
 
+import numpy as np
+
 from mpcc_hybrid.control.core.qp import restart_on_active_set, step_on_active_set
 from mpcc_hybrid.control.core.regions import follow
+from mpcc_hybrid.control.core.timing import is_late
 from mpcc_hybrid.control.core.trajectory import accept, linearise, penalised, roll_out, run_costate
 from mpcc_hybrid.control.core.workspace import CLIPPED, FAILED, FEASIBLE, RUNNING, STALLED, Workspace
 from mpcc_hybrid.symbolic.jit.shared import inner
@@ -25,6 +28,8 @@ def take_step(w: Workspace) -> int:
                 state.damping = max(state.damping * 0.2, state.least_damping)
             elif not w.affine and (length < 1.0 or fall < 0.5 * state.predicted):
                 state.damping = min(2 * max(state.damping, 1e-3) / length, _MOST_DAMPING)
+            return RUNNING
+        if is_late(w):
             return RUNNING
         length *= 0.5
     if w.terms and not state.walls:
@@ -64,8 +69,11 @@ def curved_step(w: Workspace) -> None:
     state = w.state[0]
     state.curved = True
     linearise(w)
-    run_costate(w)
+    if w.second_order:
+        run_costate(w)
     for attempt in range(2 * _CURVED_TRIES):
+        if is_late(w):
+            break
         corrected = attempt % 2
         if corrected:
             w.dz.fill(0.0)
@@ -81,6 +89,21 @@ def curved_step(w: Workspace) -> None:
         if corrected:
             state.curved_damping = min(10 * max(state.curved_damping, 1e-5), _MOST_DAMPING)
     state.curved = False
+
+
+@inner
+def set_resolution(w: Workspace) -> None:
+    state = w.state[0]
+    size = abs(state.objective)
+    rounding = 1e-14 * (size + np.sqrt(size * state.unit) + state.lightest)
+    state.enough = state.resolution = state.tolerance * min(size, state.unit * w.horizon) + rounding
+
+
+@inner
+def try_unfinished(w: Workspace, feedback: bool) -> None:
+    """At the deadline: what there is of the step may still lower the merit."""
+    if not try_step(w, 1.0, feedback, 0.0):
+        try_step(w, 0.25, feedback, 0.0)
 
 
 @inner

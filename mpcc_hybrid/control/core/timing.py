@@ -10,15 +10,24 @@ _POLL = 0.05  # seconds
 @inner
 def start_timing(w: Workspace) -> None:
     state = w.state[0]
-    state.late, state.reserve, state.next_poll = False, 0.0, clock() + _POLL
+    state.late, state.reserve, state.last_asked = False, 0.0, clock()
+    state.next_poll = state.last_asked + _POLL
 
 
 @inner
 def is_late(w: Workspace) -> bool:
-    """Whether no more time is left than it takes to hand back a plan."""
+    """Whether no more time is left than it takes to go on as far again, and then to hand back a plan."""
     state, now = w.state[0], clock()
     if now > state.next_poll:
         state.next_poll = now + _POLL
         answer_signals()
-    state.late |= now + state.reserve > state.deadline
+    state.late |= now + (now - state.last_asked) + state.reserve > state.deadline
+    state.last_asked = now
     return state.late
+
+
+@inner
+def time_left(w: Workspace) -> float:
+    """In seconds, when `is_late` was last asked."""
+    state = w.state[0]
+    return max(state.deadline - state.reserve - state.last_asked, 0.0)

@@ -2,9 +2,12 @@
 
 import numpy as np
 
+from mpcc_hybrid.control.core.smooth import linearise_program
 from mpcc_hybrid.control.core.workspace import SOFT, Workspace
+from mpcc_hybrid.symbolic.jit.compact import apply, apply_transposed
 from mpcc_hybrid.symbolic.jit.machine import at, call
 from mpcc_hybrid.symbolic.jit.shared import Floats, Pointer, inner
+from mpcc_hybrid.symbolic.jit.vectors import dot, put_multiple
 
 TIE = 1e-7
 """A row within this share of its group's length from zero is tight."""
@@ -23,29 +26,46 @@ def roll_out(w: Workspace, length: float, feedback: bool) -> float:
     for t in range(w.horizon + 1):
         x, u = t * size, (t + 1) * size - m
         if feedback and 0 < t < w.horizon:
-            for i in range(n + m):
-                a = x + i if i < n else x + i + w.p - size + m  # the previous input, in its own stage
-                drift = w.trial[a] - w.z[a] - length * w.dz[a]
-                for j in range(m):
-                    w.trial[u + j] += w.gain[t, j * (n + m) + i] * drift
+            drift = at(w.ds, 0)
+            for i in range(n):
+                drift[i] = w.trial[x + i] - w.z[x + i] - length * w.dz[x + i]
+            for j in range(m):
+                drift[n + j] = w.trial[u - size + j] - w.z[u - size + j] - length * w.dz[u - size + j]
+            for j in range(m):
+                for i in range(n + m):
+                    w.trial[u + j] += w.gain[t, j * (n + m) + i] * drift[i]
         clip(w, t, not w.unstable)  # Feedback needs room.
-        known = (
-            at(w.step_data, w.disturbance_at + min(t, w.horizon - 1) * w.disturbances),
-            at(w.step_data, w.offset_at),
-        )
-        following = at(w.trial, x + size) if t < w.horizon else at(w.ds, 0)
-        margins = at(value, w.static_rows + t * w.pieces)
-        call(w.step, (w.step_constants, at(w.trial, x), at(w.trial, u), *known, following, at(w.trial, x + n), margins))
-    for row in range(w.static_rows):
+        disturbance, offset = at(w.step_data, _disturbance(w, t)), at(w.step_data, w.offset_at)
+        following, y = at(w.trial, x + size) if t < w.horizon else at(w.ds, 0), at(w.trial, x + n)
+        if w.step:
+            margins = at(value, w.static_rows + t * w.pieces)
+            call(w.step, (w.step_constants, at(w.trial, x), at(w.trial, u), disturbance, offset, following, y, margins))
+            continue
+        put_multiple(at(w.buffer, 0), at(w.trial, u), 1.0, m)
+        put_multiple(at(w.buffer, m), at(w.trial, x), 1.0, n)
+        put_multiple(at(w.buffer, m + n), disturbance, 1.0, w.disturbances)
+        apply(at(w.slopes, 0), w.read, w.buffer, m + n + w.disturbances)
+        for i in range(n):
+            following[i] = w.buffer[w.source[i]] + w.step_constants[i] + offset[i]
+        for i in range(n, n + w.p):
+            y[i - n] = w.buffer[w.source[i]] + w.step_constants[i] + offset[i]
+    for row in range(w.nonlinear_rows, w.static_rows):
         total = w.constant[row]
         for k in range(w.row_start[row], w.row_start[row + 1]):
             total += w.coefficient[k] * w.trial[w.column[k]]
         value[row] = total
-    call(w.cost, (w.trial, w.step_data, w.parameters, w.trial_gradient))
-    finite = 0.0
-    for a in range(len(w.trial)):
-        finite += 0.0 * w.trial[a]
-    return w.trial_gradient[len(w.z)] + finite
+    call(w.cost, (w.trial, w.step_data, w.parameters, w.trial_gradient, value))
+    finite = all_finite(at(w.trial, 0), len(w.trial))
+    if w.program_slopes:
+        finite &= all_finite(at(w.trial_gradient, 0), len(w.trial_gradient))
+        for row in range(w.nonlinear_rows):
+            finite &= value[row] < np.inf
+    return w.trial_gradient[len(w.gradient_at)] if finite else np.nan
+
+
+@inner
+def _disturbance(w: Workspace, t: int) -> int:
+    return w.disturbance_at + min(t, w.horizon - 1) * w.disturbances
 
 
 @inner
@@ -93,7 +113,9 @@ def excess_of(w: Workspace, value: Floats, g: int) -> float:
 def accept(w: Workspace, cost: float) -> None:
     """Make the trial the plan."""
     for a in range(len(w.z)):
-        w.z[a], w.gradient[a] = w.trial[a], w.trial_gradient[a]
+        w.z[a] = w.trial[a]
+    for k in range(len(w.gradient_at)):
+        w.gradient[w.gradient_at[k]] = w.trial_gradient[k]
     for row in range(len(w.value)):
         w.value[row] = w.trial_value[row]
     w.state[0].cost = cost
@@ -118,21 +140,26 @@ def appraise(w: Workspace) -> None:
 
 @inner
 def linearise(w: Workspace) -> None:
-    """The slopes of the dynamics and of the margins along the plan, in the selected region."""
+    """The slopes of the dynamics, of the margins and of nonlinear rows along the plan, in the selected region."""
+    if w.program_slopes:
+        linearise_program(w)
+    if not w.linearise:
+        return
     for t in range(w.horizon + 1):
         row = w.static_rows + t * w.pieces
-        disturbance = at(w.step_data, w.disturbance_at + min(t, w.horizon - 1) * w.disturbances)
-        point = (at(w.z, t * w.size), at(w.z, (t + 1) * w.size - w.m), disturbance, at(w.selected, row), at(w.width, 0))
-        call(
-            w.linearise,
-            (w.linearise_constants, *point, at(w.slopes, t * w.slopes.shape[1]), at(w.coefficient, w.row_start[row])),
-        )
-    w.state[0].has_basis = False
+        x, u, v = at(w.z, t * w.size), at(w.z, (t + 1) * w.size - w.m), at(w.step_data, _disturbance(w, t))
+        point = (x, u, v, at(w.selected, row), w.width)
+        slopes = (at(w.slopes, t * w.slope_pitch), at(w.coefficient, w.row_start[row]))
+        call(w.linearise, (w.linearise_constants, *point, *slopes))
+    w.state[0].has_basis = w.state[0].has_stabiliser = False
 
 
 @inner
 def run_costate(w: Workspace) -> None:
-    """The `weight` of each max term and the `input_gradient`, in the Lagrangian at the present multipliers."""
+    """The `weight` of each max term and the `input_gradient`, in the Lagrangian at the present multipliers.
+
+    Without max terms it takes the slopes from `linearise`.
+    """
     costate, ns = w.ds, w.n + w.m
     for a in range(len(w.total)):
         w.total[a] = w.gradient[a]
@@ -144,25 +171,37 @@ def run_costate(w: Workspace) -> None:
         costate[(w.horizon + 1) % 2, i] = 0.0
     for t in range(w.horizon, -1, -1):
         row = w.static_rows + t * w.pieces
-        disturbance = at(w.step_data, w.disturbance_at + min(t, w.horizon - 1) * w.disturbances)
-        point = (
-            at(w.z, t * w.size),
-            at(w.z, (t + 1) * w.size - w.m),
-            disturbance,
-            at(w.selected, row),
-            at(w.width, 0),
-            at(w.live, t * w.m),
-        )
-        pulls = (at(costate, (t + 1) % 2 * ns), at(w.total, t * w.size), at(w.multiplier, row))
-        results = (at(costate, t % 2 * ns), at(w.input_gradient, t * w.m), at(w.weight, w.static_groups + t * w.terms))
-        if w.state[0].curved:
+        x, u, v = at(w.z, t * w.size), at(w.z, (t + 1) * w.size - w.m), at(w.step_data, _disturbance(w, t))
+        point = (x, u, v, at(w.selected, row), w.width)
+        pulls = (at(w.live, t * w.m), at(costate, (t + 1) % 2 * ns), at(w.total, t * w.size), at(w.multiplier, row))
+        if w.second_order and w.state[0].curved:
             call(w.second_order, (w.second_order_constants, *point, *pulls, at(w.second, t * w.second.shape[1])))
-        call(w.adjoint, (w.adjoint_constants, *point, *pulls, *results))
+        if w.adjoint:
+            results = (
+                at(costate, t % 2 * ns),
+                at(w.input_gradient, t * w.m),
+                at(w.weight, w.static_groups + t * w.terms),
+            )
+            call(w.adjoint, (w.adjoint_constants, *point, *pulls, *results))
+        else:
+            _pull_back(w, t, at(costate, (t + 1) % 2 * ns), at(costate, t % 2 * ns))
+
+
+@inner
+def _pull_back(w: Workspace, t: int, later: Pointer, costate: Pointer) -> None:
+    n, m, own = w.n, w.m, at(w.total, t * w.size)
+    w.buffer.fill(0.0)
+    for i in range(n + w.p):
+        w.buffer[w.source[i]] += later[i] if i < n else own[i]
+    apply_transposed(at(w.slopes, t * w.slope_pitch), w.read, w.buffer, m + n + w.disturbances)
+    for i in range(n):
+        costate[i] = own[i] + w.buffer[m + i]
+    for j in range(m):
+        w.input_gradient[t * m + j] = own[w.size - m + j] + w.buffer[j] + later[n + j]
+        costate[n + j] = own[n + w.p + j] + (1.0 - w.live[t * m + j]) * w.input_gradient[t * m + j]
 
 
 @inner
 def all_finite(values: Pointer, count: int) -> bool:
-    total = 0.0
-    for k in range(count):
-        total += 0.0 * values[k]
-    return np.isfinite(total)
+    """A number past 1e154 counts as infinite."""
+    return np.isfinite(dot(values, values, count))

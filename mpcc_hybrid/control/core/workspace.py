@@ -4,10 +4,10 @@ The plan is one vector z: the stages e_0..e_T (see `stage`), then the user's ext
 
     minimise  f(z) + sum over groups of  cap * max(0, row_1(z), row_2(z), ...)
 
-subject to the dynamics, with f a convex quadratic and each row affine. A soft bound or a 1-norm term is a group
-whose cap is its weight. A hard constraint is one whose cap is out of reach. A max term of the model is one too,
-within a QP: its rows are the margins of its pieces, and its cap is its weight in the costate. Static rows and
-groups come first, then the margins and terms, stage by stage.
+subject to the dynamics. Most often f is a convex quadratic and each row is affine; for the rest see `smooth`. A soft
+bound or a 1-norm term is a group whose cap is its weight. A hard constraint is one whose cap is out of reach. A max
+term of the model is one too, within a QP: its rows are the margins of its pieces, and its cap is its weight in the
+costate. Static rows and groups come first, then the margins and terms, stage by stage.
 """
 
 from typing import Annotated, Any
@@ -45,7 +45,14 @@ STATE = np.dtype(
         ("deadline", "f8"),  # on the `clock`
         ("reserve", "f8"),  # the seconds that it takes to hand back a plan
         ("next_poll", "f8"),  # for Ctrl-C
+        ("last_asked", "f8"),  # when `is_late` was
         ("late", "?"),
+        ("piece", "i8"),  # of the work in `condensing`
+        ("pieces_done", "i8"),
+        ("working", "i8"),  # the size of the working set
+        ("factorised", "?"),  # `basis` is orthonormal under the weights `factorised_for`
+        ("singular", "?"),  # or cannot be made so
+        ("has_stabiliser", "?"),
         ("best_objective", "f8"),  # of the plan in `best`
         ("cost", "f8"),  # f(z)
         ("unit", "f8"),  # the most that it costs to move one channel by its scale
@@ -97,6 +104,8 @@ OUTCOME = np.dtype(
     align=True,
 )
 
+_CARRIED = ("pieces_done", "working", "factorised", "singular", "has_stabiliser")
+
 
 class Workspace(Shared):
     """Sizes, compiled code and arrays. In a loop, `opened(address)` gives it."""
@@ -116,24 +125,27 @@ class Workspace(Shared):
     terms: int  # max terms of a stage
     static_rows: int
     static_groups: int
-    affine: int  # whether the model is affine within each region
+    nonlinear_rows: int  # the first of the static ones
+    affine: int  # whether the model is affine within each region, the rows too, and the cost quadratic
+    invariant: int  # whether the module of that name is tried first
     fitted: int  # whether it has been trained
     coupled: int  # whether the Newton step is always dense
     rough: int  # whether the model has jumps, or roots of its kinks
     unstable: int  # whether a rollout without feedback may blow up
     explosive: int  # and whether rounding is enough for that
 
-    # Addresses of compiled code. That of a stage comes with the constants that it takes first.
+    # Addresses of compiled code, or 0 for none. That of a stage comes with the constants that it takes first.
     data: int
     cost: int
+    program_slopes: int
     step: int
     linearise: int
     backward: int
     forward: int
     adjoint: int
-    second_order: int  # 0 if there is none
+    second_order: int
 
-    step_constants: Floats
+    step_constants: Floats  # without code, [x+, y] at the origin
     linearise_constants: Floats
     backward_constants: Floats
     forward_constants: Floats
@@ -153,10 +165,21 @@ class Workspace(Shared):
     start_range: Floats
     kept_plan: Floats  # the best z of the starts so far
 
+    # The distinct numbers that `data` gives, and which of them each entry of these arrays is.
+    numbers: Floats
+    q_number: Positions
+    coefficient_number: Positions
+    constant_number: Positions
+    cap_number: Positions
+
     # The Hessian of f by entries. The first `damped` are on the diagonal, free variables first, and hold the damping.
     q_row: Positions
     q_column: Positions
+    q_stage: Positions
     q_value: Floats
+    quadratic: int  # how many are constant. The others are dense blocks; see `smooth`.
+    block_sizes: Integers
+    eigenvectors: Floats
     slot: Integers  # where each free input is among all inputs over the horizon
 
     # By channel: the states, the outputs, the inputs, and each extra variable. See `scaling`.
@@ -220,7 +243,8 @@ class Workspace(Shared):
     trial: Floats
     best: Floats  # the best feasible plan so far
     gradient: Floats  # of f at z
-    trial_gradient: Floats  # with f itself at the end
+    gradient_at: Positions  # the entries that f has
+    trial_gradient: Floats  # in those, with f itself at the end
     dz: Floats  # the QP's step
     pull: Floats  # the gradient of f at z + dz
     total: Floats  # and of the groups too
@@ -228,9 +252,18 @@ class Workspace(Shared):
     bend: Floats  # the Hessian of f times that
 
     # By stage, for the Riccati recursion and the costate.
-    slopes: Matrix
+    slopes: Floats  # see `Compact` for these five
+    read: Positions
+    computed: Positions
+    source: Positions
+    buffer: Floats
+    slope_pitch: int  # from one stage's slopes to the next; 0 if they are the same
+    transition: Floats  # the same as a whole matrix
     live: Floats
     hessian: Floats
+    pitch: int  # of a stage's rows in that
+    place: Positions  # the row of each entry of a stage
+    stages_per_poll: int
     to_go: Matrix
     gain: Matrix
     move: Floats
@@ -240,12 +273,45 @@ class Workspace(Shared):
     second_row: Integers
     second_column: Integers
 
-    # For the dense step: dz by the free variables, the Hessian times that, and the condensed system.
+    # For `condensing`: dz by the free variables, the Hessian times that, and the condensed system.
     stabiliser: Matrix  # like `gain`, the feedback in the basis; empty if it needs none
+    basis_row: Positions  # of each entry of z
+    used: Positions  # the entries of z that the cost or a row has. Their rows come first.
+    begins: Positions  # for each of those rows
+    nonzero_from: Positions  # the same by its numbers
+    by_row: Floats
     basis: Matrix
     image: Matrix
     dense: Matrix
+    least: Floats
     reduced: Floats
+
+    # For `working_set`: by static row, and then by row of the working set.
+    factorised_for: Floats  # the first `numbers`, on which the Hessian and the rows' coefficients depend
+    group_of: Positions
+    dual: Floats
+    standing: Integers
+    candidate: Integers
+    member: Integers
+    member_from: Integers  # its first nonzero in v
+    pool_slot: Integers
+    residual: Floats
+    pending: Floats  # the change of its multiplier that `reduced` does not have yet
+    panel: Floats
+    gram: Matrix
+
+    def forget(self) -> None:
+        """Zero all that solves have left here. The next one factorises anew."""
+        for array, values in self._fresh:
+            array[...] = 0 if values is None else values
+
+    def remember(self) -> None:
+        """Note what `forget` goes back to: the arrays as they are, but for the numbers that Python keeps current."""
+        live = (self.state, self.outcome, self.step_data, self.parameters)
+        arrays = [a for a in vars(self).values() if isinstance(a, np.ndarray) and not any(a is b for b in live)]
+        large = (self.basis, self.image, self.dense, self.hessian)
+        self._fresh = [(a, None if any(a is b for b in large) or not a.any() else a.copy()) for a in arrays]
+        self._fresh += [(self.state[name], None) for name in (*_CARRIED, "has_basis")]
 
 
 opened = opener(Workspace)

@@ -31,7 +31,11 @@ class ShootingEngine(SqpEngine):
     ) -> None:
         try:
             super().__init__(statement, data, name)
-            others = [g.source for g in self.program.groups if g.source.parent_component() is not statement.model.u]
+            others = [
+                source for source in self.program.groups.sources if source.parent_component() is not statement.model.u
+            ]
+            if self.program.nonlinear and not others:
+                raise NotForSqpError("a cost that is no convex quadratic")
             if others or self.program.extras:
                 raise NotForSqpError(others[0].name if others else "extra variables")
         except NotForSqpError as error:

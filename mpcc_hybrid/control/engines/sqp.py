@@ -1,5 +1,7 @@
 """The compiled solver for one OCP, and the plan that it leaves."""
 
+from functools import cached_property
+
 import casadi as ca
 import numpy as np
 
@@ -20,6 +22,10 @@ _CHECK_TOLERANCE = 1e-6  # another solver's plan is only as exact as that solver
 _SETTLING = 8  # the iterations that try to better it
 _NEAR = 1e-2  # a move of the inputs, in their scales, that only polishes it
 _DESCENT = 1e-5  # the share of its cost that they must gain to refute it
+
+
+class _NotConvexError(NotForSqpError):
+    """A cost that was taken for a convex quadratic is none."""
 
 
 class SqpEngine:
@@ -47,22 +53,36 @@ class SqpEngine:
         relaxed: bool = False,
     ) -> None:
         self._statement, self._data, self._name = statement, data, name
-        reading = self.reading = Reading(statement, data, relaxed)
-        dynamics, horizon = statement.dynamics, statement.horizon
-        stage = stage_of(dynamics.model.parametric, tuple(dynamics.measured))
-        self.program = Program(reading, stage.size, stage.m, stage.movable(horizon)[0])
-        w, self._code = assemble(stage, self.program, reading, statement, data, starts)
-        self.arrays, self.address = w, w.seal()
+        self.reading = Reading(statement, data, relaxed)
+        try:
+            self._set_up(starts, convex=True)
+        except _NotConvexError:
+            self._set_up(starts, convex=False)
+        w = self.arrays
         self._limits = w.state[["max_iterations", "tolerance", "check_only"]]
         self._limits[0], w.state["all_iterations"] = (max_iterations, tolerance, False), 2**31 - 1
-        exact = stage.affine and stage.continuous
+        w.remember()
+        if w.invariant and self.in_core and not relaxed:  # factorises now, and not in the first solve
+            data.has_prev[:] = 1.0
+            self._from_guess(0, tolerance, False)
+
+    def _set_up(self, starts: int, *, convex: bool) -> None:
+        statement, horizon = self._statement, self._statement.horizon
+        stage = stage_of(statement.dynamics.model.parametric, tuple(statement.dynamics.measured))
+        self.program = Program(self.reading, stage.size, stage.m, stage.movable(horizon)[0], convex=convex)
+        w, self._code = assemble(stage, self.program, self.reading, statement, self._data, starts)
+        self.arrays, self.address = w, w.seal()
+        exact = w.affine and stage.continuous
         self._certified = Proof.STATIONARY if not exact else Proof.LOCAL_OPTIMUM if w.terms else Proof.GLOBAL_OPTIMUM
         self._stages = w.z[: (horizon + 1) * stage.size].reshape(horizon + 1, stage.size)
         self._parts = (np.s_[:-1, -stage.m :], np.s_[:, stage.n : stage.n + stage.p], np.s_[:, : stage.n])
-        symbols = [self.program.z, reading.step_data, reading.parameters]
-        self._extra_values = ca.Function("extras", symbols, [self.program.extra_values])
         self._parameters: list[float] | None = None
         self._read_parameters()
+
+    @cached_property
+    def _extra_values(self) -> ca.Function:
+        reading, symbols = self.reading, [self.program.z, self.reading.step_data, self.reading.parameters]
+        return ca.Function("extras", symbols, [self.program.epigraphs.values(reading.extras)])
 
     def stale(self) -> bool:
         """Whether the Pyomo model has changed in more than its Params. Those are taken up here."""
@@ -121,7 +141,7 @@ class SqpEngine:
         objective *= self.reading.sense
         plan = Plan(stages[u], stages[y], stages[x], objective, STATUSES[status], proof, iterations, self.setting)
         if worst >= 0:
-            plan.violated = f"{self._statement.describe(self.program.groups[worst].source)} by {excess:.4g}"
+            plan.violated = f"{self._statement.describe(self.program.groups.sources[worst])} by {excess:.4g}"
         return plan
 
     def _from_guess(self, iterations: int, tolerance: float, check_only: bool) -> Plan:
@@ -146,7 +166,7 @@ class SqpEngine:
         entry.run(entry.LOAD, 0, self.address, 0, np.inf)
         if (negative := w.cap[: w.static_groups] < 0).any():
             raise NotForSqpError(
-                f"{self.program.groups[negative.argmax()].source.name}, which the cost drives to infinity"
+                f"{self.program.groups.sources[negative.argmax()].name}, which the cost drives to infinity"
             )
         (rows, columns), values = self.program.q_entries, w.q_value[w.damped :][: len(self.program.q_index)]
         own = np.bincount(rows, np.where(rows == columns, values, 0.0), minlength=1)
@@ -157,4 +177,4 @@ class SqpEngine:
         root = np.sqrt(np.where(own > 0, own, 1.0))
         matrix[tuple(index)] = values / root[rows] / root[columns]
         if (values[own[rows] <= 0] != 0).any() or np.linalg.eigvalsh(matrix)[0] < -1e-10 * len(used):
-            raise NotForSqpError("the cost, which is not convex")
+            raise _NotConvexError("a negative weight")

@@ -15,6 +15,7 @@ from mpcc_hybrid.control.problem.scales import Scales
 from mpcc_hybrid.models.export.pyomo_block import Formulation
 from mpcc_hybrid.signals.arrays import Array
 
+SETTINGS = ("u_min", "u_max", "output_weight", "terminal_weight")
 _EXCESS_FACTOR = 1e4
 _MEANINGS = {
     "u": "u_bounds",
@@ -84,9 +85,13 @@ class Statement(Independent):
         return np.array([entry.value for entry in self.model.component(name).values()]) if self.has(name) else default
 
     def settings(self) -> list[Any]:
-        """The Params that a controller reads by position: u_min, u_max, output_weight and terminal_weight."""
-        m = self.model
-        return [entry for part in (m.u_min, m.u_max, m.output_weight, m.terminal_weight) for entry in part.values()]
+        """The entries of the Params `SETTINGS`, which a controller reads by position."""
+        return [entry for name in SETTINGS for entry in self.model.component(name).values()]
+
+    def weights(self) -> list[Any]:
+        """The Params in which the OCP's own quadratic cost is linear."""
+        names = ("output_weight", "terminal_weight", "input_weight", "move_weight")
+        return [entry for name in names for entry in self.model.component(name).values()]
 
     def has(self, name: str) -> bool:
         return self.model.component(name) is not None

@@ -7,7 +7,7 @@ import numpy as np
 
 from mpcc_hybrid.symbolic.jit.machine import at
 from mpcc_hybrid.symbolic.jit.shared import Floats, Pointer, Positions, inner
-from mpcc_hybrid.symbolic.jit.vectors import dot
+from mpcc_hybrid.symbolic.jit.vectors import add_multiple, dot
 
 
 class Compact(NamedTuple):
@@ -58,3 +58,14 @@ def apply(matrix: Pointer, read: Positions, buffer: Floats, size: int) -> None:
         buffer[end + k] = buffer[read[k]]
     for row in range(end - size):
         buffer[size + row] = dot(at(matrix, row * count), at(buffer, end), count)
+
+
+@inner
+def apply_transposed(matrix: Pointer, read: Positions, buffer: Floats, size: int) -> None:
+    """Add to the point in the buffer the transpose times the computed results. The rest must be zero."""
+    count = len(read)
+    end = len(buffer) - count
+    for row in range(end - size):
+        add_multiple(at(buffer, end), at(matrix, row * count), buffer[size + row], count)
+    for k in range(count):
+        buffer[read[k]] += buffer[end + k]

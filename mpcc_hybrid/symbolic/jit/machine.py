@@ -42,7 +42,10 @@ class Compiled:
         order: Of the steady input.
     """
 
-    def __init__(self, inputs: Sequence[ca.SX], outputs: Sequence[ca.SX], steady: int | None = None) -> None:
+    def __init__(
+        self, inputs: Sequence[ca.SX], outputs: Sequence[ca.SX], steady: int | None = None, *, hasty: bool = False
+    ) -> None:
+        """`hasty` is for code that takes a small share of the time, so that it should compile fast."""
         function = self.function = ca.Function("f", list(inputs), list(outputs), {"cse": True})
         size = function.n_instructions()
         if size > MAX_OPERATIONS:
@@ -52,7 +55,7 @@ class Compiled:
         machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
             cpu=llvm.get_host_cpu_name(),
             features=llvm.get_host_cpu_features().flatten(),
-            opt=1 if size <= _OPTIMISE_UP_TO else 0,
+            opt=1 if size <= _OPTIMISE_UP_TO // (8 if hasty else 1) else 0,
             jit=True,
         )
         context = llvm.create_context()
