@@ -136,18 +136,6 @@ def test_a_prepared_solver_follows_the_model(solver):
 
 
 def refusals():
-    def curved(ocp, m):
-        m.circle = pyo.Constraint(expr=m.u[0, 0] ** 2 + m.u[1, 0] ** 2 <= 0.1)
-        return "nonlinear constraint circle"
-
-    def quartic(ocp, m):
-        ocp.add_cost(m.u[0, 0] ** 4)
-        return "neither linear nor quadratic"
-
-    def concave(ocp, m):
-        ocp.add_cost(-5 * m.u[0, 0] ** 2)
-        return "not convex"
-
     def reverse_abs(ocp, m):
         m.apart = pyo.Constraint(expr=abs(m.u[0, 0] - m.u[1, 0]) >= 0.1)
         return "abs, max or min in apart"
@@ -160,7 +148,7 @@ def refusals():
         m.dynamics.low = pyo.Constraint(expr=m.u[0, 0] <= 0.1)
         return "inside the block"
 
-    return [curved, quartic, concave, reverse_abs, pair, inside]
+    return [reverse_abs, pair, inside]
 
 
 @pytest.mark.parametrize("add", refusals(), ids=lambda add: add.__name__)

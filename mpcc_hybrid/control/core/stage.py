@@ -55,7 +55,9 @@ class Stage:
         self.compact = Compact.of(results, ca.vertcat(u, x, disturbance))
         self._pattern = _flags(ca.jacobian_sparsity(results, ca.vertcat(x, u)))
         self.riccati_size = 4 * (self._pattern.nnz + n + 3 * m + m * (n + 2 * m) // 2) * (n + 2 * m)
-        self.step = self.linearise = self.adjoint = None
+        self.step: Routine | None = None
+        self.linearise: Routine | None = None
+        self.adjoint: Routine | None = None
         self.term_sizes: list[int] = []
         self.margin_pattern, self.has_cusps = ca.Sparsity(n + m, 0), False
         self.affine = self.invariant = self.continuous = True
