@@ -97,7 +97,9 @@ def ours(case):
     if case.obstacle:
         m, times = ocp.pyomo, range(1, case.horizon + 1)
         m.hit = pyo.Var(times, bounds=(0, None))
-        m.apart = pyo.Constraint(times, rule=lambda m, t: m.x[t, 0] ** 2 + (m.x[t, 1] - SIDE) ** 2 + m.hit[t] >= RADIUS**2)
+        m.apart = pyo.Constraint(
+            times, rule=lambda m, t: m.x[t, 0] ** 2 + (m.x[t, 1] - SIDE) ** 2 + m.hit[t] >= RADIUS**2
+        )
         ocp.add_cost(TRESPASS * sum(m.hit.values()))
     solver, guess = ocp.prepare("sqp"), np.zeros((case.horizon, len(ocp.input_names)))
 
