@@ -10,6 +10,8 @@ import pytest
 from pyomo.mpec import Complementarity, complements
 from scipy.optimize import linprog
 
+import mpcc_hybrid as mh
+
 needs_cyipopt = pytest.mark.skipif(find_spec("cyipopt") is None, reason="cyipopt is not installed")
 needs_scip = pytest.mark.skipif(find_spec("pyscipopt") is None, reason="pyscipopt is not installed")
 needs_ipopt_program = pytest.mark.skipif(which("ipopt") is None, reason="there is no ipopt executable")
@@ -79,6 +81,63 @@ def hard_linear(size=40):
     errors = weights @ np.array(list(m.x.values()), dtype=object) - weights.sum(axis=1) // 2
     m.near = pyo.Constraint(range(5), [-1, 1], rule=lambda m, i, sign: sign * errors[i] <= m.miss[i])
     m.cost = pyo.Objective(expr=sum(m.miss.values()))
+    return m
+
+
+def qpcc(seed, pairs=20, leaders=10):
+    """A leader steers the solution of a monotone LCP towards a target, which moves with the Param p."""
+    rng, m = np.random.default_rng(seed), pyo.ConcreteModel()
+    m.p, m.x, m.y = (
+        pyo.Param(initialize=0.0, mutable=True),
+        pyo.Var(range(leaders), bounds=(-2, 2)),
+        pyo.Var(range(pairs)),
+    )
+    x, y = (np.array(list(each.values())) for each in (m.x, m.y))
+    root, N = rng.normal(size=(pairs, pairs)), rng.normal(size=(pairs, leaders))
+    force = (root @ root.T / pairs + np.eye(pairs)) @ y + N @ x + rng.normal(size=pairs)
+    m.pair = Complementarity(range(pairs), rule=lambda m, i: complements(y[i] >= 0, force[i] >= 0))
+    targets = zip([*x, *y], *rng.normal(size=(2, leaders + pairs)).tolist(), strict=True)
+    m.cost = pyo.Objective(expr=sum((each - start - m.p * rate) ** 2 for each, start, rate in targets))
+    return m
+
+
+def bidding(buses, hours, seed):
+    """The owner of generator 0 bids into a DC market that clears at least cost, in MW and euros."""
+    rng, m = np.random.default_rng(seed), pyo.ConcreteModel()
+    lines = [(i, (i + 1) % buses) for i in range(buses)] + [
+        rng.choice(buses, 2, False).tolist() for _ in range(buses // 3)
+    ]
+    count = max(buses // 2, 3)
+    site, cost, size = rng.integers(buses, size=count), rng.uniform(20, 70, count), rng.uniform(150, 400, count)
+    size[0], share = 0.3 * size.sum(), rng.uniform(0.3, 1, buses)
+    load = np.outer(0.85 + 0.15 * np.cos(np.arange(hours) * np.pi / 12), 0.62 * size.sum() * share / share.sum())
+    admittance, limit = rng.uniform([[500], [120]], [[1500], [300]], (2, len(lines)))
+    T, G, N, L = range(hours), range(count), range(buses), range(len(lines))
+    m.bid, m.market = pyo.Var(T, bounds=(0, 100), initialize=15), pyo.Block()
+    b = m.market
+    b.power, b.shed = (
+        pyo.Var(T, G, bounds=lambda _, t, g: (0, size[g])),
+        pyo.Var(T, N, bounds=lambda _, t, n: (0, load[t, n])),
+    )
+    b.flow, b.angle = pyo.Var(T, L, bounds=lambda _, t, k: (-limit[k], limit[k])), pyo.Var(T, N)
+    b.angle[:, 0].fix(0)
+
+    def balance(b, t, n):
+        arriving = sum(
+            b.flow[t, k] * (1 if end == n else -1) for k, (start, end) in enumerate(lines) if n in (start, end)
+        )
+        return sum(b.power[t, g] for g in G if site[g] == n) + b.shed[t, n] + arriving == load[t, n]
+
+    b.balance = pyo.Constraint(T, N, rule=balance)
+    b.law = pyo.Constraint(
+        T, L, rule=lambda b, t, k: b.flow[t, k] == admittance[k] * (b.angle[t, lines[k][0]] - b.angle[t, lines[k][1]])
+    )
+    others = sum(cost[g] * b.power[t, g] for t in T for g in G[1:]) + 150 * sum(b.shed.values())
+    b.cost = pyo.Objective(expr=others + sum(m.bid[t] * b.power[t, 0] for t in T))
+    kkt = mh.add_kkt(b, [b.power, b.shed, b.flow, b.angle], bound=1e3)
+    # By strong duality the bid times the power is linear. The price is that bid plus the rent of the capacity.
+    rent = sum(size[0] * kkt.upper[b.power[t, 0].name] for t in T)
+    m.profit = pyo.Objective(expr=kkt.dual_objective - others + rent - 15 * sum(b.power[:, 0]), sense=pyo.maximize)
     return m
 
 

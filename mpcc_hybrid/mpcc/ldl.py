@@ -6,6 +6,8 @@ from scipy import sparse
 
 from mpcc_hybrid.signals.arrays import Array
 
+_REFINEMENTS = 4
+
 
 class Ldl:
     """L D L' with no pivoting, in an order that is found once. That suits a definite or a quasi-definite matrix.
@@ -21,6 +23,7 @@ class Ldl:
         starts = np.searchsorted(self._columns, np.arange(size + 1))
         # The first factors, which give the order, are those of the identity.
         self._upper = sparse.csc_matrix((1.0 * (self._rows == self._columns), self._rows, starts), shape=(size, size))
+        self._lower, self._diagonal = self._upper.T, self._places[:size]
         self._factors = qdldl.Solver(self._upper, upper=True)
 
     @property
@@ -30,7 +33,7 @@ class Ldl:
 
     def factor(self, diagonal: Array, entries: Array) -> None:
         """Of the matrix with these entries, and this added to its diagonal."""
-        self._upper.data = np.bincount(self._places, np.concatenate([diagonal, entries]))
+        self._upper.data = self._lower.data = np.bincount(self._places, np.concatenate([diagonal, entries]))
         self._factors.update(self._upper, upper=True)
 
     def negatives(self) -> int:
@@ -40,3 +43,14 @@ class Ldl:
 
     def solve(self, right: Array) -> Array:
         return self._factors.solve(right)
+
+    def refined(self, right: Array) -> Array:
+        """The solution, with the error taken out that small pivots leave."""
+        x, diagonal, before = self._factors.solve(right), self._upper.data[self._diagonal], np.inf
+        enough = 1e-9 * abs(right).max()
+        for _ in range(_REFINEMENTS):
+            rest = right - (self._upper @ x + self._lower @ x - diagonal * x)
+            if not enough < (error := abs(rest).max()) < 0.5 * before:
+                break
+            x, before = x + self._factors.solve(rest), error
+        return x

@@ -10,7 +10,7 @@ import numpy as np
 
 from mpcc_hybrid.mpcc.budget import Budget
 from mpcc_hybrid.mpcc.local.certificate import Neighbourhood
-from mpcc_hybrid.mpcc.local.reformulations import Scholtes
+from mpcc_hybrid.mpcc.local.reformulations import Path, PenaltyPath, Scholtes
 from mpcc_hybrid.mpcc.local.search import Search
 from mpcc_hybrid.mpcc.local.solvers import Ipopt
 from mpcc_hybrid.mpcc.local.subproblems import Programs, Subproblems
@@ -35,14 +35,14 @@ class LocalSearch:
 
     def solve(self, x: Array, budget: Budget, *, certify: bool) -> Answer:
         """From x, over any branches. With `certify`, only from the branch of x and on those that descend."""
-        search = Search(self.programs, self.instance.with_integers_at(x), budget, certify=certify)
-        return search.run(x, [] if certify else [Scholtes(factor=100.0)])
+        search = Search(self.programs, self.instance.with_integers_at(x), budget, certify=certify, own=True)
+        return search.run(x, [] if certify else [Path(), PenaltyPath(), Scholtes(factor=100.0)])
 
     def polish(self, x: Array, weight: float, budget: Budget) -> Answer:
         """A solver's point is loose by its tolerances. Solve its branch exactly, and keep the point if that fails."""
         instance, rough = self.instance, self.instance.point(x)
         overtime = Budget(max(budget.remaining(), _POLISH_SECONDS))
-        subproblems = Subproblems(self.programs, instance.with_integers_at(x), overtime)
+        subproblems = Subproblems(self.programs, instance.with_integers_at(x), overtime, own=True)
         outcome, duals = subproblems.on_branch(instance.nearest_branch(instance.relaxed_point(x)), x, weight)
         point = instance.point(outcome.iterate.x)
         if point.feasible and (point.f <= rough.f + 1e-4 * max(abs(rough.f), 1 / weight) or not rough.feasible):

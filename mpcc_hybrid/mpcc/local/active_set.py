@@ -55,7 +55,7 @@ class ActiveSet:
         self._first, self._second = functions.lagrangian.entries
         self._twice = self._first != self._second
         self._G, self._H, self._size = n + functions.G, n + functions.H, n + len(functions.simple)
-        self._linear = functions.degree <= 2 and not functions.nonlinear.any()
+        self._affine = functions.affine
         places = np.append(self._first, n + self._rows), np.append(self._second, self._columns)
         self._system, self.steps = Ldl(self._size, *places), 0
 
@@ -75,19 +75,21 @@ class ActiveSet:
         below, above = values - low <= np.clip(y, _TOLERANCE, 1e-3), high - values <= np.clip(-y, _TOLERANCE, 1e-3)
         return Solution(x, y, Working(np.where(below, -1.0, 1.0 * above), values[self._G] <= values[self._H]))
 
-    def solve(self, instance: Instance, start: Solution) -> Solution | None:
-        """A local minimum near the start, if Newton's method and a few pivots lead there."""
+    def solve(self, instance: Instance, start: Solution, *, switch: bool = True) -> Solution | None:
+        """A local minimum near the start, if a few steps lead there. Only with `switch` can the branch change."""
         (low, high), (x, y, working), before = self.bounds(instance), start, np.inf
+        box = instance.box(instance.upper)
         for _ in range(_NEWTON_STEPS):
             values = np.append(x, instance.values(x)[1])
             W = instance.lagrangian(x, 1.0, -y[self._n :])
-            step = self.pivot(Model(W, instance.slopes(x), instance.gradient(x), low - values, high - values), working)
+            model = Model(W, instance.slopes(x), instance.gradient(x), low - values, high - values)
+            step = self.pivot(model, working, may_switch=switch)
             if step is None or not (length := abs(step.x).max(initial=0.0)) < before:
                 return None
             y, working, before = step.multipliers, step.working, max(length, 1e-3)
             x = np.where(working.side[: self._n] < 0, instance.lbx, x + step.x)
-            x = np.clip(np.where(working.side[: self._n] > 0, instance.ubx, x), *instance.box(instance.upper))
-            if self._linear or length <= 1e-8:
+            x = np.clip(np.where(working.side[: self._n] > 0, instance.ubx, x), *box)
+            if self._affine or length <= 1e-8:
                 return Solution(self._on_limits(instance, x, working), y, working)
         return None
 
@@ -98,7 +100,9 @@ class ActiveSet:
         x[columns[side != 0]] = np.where(side < 0, least, most)[side != 0]
         return np.clip(x, instance.lbx, instance.ubx)
 
-    def pivot(self, model: Model, working: Working, base: Array | float = 0.0) -> Solution | None:
+    def pivot(
+        self, model: Model, working: Working, base: Array | float = 0.0, *, may_switch: bool = True
+    ) -> Solution | None:
         """The step that solves the model. The signs that count are those of `base` plus its multipliers."""
         side, branch, low, high = working.side.copy(), working.branch.copy(), model.low, model.high
         side[np.isinf(np.where(side < 0, low, high))] = 0.0
@@ -115,7 +119,9 @@ class ActiveSet:
             signed, least = y + base, 1e-9 * max(1.0, abs(model.gradient).max(initial=0.0))
             excess = np.where(side == 0, np.maximum(low - values, values - high), 0.0)
             violated, wrong = excess > _TOLERANCE, ~equal & (side * signed > least)
-            switch = (signed[held] < -least) & (values[other] - low[other] <= _TOLERANCE) & ~violated[other]
+            switch = (
+                (signed[held] < -least) & (values[other] - low[other] <= _TOLERANCE) & ~violated[other] & may_switch
+            )
             if not (violated.any() or wrong.any() or switch.any()):
                 return Solution(values[: self._n], y, Working(side, branch)) if exact else None
             if violated.any() and (pivots >= _BLOCK_PIVOTS or excess.max() > _RAY):

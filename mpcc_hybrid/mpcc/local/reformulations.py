@@ -109,4 +109,26 @@ class FischerBurmeister(_Homotopy):
         return ca.SX(0), G + H - ca.sqrt(G**2 + H**2 + 2 * t)
 
 
-BY_NAME = {"product": Product, "scholtes": Scholtes, "penalty": Penalty, "fischer-burmeister": FischerBurmeister}
+@dataclass(frozen=True)
+class Path(Scholtes):
+    """G H <= t within one run of the package's own interior-point method, where t falls with the barrier."""
+
+    first: float = 10.0
+    last: float = 1e-9
+
+
+@dataclass(frozen=True)
+class PenaltyPath(Penalty):
+    """The penalty within one run of that method. t rises when a barrier problem ends too far from complementarity."""
+
+    objective_weight: ClassVar[float] = 1.0
+
+
+BY_NAME = {
+    "path": Path,
+    "penalty-path": PenaltyPath,
+    "scholtes": Scholtes,
+    "penalty": Penalty,
+    "fischer-burmeister": FischerBurmeister,
+    "product": Product,
+}

@@ -1,6 +1,7 @@
 """The local search: follow each reformulation, end on one branch, and go on to better branches next to it."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from heapq import heappop, heappush
 from itertools import chain
@@ -11,7 +12,7 @@ import numpy as np
 from mpcc_hybrid.mpcc.budget import Budget
 from mpcc_hybrid.mpcc.local.certificate import Certificate, Neighbourhood
 from mpcc_hybrid.mpcc.local.nlp import Iterate, NlpResult
-from mpcc_hybrid.mpcc.local.reformulations import Reformulation
+from mpcc_hybrid.mpcc.local.reformulations import Path, PenaltyPath, Reformulation
 from mpcc_hybrid.mpcc.local.starts import same, start_points
 from mpcc_hybrid.mpcc.local.subproblems import Programs, Subproblems
 from mpcc_hybrid.mpcc.problem.instance import Answer, Instance, Point
@@ -19,6 +20,7 @@ from mpcc_hybrid.mpcc.result import Status
 from mpcc_hybrid.signals.arrays import Array
 
 _CLOSE = 1e-4  # Once no min(G, H) is larger, the nearest branch is worth a try.
+_NEAR_A_BRANCH = 0.1  # A path that ends further away has failed.
 _EXACT = 1e-12
 _MAX_SWITCHES = 100
 _DESCENT_WORK = 1e7  # Iterations times nonzeros, after which no further branch is tried.
@@ -61,15 +63,23 @@ class _Unbounded(Exception):
 
 
 class Search:
-    """One solve of one instance."""
+    """One solve of one instance. With `own`, branches go to the package's own methods before the back end."""
 
     def __init__(
-        self, programs: Programs, instance: Instance, budget: Budget, *, certify: bool, verbose: bool = False
+        self,
+        programs: Programs,
+        instance: Instance,
+        budget: Budget,
+        *,
+        certify: bool,
+        own: bool = False,
+        verbose: bool = False,
     ) -> None:
         self._instance, self._budget, self._certify, self._verbose = instance, budget, certify, verbose
         self._found: list[Attempt] = []  # what each start led to
         self._method = ""
-        self._subproblems = Subproblems(programs, instance, budget)
+        self._subproblems = Subproblems(programs, instance, budget, own=own)
+        self._own = own
         self._endings: dict[Status, str] = {}  # How solves ended, with the back end's last words.
 
     def run(
@@ -94,10 +104,31 @@ class Search:
             if 0 < len(instance.problem.pairs) <= nodes and not self._finished():
                 self._branch_and_bound(first, nodes)
             if self._best.point.feasible and not self._best.solved:
+                self._subproblems.own = False
                 self._descend(self._on_branch(self._instance.nearest_branch(self._best.point), self._best.point.x))
         except _Unbounded:
             return Answer(Status.UNBOUNDED, message="The objective kept improving while the iterates diverged.")
         return replace(answer := self._answer(), others=self._others(answer) if starts > 1 else [])
+
+    def resumed(self, x: Array, duals: Array) -> Answer | None:
+        """From the solution for other parameters, by its branch and active set. None unless that ends certified."""
+        self._method = "last branch"
+        self._best = Attempt(Point(x, np.inf, duals, np.inf, np.inf), Status.FAILED)
+        if (attempt := self._exact(x, duals)) is None or not attempt.solved:
+            return None
+        with suppress(_Unbounded):
+            attempt = self._descend(attempt)
+            if attempt.solved and (not self._certify or (attempt.certificate and attempt.certificate.b_stationary)):
+                return self._converged(attempt)
+        return None
+
+    def _exact(self, x: Array, duals: Array) -> Attempt | None:
+        found = self._subproblems.by_active_set(self._subproblems.guess(x, duals), switch=True)
+        if found is None:
+            return None
+        attempt = Attempt(self._instance.point(found[0].iterate.x), Status.CONVERGED, "", found[1], method=self._method)
+        self._report("active set", found[0], attempt.point)
+        return self._offer(attempt)
 
     def _starts(self, x0: Array, count: int, seed: int) -> Iterator[Array]:
         box = self._subproblems.lbx, self._subproblems.ubx
@@ -119,13 +150,17 @@ class Search:
     def _from_start(self, x: Array, methods: Sequence[Reformulation]) -> Attempt:
         if not self._instance.problem.pairs:
             self._method = "nlp"
+            self._subproblems.own = self._own and self._instance.functions.affine
             return self._descend(self._on_branch(np.zeros(0, bool), x))
         attempt = self._best
         for method in methods:
             self._method = method.name
-            attempt = self._descend(self._follow(method, x))
+            path = isinstance(method, Path | PenaltyPath)
+            self._subproblems.own = path
+            attempt = self._descend(self._follow_path(method, x) if path else self._follow(method, x))
             if attempt.solved and self._best.solved:
                 break
+        self._subproblems.own = self._own
         return attempt
 
     def _report(self, step: str, outcome: NlpResult, point: Point) -> None:
@@ -188,6 +223,31 @@ class Search:
         """The point as a start, unless it diverged."""
         return point.x if abs(point.x).max(initial=0.0) < _DIVERGED and point.violation < np.inf else fallback
 
+    def _follow_path(self, method: Any, x: Array) -> Attempt:
+        """Follow a reformulation in one run, until the branch nearest to it is solved."""
+        instance, tried = self._instance, np.empty(0)
+        attempt = Attempt(point := instance.point(x), Status.FAILED)
+        for t, outcome, duals in self._subproblems.path(method, x, method.objective_weight * self._weight(x)):
+            point = instance.relaxed_point(outcome.iterate.x)
+            self._report(f"{method.name}, t = {t:.0e}", outcome, point)
+            if outcome.status is not Status.CONVERGED:
+                break
+            branch = instance.nearest_branch(point)
+            if point.residual <= _CLOSE and not np.array_equal(tried, branch):
+                tried, attempt = branch, self._from_near(point, duals)
+                if attempt.solved:
+                    return attempt
+        if point.residual > _NEAR_A_BRANCH:
+            self._offer(Attempt(instance.point(point.x), Status.FAILED))
+            return attempt
+        return self._on_branch(instance.nearest_branch(point), point.x, trial=True)
+
+    def _from_near(self, point: Point, duals: Array) -> Attempt:
+        if (attempt := self._exact(point.x, duals)) and attempt.solved:
+            return attempt
+        with self._budget.limited_to(_TRIAL_ITERATIONS):
+            return self._on_branch(self._instance.nearest_branch(point), point.x, trial=True)
+
     def _follow(self, method: Reformulation, x: Array) -> Attempt:
         """Tighten a reformulation until the branch nearest to its solution is solved."""
         weight = method.objective_weight * self._weight(x)
@@ -224,12 +284,14 @@ class Search:
                     return attempt
         return self._on_branch(self._instance.nearest_branch(point), self._tame(point, x))
 
-    def _on_branch(self, branch: np.ndarray, x: Array) -> Attempt:
+    def _on_branch(self, branch: np.ndarray, x: Array, *, trial: bool = False) -> Attempt:
         weight = 1 / min(self._instance.gradient_size(self._inside(x), 1e-2), 1.0)
-        outcome, duals = self._subproblems.on_branch(branch, x, weight)
+        outcome, duals = self._subproblems.on_branch(branch, x, weight, trial=trial)
         point = self._instance.point(outcome.iterate.x)
         attempt = Attempt(point, outcome.status, outcome.message, duals, method=self._method)
         self._report("branch", outcome, point)
+        if trial:
+            return self._offer(attempt)
         if outcome.status is not Status.CONVERGED and self._runs_away(attempt.point, x):
             raise _Unbounded
         if not attempt.solved:

@@ -13,7 +13,7 @@ from mpcc_hybrid.mpcc.budget import Budget
 from mpcc_hybrid.mpcc.local.ipopt import Cyipopt
 from mpcc_hybrid.mpcc.local.nlp import Backend, Nlp
 from mpcc_hybrid.mpcc.local.nlpsol import Nlpsol
-from mpcc_hybrid.mpcc.local.reformulations import BY_NAME, Penalty, Reformulation, Scholtes
+from mpcc_hybrid.mpcc.local.reformulations import BY_NAME, Path, Penalty, PenaltyPath, Reformulation, Scholtes
 from mpcc_hybrid.mpcc.local.search import Search
 from mpcc_hybrid.mpcc.local.subproblems import Programs
 from mpcc_hybrid.mpcc.problem.functions import Functions
@@ -56,12 +56,16 @@ class LocalSolver(Solver):
 
     def _methods(self) -> list[Reformulation]:
         if self.method is None:
-            return [Scholtes(), Penalty(100.0)]
+            return [*([Path(), PenaltyPath()] if self._has_own_methods() else []), Scholtes(), Penalty(100.0)]
         given = self.method if isinstance(self.method, list | tuple) else [self.method]
         methods = [BY_NAME[method]() if isinstance(method, str) and method in BY_NAME else method for method in given]
         if not methods or not all(isinstance(method, Reformulation) for method in methods):
             raise ValueError(f"method must be a reformulation, one of {list(BY_NAME)} or a list, not {self.method!r}.")
         return methods  # type: ignore[return-value]
+
+    def _has_own_methods(self) -> bool:
+        """Whether the package's own methods come before the back end by default."""
+        return False
 
     @abstractmethod
     def backend(self, nlp: Nlp) -> Backend:
@@ -74,15 +78,35 @@ class LocalSolver(Solver):
                 f"{problem.variable_name(int(problem.integer.argmax()))} is an integer variable, which a local solver "
                 "cannot take. Fix it, or use solver='highs' or solver='scip'."
             )
-        programs, methods = Programs(functions, self.backend), self._methods()
+        return _Session(self, functions)
 
-        def run(instance: Instance, x0: Array, budget: Budget) -> Answer:
-            if bad := instance.bad_data():
-                return replace(bad, status=Status.LOCALLY_INFEASIBLE) if bad.status is Status.INFEASIBLE else bad
-            search = Search(programs, instance, budget, certify=self.certify, verbose=bool(self.verbose))
-            return search.run(x0, methods, self.starts, self.seed, self.nodes)
 
-        return Session(run)
+class _Session(Session):
+    """It keeps the last solution and its duals, in the model's units. A solve that starts there tries them first."""
+
+    def __init__(self, settings: LocalSolver, functions: Functions) -> None:
+        super().__init__(self._run)
+        self._settings, self._methods = settings, settings._methods()
+        self._programs = Programs(functions, settings.backend)
+        self._own = any(isinstance(method, Path | PenaltyPath) for method in self._methods)
+        self._last: tuple[Array, Array] | None = None
+
+    def _run(self, instance: Instance, x0: Array, budget: Budget) -> Answer:
+        if bad := instance.bad_data():
+            return replace(bad, status=Status.LOCALLY_INFEASIBLE) if bad.status is Status.INFEASIBLE else bad
+        settings, scales, own = self._settings, instance.scales, len(instance.problem.variables)
+
+        def search() -> Search:
+            verbose = bool(settings.verbose)
+            return Search(self._programs, instance, budget, certify=settings.certify, own=self._own, verbose=verbose)
+
+        last, answer = self._last, None
+        if last and settings.starts == 1 and (abs(x0 - (x := last[0] / scales.x))[:own] <= 1e-9 * abs(x[:own])).all():
+            answer = search().resumed(x, last[1] * scales.c / scales.f)
+        answer = answer or search().run(x0, self._methods, settings.starts, settings.seed, settings.nodes)
+        if self._own and answer.status is Status.CONVERGED and answer.point and answer.duals is not None:
+            self._last = instance.unscaled(answer.point.x), answer.duals * scales.f / scales.c
+        return answer
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,6 +125,9 @@ class Ipopt(LocalSolver):
             raise ValueError(f"adapter must be 'cyipopt', 'casadi' or None, not {self.adapter!r}.")
         if self.adapter == "cyipopt" and not _has_cyipopt():
             raise ImportError("cyipopt is not installed. Install mpcc-hybrid[cyipopt], or use adapter='casadi'.")
+
+    def _has_own_methods(self) -> bool:
+        return not self.options  # Options say how IPOPT is to solve.
 
     @property
     def _adapter(self) -> str:

@@ -3,15 +3,19 @@
 A branch says, for each pair, whether G (True) or H (False) is held at zero.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any
 
 import casadi as ca
 import numpy as np
 
 from mpcc_hybrid.mpcc.budget import Budget
+from mpcc_hybrid.mpcc.local.active_set import ActiveSet, Solution
+from mpcc_hybrid.mpcc.local.barrier import LAST_MU, Barrier, next_mu
 from mpcc_hybrid.mpcc.local.nlp import Backend, Bounds, Iterate, Nlp, NlpResult
-from mpcc_hybrid.mpcc.local.reformulations import Reformulation
+from mpcc_hybrid.mpcc.local.reformulations import Path, PenaltyPath, Reformulation
+from mpcc_hybrid.mpcc.local.slack_form import Layout, Products, SlackForm
 from mpcc_hybrid.mpcc.problem.functions import Functions
 from mpcc_hybrid.mpcc.problem.instance import FEASIBILITY, Instance
 from mpcc_hybrid.mpcc.problem.rescaling import FAR
@@ -19,6 +23,10 @@ from mpcc_hybrid.mpcc.result import Status
 from mpcc_hybrid.signals.arrays import Array
 
 _THIN = 1e-9
+_FIRST_MU, _PUSH = 1.0, 0.1
+_NEAR = 1e-4  # the barrier and the push for a start that is close to its solution
+_NODE_MU = 1e-7
+_PATH_PATIENCE, _PATIENCE = 300, 50  # iterations for one barrier problem
 
 
 class Programs:
@@ -31,8 +39,19 @@ class Programs:
     def __init__(self, functions: Functions, make_backend: Callable[[Nlp], Backend]) -> None:
         self._functions, self._make_backend = functions, make_backend
         self._made: dict[Any, tuple[Backend, int]] = {}
+        self._layouts: dict[Any, Layout] = {}
         self.simple = functions.simple
         self.general = np.flatnonzero(~self.simple)
+
+    @cached_property
+    def active_set(self) -> ActiveSet:
+        return ActiveSet(self._functions)
+
+    def layout(self, equations: np.ndarray, products: Products) -> Layout:
+        """For the package's own interior-point method."""
+        if (key := (equations.tobytes(), products)) not in self._layouts:
+            self._layouts[key] = Layout(self._functions, equations, products)
+        return self._layouts[key]
 
     def backend(self, method: Reformulation) -> tuple[Backend, int]:
         """The back end, and how many rows the method adds. Its parameters are [p, the objective's weight, t]."""
@@ -70,9 +89,14 @@ class _Dropped(Reformulation):
 
 
 class Subproblems:
-    """Solves the programs at one instance's numbers, and counts the iterations."""
+    """Solves the programs at one instance's numbers, and counts the iterations.
 
-    def __init__(self, programs: Programs, instance: Instance, budget: Budget) -> None:
+    Attributes:
+        own: Whether branches go to the package's own methods before the back end.
+    """
+
+    def __init__(self, programs: Programs, instance: Instance, budget: Budget, *, own: bool = False) -> None:
+        self.own = own
         self._programs, self._instance, self._budget = programs, instance, budget
         self.iterations, self._far_bounds_matter = 0, False
         self.lbx, self.ubx = instance.box(instance.upper)
@@ -84,17 +108,103 @@ class Subproblems:
             lower[len(self._instance.problem.rows) :] = -np.inf
         return self._solve(method, t, start, weight, lower, self._instance.upper, final=False)
 
+    def path(self, method: Path | PenaltyPath, x: Array, weight: float) -> Iterator[tuple[float, NlpResult, Array]]:
+        """Follow a reformulation in one run. Gives t, the outcome and the duals at the end of each barrier problem."""
+        upper, penalised = self._instance.upper, isinstance(method, PenaltyPath)
+        form = self._form(Products.PENALISED if penalised else Products.RELAXED, upper, weight, method.first)
+        if form is None:
+            return
+        run, mu = Barrier(form, x, self._budget, _FIRST_MU, _PUSH), _FIRST_MU
+        while True:
+            outcome = self._advanced(run, [mu], _PATH_PATIENCE)
+            yield form.t, outcome, self._duals(outcome.iterate, upper, weight)
+            if outcome.status is not Status.CONVERGED:
+                return
+            if penalised and form.sides(run.z).min(axis=0).max() > mu**0.4:  # Leyffer, Lopez-Calva and Nocedal's rule
+                if form.t >= method.last:
+                    return
+                form.t *= method.factor
+            elif mu == LAST_MU or (not penalised and form.t <= method.last):
+                return
+            else:
+                mu = next_mu(mu)
+                form.t = form.t if penalised else method.first * mu / _FIRST_MU
+
+    def _form(self, products: Products, upper: Array, weight: float, t: float = 0.0) -> SlackForm | None:
+        """None if the bounds leave no room, or nothing to choose."""
+        instance = self._instance
+        lbx, ubx = instance.box(upper)
+        if (lbx > ubx + FEASIBILITY).any() or not (ubx - lbx >= _THIN).any():
+            return None
+        layout = self._programs.layout(instance.upper - instance.lower < _THIN, products)
+        return SlackForm(layout, instance, (lbx, np.where(ubx - lbx < _THIN, lbx, ubx)), upper, weight, t)
+
+    def _advanced(self, run: Barrier, barriers: list[float], patience: int) -> NlpResult:
+        before, status = run.iterations, Status.CONVERGED
+        for mu in barriers:
+            if (status := run.solve(mu, patience)) is not Status.CONVERGED:
+                status = Status.TIME_LIMIT if self._budget.spent() else status
+                break
+        self.iterations += (iterations := run.iterations - before)
+        iterate = Iterate(run.z[: len(self.lbx)], None, run.y[: len(self._programs.general)])
+        return NlpResult(iterate, status, iterations)
+
+    def _by_barrier(self, upper: Array, x: Array, weight: float, first: float, last: float) -> NlpResult | None:
+        if (form := self._form(Products.DROPPED, upper, weight)) is None:
+            return None
+        barriers = [first]
+        while barriers[-1] > last:
+            barriers.append(max(min(0.1 * barriers[-1], barriers[-1] ** 1.5), last))
+        return self._advanced(Barrier(form, x, self._budget, first, first), barriers, _PATIENCE)
+
+    def by_active_set(self, start: Solution, *, switch: bool) -> tuple[NlpResult, Array] | None:
+        """The exact solution near a start and its duals, if a few pivots find it."""
+        method = self._programs.active_set
+        before, found = method.steps, method.solve(self._instance, start, switch=switch)
+        self.iterations += (steps := method.steps - before)
+        if found is None:
+            return None
+        return NlpResult(Iterate(found.x), Status.CONVERGED, steps), found.multipliers[len(found.x) :]
+
+    def guess(self, x: Array, duals: Array, branch: np.ndarray | None = None) -> Solution:
+        """A start for `by_active_set`, on this branch or else on the nearest."""
+        start = self._programs.active_set.guess(self._instance, x, duals)
+        return start if branch is None else start._replace(working=start.working._replace(branch=branch))
+
     def partly_held(self, held: np.ndarray, x: Array, weight: float) -> NlpResult:
         """Solve with these rows held at zero, and with no complementarity in the other pairs."""
         upper = self._instance.upper.copy()
         upper[held] = 0.0
+        if self.own and (outcome := self._by_barrier(upper, x, weight, _PUSH, _NODE_MU)):
+            return outcome
         return self._solve(_Dropped(), 0.0, Iterate(x), weight, self._instance.lower, upper, final=False)
 
-    def on_branch(self, branch: np.ndarray, x: Array, weight: float) -> tuple[NlpResult, Array]:
-        """Solve on a branch, accurately. Also returns the derivative of f by the active bound of each row."""
+    def _own_branch(self, branch: np.ndarray, upper: Array, x: Array, weight: float) -> tuple[NlpResult, Array] | None:
+        """A QP is tried by pivots alone. Otherwise they make the interior-point solution exact, where they can."""
+        instance, affine = self._instance, self._instance.functions.affine
+        quadratic = affine and instance.functions.degree == 2
+        if quadratic and (found := self.by_active_set(self.guess(x, 0 * instance.lower, branch), switch=False)):
+            return found
+        first = _NEAR if instance.relaxed_point(x).residual < 1e-2 else _PUSH
+        if (outcome := self._by_barrier(upper, x, weight, first, LAST_MU)) is None:
+            return None
+        duals = self._duals(outcome.iterate, upper, weight)
+        if affine and outcome.status is Status.CONVERGED:
+            return self.by_active_set(self.guess(outcome.iterate.x, duals, branch), switch=False) or (outcome, duals)
+        return outcome, duals
+
+    def on_branch(self, branch: np.ndarray, x: Array, weight: float, *, trial: bool = False) -> tuple[NlpResult, Array]:
+        """Solve on a branch, accurately. Also returns the derivative of f by the active bound of each row.
+
+        In a `trial`, the back end does not take over from the package's own methods.
+        """
         functions = self._instance.functions
         upper = self._instance.upper.copy()
         upper[np.where(branch, functions.G, functions.H)] = 0.0
+        if self.own and (found := self._own_branch(branch, upper, x, weight)):
+            outcome = found[0]
+            if trial or (outcome.status is Status.CONVERGED and self._instance.point(outcome.iterate.x).feasible):
+                return found
         lower = self._instance.lower
         outcome = self._solve(_Dropped(), 0.0, Iterate(x), weight, lower, upper, final=True)
         if outcome.status is Status.FAILED:

@@ -149,6 +149,11 @@ class Functions:
         return 3 if _nonlinear(self._gradient, problem.x).any() else 2
 
     @cached_property
+    def affine(self) -> bool:
+        """Whether each branch is an LP or a QP."""
+        return self.degree <= 2 and not self.nonlinear.any()
+
+    @cached_property
     def curvature(self) -> tuple[Evaluator, tuple[Any, Any], np.ndarray]:
         """The objective's Hessian, its pattern, and the column of each nonzero."""
         problem = self.problem

@@ -1,0 +1,205 @@
+"""A primal-dual interior-point method, whose caller may change the problem each time that the barrier falls.
+
+It has Waechter and Biegler's filter line search and inertia correction. Both diagonals of its systems are regularised,
+so they need no pivoting and dependent constraints do no harm. Where the filter accepts no step, it minimises Chen and
+Goldfarb's l2 penalty until the violation has halved.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mpcc_hybrid.mpcc.budget import Budget
+from mpcc_hybrid.mpcc.local.slack_form import SlackForm
+from mpcc_hybrid.mpcc.problem.rescaling import FAR
+from mpcc_hybrid.mpcc.result import Status
+from mpcc_hybrid.signals.arrays import Array
+
+LAST_MU = 1e-10
+_CENTRED = 10.0  # the error, over mu, at which a barrier problem counts as solved
+_DAMPING = 1e-3  # Along a ray of solutions, a variable drifts to about the inverse of this.
+_PRIMAL, _DUAL, _LEAST_DUAL = 1e-9, 1e-8, 1e-13
+_HALVINGS = 10
+_FIRST_PENALTY, _LARGEST_PENALTY = 1e3, 1e9
+
+
+class _Trial(NamedTuple):
+    """A point with its objective, equations, distances to the bounds, violation and logarithmic barrier."""
+
+    z: Array
+    f: float
+    C: Array
+    room: Array
+    violation: float
+    barrier: float
+
+
+def next_mu(mu: float) -> float:
+    """Linearly at first, and then faster."""
+    return max(min(0.3 * mu, mu**1.2), LAST_MU)
+
+
+class Barrier:
+    """One run, from x moved `push` inside its bounds. A far bound is left to the check of the answer.
+
+    Attributes:
+        y: The multipliers of C, with gradient + J' y = those of the bounds.
+    """
+
+    def __init__(self, form: SlackForm, x: Array, budget: Budget, mu: float, push: float) -> None:
+        self._form, self._budget, self._mu, self.iterations = form, budget, mu, 0
+        layout, low, high = form.layout, form.low, form.high
+        self._system, (self._rows, self._columns), self._size = layout.system, layout.jacobian, layout.size
+        self._free = free = low < high
+        below, above = free & (low > -FAR), free & (high < FAR)
+        self._at = np.append(np.flatnonzero(below), np.flatnonzero(above))
+        self._sign = np.repeat([1.0, -1.0], [np.count_nonzero(below), np.count_nonzero(above)])
+        self._bound = np.append(low[below], high[above])
+        self._damping = _DAMPING * (below != above)[self._at]
+        self._used = np.append(free[layout.hessian[0]] & free[layout.hessian[1]], free[self._columns])
+        self._now = self._trial(form.start(x, push))
+        self.y, self._v = np.zeros(layout.equations), np.minimum(1.0, mu / self._now.room)
+        self._ceiling = 100 * max(1.0, self._now.violation)
+        self._filter: list[tuple[float, float]] = []
+        self._shift = self._penalty = self._goal = 0.0
+        self._stuck = False
+
+    @property
+    def z(self) -> Array:
+        return self._now.z
+
+    def solve(self, mu: float, patience: int) -> Status:
+        """Go on to the solution of the form as it is now, with this barrier, in at most `patience` iterations."""
+        self._mu, self._filter, self._penalty = mu, [], 0.0
+        if self._form.layout.pairs.size:
+            self._now = self._trial(self._now.z)
+        while True:
+            now, v = self._now, self._v
+            gradient, J = self._form.derivatives(now.z)
+            pull = np.bincount(self._columns, J * self.y[self._rows], self._size)
+            rest = (gradient + pull - self._scatter(v - mu * self._damping)) * self._free
+            unit = max(1.0, (abs(self.y).sum() + v.sum()) / (100 * max(len(self.y) + len(v), 1)))
+            dual = max(abs(rest).max(), abs(now.room * v - mu).max(initial=0.0)) / unit
+            if not dual + now.violation < np.inf:
+                return Status.INVALID_NUMBER
+            if dual <= _CENTRED * mu and abs(now.C).max(initial=0.0) <= _CENTRED * mu:
+                return Status.CONVERGED
+            if (patience := patience - 1) < 0 or not self._budget.take_iteration():
+                return Status.ITERATION_LIMIT
+            if abs(now.z).max() > FAR**2:
+                return Status.UNBOUNDED
+            self.iterations += 1
+            if failure := self._step(gradient - self._scatter(mu / now.room - mu * self._damping), J, pull, dual):
+                return failure
+
+    def _scatter(self, values: Array) -> Array:
+        return np.bincount(self._at, self._sign * values, self._size)  # type: ignore[return-value]
+
+    def _trial(self, z: Array) -> _Trial:
+        f, C = self._form.values(z)
+        room = self._sign * (z[self._at] - self._bound)
+        return _Trial(z, f, C, room, float(C @ C) ** 0.5, float(self._damping @ room - np.log(room).sum()))
+
+    def _step(self, gradient: Array, J: Array, pull: np.ndarray, dual: float) -> Status | None:
+        """`gradient` is that of the barrier function, and `pull` is J' y. Returns why there is no step, if so."""
+        now = self._now
+        if not self._penalty or now.violation <= self._goal:
+            self._penalty = 0.0
+            if not self._factor(J, min(_DUAL, max(1e-2 * self._mu, _LEAST_DUAL))):
+                return Status.FAILED
+            if self._filter_step(gradient, -(gradient + pull) * self._free):
+                return None
+            self._filter.append((now.violation, now.f + self._mu * now.barrier))
+            self._penalty, self._goal = _FIRST_PENALTY, now.violation / 2
+        elif self._stuck or dual < 1e-2 * self._penalty * min(now.violation, 1.0):
+            self._penalty *= 10
+            if self._penalty > _LARGEST_PENALTY:
+                return Status.LOCALLY_INFEASIBLE
+        shrink = min(1.0, self._penalty / max(float(np.linalg.norm(self.y)), 1e-300))
+        self.y *= shrink
+        softness = max(now.violation / self._penalty, _LEAST_DUAL)
+        if not self._factor(J, softness):
+            return Status.FAILED
+        self._penalty_step(-(gradient + shrink * pull) * self._free, softness)
+        return None
+
+    def _factor(self, J: Array, softness: float) -> bool:
+        """With the least shift of the Hessian that makes it definite along the constraints."""
+        own, cross = self._form.curvature(self._now.z, self.y)
+        barrier = np.where(self._free, np.bincount(self._at, self._v / self._now.room, self._size) + _PRIMAL, 1.0)
+        lower = np.full(len(self.y), -softness)
+
+        def definite(shift: float, cross: Array) -> bool:
+            entries = np.where(self._used, np.concatenate([own, cross, J]), 0.0)
+            self._system.factor(np.concatenate([barrier + shift, lower]), entries)
+            return self._system.negatives() == len(lower)
+
+        if definite(0.0, cross):
+            return True
+        cut = self._form.outweighed(cross, J, barrier)
+        if (cut != cross).any() and definite(0.0, cut):
+            return True
+        shift, factor = (max(self._shift / 4, 1e-8), 8.0) if self._shift else (1e-4, 100.0)
+        while not definite(shift, cut):
+            if (shift := factor * shift) > 1e20:
+                return False
+        self._shift = shift
+        return True
+
+    def _direction(self, descent: Array, C: Array) -> tuple[Array, Array, float]:
+        """The steps of z and y, and the longest that keeps z inside."""
+        step = self._system.refined(np.concatenate([descent, -C]))
+        dz = step[: self._size]
+        return dz, step[self._size :], self._reach(self._sign * dz[self._at], self._now.room)
+
+    def _reach(self, change: Array, values: Array) -> float:
+        share = max(0.99, 1 - self._mu)
+        return share / max(-(change / values).min(initial=0.0), share)
+
+    def _filter_step(self, gradient: Array, descent: Array) -> bool:
+        now, mu = self._now, self._mu
+        dz, dy, longest = self._direction(descent, now.C)
+        rate, merit = float(gradient @ dz), now.f + mu * now.barrier
+
+        def accepted(trial: _Trial, length: float) -> bool:
+            value = trial.f + mu * trial.barrier - 1e-14 * max(abs(merit), 1.0)
+            if not (abs(value) < np.inf and trial.violation <= self._ceiling):
+                return False
+            if any(trial.violation >= violation and value >= other for violation, other in self._filter):
+                return False
+            if rate < 0 and now.violation <= 1e-4 and length * min(-rate, 1e9) ** 2.3 > now.violation**1.1:
+                return value <= merit + 1e-8 * length * rate
+            entry = (1 - 1e-5) * now.violation, merit - 1e-8 * now.violation
+            if better := trial.violation <= entry[0] or value <= entry[1]:
+                self._filter.append(entry)
+            return better
+
+        for halvings in range(_HALVINGS):
+            length = longest / 2**halvings
+            if accepted(trial := self._trial(now.z + length * dz), length):
+                self._move(trial, dz, length * dy)
+                return True
+            if not halvings and now.violation <= trial.violation < np.inf:  # a second-order correction
+                again, more, reach = self._direction(descent, length * now.C + trial.C)
+                if accepted(trial := self._trial(now.z + reach * again), length):
+                    self._move(trial, again, reach * more)
+                    return True
+        return False
+
+    def _penalty_step(self, descent: Array, softness: float) -> None:
+        now, mu, penalty = self._now, self._mu, self._penalty
+        dz, dy, length = self._direction(descent, now.C - softness * self.y)
+        merit = now.f + mu * now.barrier + penalty * now.violation
+        while length > 1e-6:
+            trial = self._trial(now.z + length * dz)
+            if trial.f + mu * trial.barrier + penalty * trial.violation <= merit + 1e-14 * abs(merit):
+                self._move(trial, dz, length * dy)
+                break
+            length /= 2
+        self._stuck = not length > 1e-6
+
+    def _move(self, trial: _Trial, dz: Array, dy: Array) -> None:
+        v, centre = self._v, self._mu / trial.room
+        dv = (self._mu - v * self._sign * dz[self._at]) / self._now.room - v
+        self._v = np.minimum(np.maximum(v + self._reach(dv, v) * dv, 1e-10 * centre), 1e10 * centre)
+        self._now, self.y = trial, self.y + dy
