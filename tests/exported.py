@@ -49,26 +49,28 @@ def bounded_ocp(model, horizon, **options):
     return mh.OCP(model, horizon, **defaults | options), (low, high)
 
 
-def rough_loop(controller, model, band, steps, seed):
-    """(inputs, statuses, the tracking cost) on the model itself, with set-points in and around the band.
+def rough_loop(controller, model, band, steps, seed, shadow=None):
+    """A run on the model itself, with set-points in and around the band, and that of a controller beside it.
 
     Measurements are noisy and 3 % of them are missing. For 10 steps in 100, a load moves the outputs out of the band.
+    The shadow gets the same measurements, and is told which input was applied.
     """
     rng, (low, high), p = np.random.default_rng(seed), band, len(model.outputs)
     references = np.repeat(low + (high - low) * rng.uniform(-0.1, 1.1, (steps // 20 + 1, p)), 20, axis=0)
     errors = np.where(rng.random((steps, p)) < 0.03, np.nan, 0.01 * (high - low) * rng.standard_normal((steps, p)))
     x, u = model.to_outer("x", model.statistics.state_mean), np.full(len(model.inputs), 2.0)
-    inputs, statuses, cost = [], [], 0.0
+    own, beside, cost = [], [], 0.0
     for k in range(steps):
         y = model.graph(x, u)[1].full().ravel() + 2 * (high - low) * (30 <= k % 100 < 40)
-        step = controller.step(y + errors[k], references[k])
-        u, cost = step.u, cost + (((y - references[k]) / (high - low)) ** 2).sum()
+        own.append(controller.step(y + errors[k], references[k]))
+        u, cost = own[-1].u, cost + (((y - references[k]) / (high - low)) ** 2).sum()
+        if shadow:
+            beside.append(shadow.step(y + errors[k], references[k]))
+            shadow.set("applied", u)
         x = model.graph(x, u)[0]
-        inputs.append(u)
-        statuses.append(step.status)
-    return np.array(inputs), np.array(statuses), cost
+    return SimpleNamespace(steps=own, shadow=beside, cost=cost)
 
 
 def agreement(first, second):
-    """Of two results of `rough_loop`: the share of steps with one status and inputs within 1e-6 of their range, 2."""
-    return np.mean((first[1] == second[1]) & (np.abs(first[0] - second[0]).max(axis=1) <= 2e-6))
+    """The share of steps with the same status, and inputs within 1e-6 of their range, which is 2."""
+    return np.mean([a.status == b.status and abs(a.u - b.u).max() <= 2e-6 for a, b in zip(first, second, strict=True)])

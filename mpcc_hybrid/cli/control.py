@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections import Counter
+from copy import copy
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -52,26 +53,37 @@ def control(
     seed: Annotated[int, Option(help="Of that noise.", metavar="N")] = 0,
     out: Annotated[Path | None, text("Write the run as CSV.", "FILE")] = None,
     plot: Plot = None,
+    export: Annotated[
+        Path | None, text("Write the controller: as C99 into a folder, or as an FMU if it ends in .fmu.", "PATH")
+    ] = None,
+    name: Annotated[
+        str | None, text("The prefix of the names in C; by default the model file's.", "NAME", "--name")
+    ] = None,
     as_json: Json = False,
 ) -> int:
     """Run a model predictive controller in a simulated closed loop.
 
-    Outputs without a set-point are not tracked. The exit status is 3 if a step failed.
+    Outputs without a set-point are not tracked. The exit status is 3 if a step failed. With --export and no
+    set-point, the controller is only written.
 
     \b
     Examples:
       mpcc-hybrid control tank.json --reference 55 --u-bounds 0:100 --move-limit 5 --plot loop.png
       mpcc-hybrid control oven.json -r top=180 -r top=220 --y-bounds wall=:90 --plant other.json
+      mpcc-hybrid control tank.json --reference 55 --u-bounds 0:100 --export firmware
     """
     import numpy as np
 
-    check_outputs(out, plot=plot, inputs=[model_file, plant, reference_file])
+    exported = _export_paths(export, name, model_file)
+    in_folders = [path for path in exported if path.parent.is_dir() or len(exported) == 1]
+    check_outputs(out, *in_folders, plot=plot, inputs=[model_file, plant, reference_file])
     model, true_plant = mh.load(model_file), mh.load(plant) if plant else None
     measured = per_channel(disturbance, "--disturbance") or {}
     if not isinstance(measured, dict):
         raise ValueError("--disturbance names its inputs, as in feed=2.")
     settling = _settling(model)
-    wanted = _reference(model, reference, reference_file, steps, settling)
+    runs = not export or any([reference, reference_file, steps, out, plot, plant])
+    wanted = _reference(model, reference, reference_file, steps, settling) if runs else model.outputs.mean[None]
     tracked = np.isfinite(wanted[0])
     with working("Running the loop"):
         ocp = mh.OCP(
@@ -89,8 +101,9 @@ def control(
             norm=norm,
         )
         ocp.update(u_bounds=bounds(u_bounds, "--u-bounds"), output_weight=ocp.statement.get("output_weight") * tracked)
-        loop = mh.closed_loop(
-            mh.MPC(ocp, solver, u_prev=_resting_inputs(ocp, u_prev)),
+        mpc = mh.MPC(ocp, solver, u_prev=_resting_inputs(ocp, u_prev))
+        loop = runs and mh.closed_loop(
+            copy(mpc) if export else mpc,
             true_plant,
             reference=np.where(tracked, wanted, model.outputs.mean),
             steps=steps or len(wanted),
@@ -99,12 +112,18 @@ def control(
             noise=per_channel(noise, "--noise"),
             seed=seed,
         )
+    if export:
+        with working("Writing the controller"):
+            mpc.to_fmu(export) if len(exported) == 1 else mpc.export(export, exported[0].stem)
+    if not runs:
+        show(as_json, {"horizon": ocp.horizon, "exported": exported}, *written(*exported))
+        return 0
     if out:
         save_csv(out, loop.to_frame())
     if plot:
         save_plot(plot, loop.plot)
     facts, lines = _outcome(loop)
-    show(as_json, facts | {"csv": out, "plot": plot}, *lines, *written(out, plot))
+    show(as_json, facts | {"csv": out, "plot": plot, "exported": exported}, *lines, *written(out, plot, *exported))
     return _status(loop)
 
 
@@ -114,6 +133,19 @@ def loop_facts(loop: Any) -> dict[str, Any]:
 
     median, high = np.percentile(1e3 * loop.seconds, [50, 95])
     return {"cost": loop.cost, "median_ms": median, "p95_ms": high, "flagged": int((~loop.success).sum())}
+
+
+def _export_paths(export: Path | None, name: str | None, model_file: Path) -> list[Path]:
+    """The files that --export stands for."""
+    if export is None or export.suffix.lower() == ".fmu":
+        if name is not None:
+            raise ValueError("--name goes with --export FOLDER. An FMU is named after its file.")
+        return [export] if export else []
+    from mpcc_hybrid.control.export.controller import file_names, name_like
+
+    if export.suffix.lower() in (".c", ".h") or (export.exists() and not export.is_dir()):
+        raise ValueError(f"--export takes a folder, or a file that ends in .fmu, not '{export}'.")
+    return [export / file for file in file_names(name_like(model_file.stem) if name is None else name)]
 
 
 def _settling(model: Any) -> float:

@@ -19,7 +19,7 @@ def export(
     name: Annotated[str, Option("--name", help="The prefix of the names in C.", metavar="NAME")] = "model",
     as_json: Json = False,
 ) -> None:
-    """Write a model as C or as a CasADi function.
+    """Write a model as C or as a CasADi function. For a whole controller, see control --export.
 
     \b
     Examples:

@@ -6,13 +6,16 @@ import json
 import os
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 from types import SimpleNamespace
 
+import c_tools
 import casadi as ca
 import numpy as np
 import pandas as pd
 import pytest
+from exported import InC
 
 import mpcc_hybrid as mh
 from mpcc_hybrid.cli.main import main
@@ -122,6 +125,21 @@ def test_control_keeps_its_limits_and_removes_an_offset(run):
     assert result.json["flagged"] == 0
 
 
+def test_control_exports_the_controller_that_it_ran(run):
+    options = ("control", "true.json", "--u-bounds", "0:50", "--horizon", "6", "--u-prev", "20")
+    result = run(*options, "-r", "60", "--steps", "12", "--out", "loop.csv", "--export", "new/c", "--json")
+    assert result.json["exported"] == ["new/c/true.h", "new/c/true.c", "new/c/true_test.c"]
+    controller, loop = InC(c_tools.library(Path("new/c/true.c").resolve()), "true", 1, 20), pd.read_csv("loop.csv")
+    assert [controller.step(y, 60).u[0] for y in loop["level"]] == pytest.approx(list(loop["valve"]), abs=1e-6)
+    assert "tank_test.c" in run(*options, "--export", "new/c", "--name", "tank").out
+    assert zipfile.is_zipfile(run(*options, "--export", "tank.fmu", "--json").json["exported"][0])
+    refused = run(
+        *options, "-r", "60", "--steps", "2", "--solver", "slsqp", "--export", "not", "--out", "no.csv", status=1
+    )
+    assert "'slsqp'" in refused.err
+    assert not list(Path().glob("no*"))
+
+
 def test_control_stays_in_the_training_range_and_follows_a_file(run):
     run(*FIT, "--out", "m.json")
     Path("r.csv").write_text("level\n" + "200\n" * 30)
@@ -198,6 +216,8 @@ def test_an_input_is_never_overwritten(run, spelling):
         (("evaluate", "true.json", "rig.csv", "--dt", "1/4"), 1, "sample time is 0.25"),
         (("evaluate", "true.json", "rig.csv", "--plot", "a.txt"), 1, ".png"),
         (("control", "true.json"), 1, "--reference"),
+        (("control", "true.json", "--export", "rig.csv"), 1, "a folder"),
+        (("control", "true.json", "--export", "c", "--name", "a b"), 1, "C identifier"),
         (("control", "true.json", "-r", "1", "--u-bounds", "5:1"), 1, "crossed"),
         (("control", "true.json", "-r", "1", "--u-bounds", "5"), 1, "LOW:HIGH"),
         (("export", "true.json", "--out", "a.py"), 1, ".casadi"),

@@ -1,11 +1,15 @@
 """Every operation of a tape, in every translation, against CasADi's own evaluation."""
 
+import ctypes
+
+import c_tools
 import casadi as ca
 import numba
 import numpy as np
 import pyomo.environ as pyo
 import pytest
 
+from mpcc_hybrid.symbolic import to_c
 from mpcc_hybrid.symbolic.jit.machine import Compiled, call
 from mpcc_hybrid.symbolic.modes import Modes
 from mpcc_hybrid.symbolic.tape import BINARY, UNARY, Tape, casadi_operation
@@ -30,6 +34,30 @@ def test_machine_code():
     for point in POINTS:
         run(code.address, point, found)
         np.testing.assert_allclose(found, ca.Function("f", [X], [results])(point).full()[:, 0], rtol=1e-14)
+
+
+def test_c(tmp_path):
+    """Each operation alone, and as an operand on either side of others, which must keep their order."""
+    ops = UNARY + BINARY
+    nested = [
+        casadi_operation(0, outer, *(graph(inner), X[0] + 0.1)[::side][: 1 + (outer in BINARY)])
+        for inner in ("add", "sub", "mul", "div", "neg", "inv", "twice", "sq", "fmax", "lt", "sign", "tanh", "exp")
+        for outer in ("sub", "mul", "div", "neg", "inv", "sq", "twice", "fmin", "not", "eq", "if_else_zero", "atan")
+        for side in (1, -1)
+    ]
+    graphs = [ca.Function("f", [X], [ca.vertcat(*map(graph, ops)), ca.repmat(X, 40)])]
+    graphs += [ca.Function("f", [X], [ca.vertcat(*nested), X])]
+    sources = [to_c.function(f"f{k}", each).removeprefix("static ") for k, each in enumerate(graphs)]
+    (tmp_path / "f.c").write_text(
+        "\n".join(["#include <math.h>\n#include <string.h>", *to_c.FAST_FUNCTIONS.values(), *sources, ""])
+    )
+    library = c_tools.library(tmp_path / "f.c")
+    for k, each in enumerate(graphs):
+        for point in POINTS:
+            found = [np.zeros(each.nnz_out(i)) for i in range(2)]
+            getattr(library, f"f{k}")(*(array.ctypes.data_as(ctypes.c_void_p) for array in (point, *found)))
+            expected = ca.vertcat(*each(point)).full()[:, 0]
+            np.testing.assert_allclose(np.hstack(found), expected, rtol=1e-14)
 
 
 @pytest.mark.parametrize("op", UNARY + BINARY)

@@ -49,9 +49,7 @@ class ExportedController:
     """
 
     def __init__(self, mpc: Any, name: str) -> None:
-        check_prefix(name)
-        if name.lower() in _HEADERS or len(name) > 40:
-            raise ValueError(f"The name {name!r} is that of a header of the C library, or has over 40 characters.")
+        self._header, self._source, self._test = file_names(name)
         with mpc.lock, mpc.ocp.statement.lock:
             self._mpc = mpc = copy.deepcopy(mpc)
         self.name, self.ocp, self.model, self.u_prev = name, mpc.ocp, mpc.ocp.model, mpc.u_prev
@@ -69,7 +67,7 @@ class ExportedController:
 
     def write(self, folder: str | os.PathLike[str]) -> list[Path]:
         """Those files and the self-test. The folder is made if it is not there."""
-        files = self.files | {f"{self.name}_test.c": render("test.c", self.name, record=record(self._mpc))}
+        files = self.files | {self._test: render("test.c", self.name, record=record(self._mpc))}
         paths = [Path(folder, file) for file in files]
         for path in paths:
             if path.exists() and not (path.is_file() and os.access(path, os.W_OK)):
@@ -106,8 +104,8 @@ class ExportedController:
         facts["firsts"] = {each.name: first for each, first in zip(self.settings, firsts, strict=False)}
         made = program.translate(lambda: render("interface.c", name, **self._facts, **facts), ["given"])
         return {
-            f"{name}.h": render("controller.h", name, **self._facts, **self._manual(made, readings), made=made),
-            f"{name}.c": render("controller.c", name, made=made),
+            self._header: render("controller.h", name, **self._facts, **self._manual(made, readings), made=made),
+            self._source: render("controller.c", name, made=made),
         }
 
     def _readings(self, program: Program) -> list[_Reading]:
@@ -167,6 +165,14 @@ class ExportedController:
             "reading_table": table((json.dumps(each.name), f"{each.count:>4}  {each.about}") for each in readings),
             "family": self.model.family.name,
         }
+
+
+def file_names(name: str) -> tuple[str, str, str]:
+    """Those of the header, the source and the self-test. Refuses a name that an export cannot have."""
+    check_prefix(name)
+    if name.lower() in _HEADERS or len(name) > 40:
+        raise ValueError(f"The name {name!r} is that of a header of the C library, or has over 40 characters.")
+    return f"{name}.h", f"{name}.c", f"{name}_test.c"
 
 
 def name_like(text: str) -> str:

@@ -87,7 +87,7 @@ def write_unit(mpc: Any, path: str | os.PathLike[str], preview: bool) -> Path:
 
 def _archive(controller: ExportedController, preview: bool) -> bytes:
     name, groups = controller.name, _groups(controller, preview)
-    sources = {key: controller.files[key] for key in (f"{name}.h", f"{name}.c")}
+    sources = dict(controller.files)
     guid = f"{{{uuid.uuid5(uuid.NAMESPACE_OID, repr((sources, groups)))}}}"
     variables = [variable for group in groups for variable in group.variables]
     facts = {"groups": groups, "variables": variables, "guid": guid, "dt": controller.model.dt, "idle": _IDLE}

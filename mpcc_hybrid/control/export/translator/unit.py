@@ -8,6 +8,7 @@ from typing import Any
 
 from mpcc_hybrid.control.export.translator.values import ATOM, Kind, Scalar, literal
 from mpcc_hybrid.symbolic.tape import BINARY, UNARY
+from mpcc_hybrid.symbolic.to_c import FAST_FUNCTIONS
 
 WORKSPACE = "w"
 """The pointer to all that changes."""
@@ -66,8 +67,8 @@ class Unit:
         self.kinds: dict[Hashable, Any] = {}
         self.written: set[str] = set()
         self.functions: dict[Hashable, Any] = {}
-        self.definitions = {name: f"static inline {text}" for name, text in _HELPERS.items()}
-        self.taken = {structure, *RESERVED, *_HELPERS, *taken}
+        self.definitions = {name: f"static inline {text}" for name, text in _HELPERS.items()} | FAST_FUNCTIONS
+        self.taken = {structure, *RESERVED, *self.definitions, *taken}
         self.tables: dict[str, int] = {}
         self.stacks: dict[str, int] = {}
         self._names: dict[Hashable, str] = {}
