@@ -102,7 +102,7 @@ def control(
         )
         ocp.update(u_bounds=bounds(u_bounds, "--u-bounds"), output_weight=ocp.statement.get("output_weight") * tracked)
         mpc = mh.MPC(ocp, solver, u_prev=_resting_inputs(ocp, u_prev))
-        loop = runs and mh.closed_loop(
+        loop: Any = runs and mh.closed_loop(
             copy(mpc) if export else mpc,
             true_plant,
             reference=np.where(tracked, wanted, model.outputs.mean),

@@ -149,8 +149,7 @@ def _fast(op: str) -> str:
     lines = []
     for step in TEMPLATES[op]:
         target, _, instruction = step.format("x", v="v_").replace(".", "_").rpartition(" = ")
-        words = re.sub(r"call double @llvm_(\w+)_f64", r"\1", instruction)
-        verb, *words = re.findall(r"-?\w+", words)
+        verb, *words = re.findall(r"-?\w+", re.sub(r"call double @llvm_(\w+)_f64", r"\1", instruction))
         parts = [
             number(struct.unpack(">d", bytes.fromhex(word[2:]))[0]) if word.startswith("0x") else word
             for word in words

@@ -56,6 +56,7 @@ class ExportedController:
         self._c, self._w = _core_of(mpc)
         mpc.deadline = None
         mpc.reset(u_prev=self.u_prev)
+        self._w.forget()
         self.statuses = ["success", *map(str, STATUSES[1:])]
         self._parameters = mpc.prepared.refresh().reading.parameter_objects
         self.settings = settings_of(self._parameters, self.ocp.input_names, self.ocp.output_names)

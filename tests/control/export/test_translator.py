@@ -64,6 +64,12 @@ def scale(matrix, row):
         matrix[row, j] *= -1.5
 
 
+def rated(w, i):
+    if i < w.never - 1 or i == 3:  # What it is given lies from -1 to 2.
+        return w.spare[i]
+    return (i < 0) + 2 * (i == 1) + 4 * (2 * i - i >= 2) + 8 * (i != -1) + 16 * (1 - i > 1)
+
+
 def arithmetic(w):
     """Says */ in a docstring??/"""
     k, x = int(w.x[1] * 4) if abs(w.x[1]) < 1e3 else -7, w.x
@@ -126,6 +132,8 @@ def loops(w):
     for i in w.order:
         w.seen[i] = w.x[i]
         add(w.seen[i] + i, w.grid[1, i])
+    for m in range(3):
+        w.out[30 + m] = rated(w, m) + rated(w, int(w.order[m]) - 1)
     if w.never:
         w.spare.fill(1.0)
     elif w.x[1] > 0:

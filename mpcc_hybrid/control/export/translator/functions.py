@@ -16,6 +16,7 @@ from mpcc_hybrid.control.export.translator.unit import WORKSPACE, Unit, wrapped
 from mpcc_hybrid.control.export.translator.values import (
     ATOM,
     MEMORY,
+    UNKNOWN,
     Array,
     Kind,
     OutsideSubsetError,
@@ -24,6 +25,7 @@ from mpcc_hybrid.control.export.translator.values import (
     Value,
     applied,
     array,
+    hull,
     literal,
     scalar,
 )
@@ -71,6 +73,9 @@ class Function(Statements):
         self._answers: set[Any] = set()  # what it may return; None stands for all that needs a real call
         variables = self.variables
         variables.values = {key: variables.declare(key, value) for key, value in arguments.items()}
+        for key, value in variables.values.items():
+            if isinstance(value, Scalar) and self.stores[key] <= 1:
+                variables.values[key] = replace(value, span=unit.spans[name, key])
         self._parameters = tuple(variables.values.values())
         names = [WORKSPACE, *(x.code for x in scalars(self._parameters))]
         try:
@@ -197,9 +202,12 @@ def translated(
         given.setdefault(name, literal(ast.literal_eval(default)))
     given = {name: given[name] for name in [*names, *given]}
     key = source.tree, form(tuple(given.values()))
+    name = unit.name(key, f"{source.function.__module__.rpartition('.')[2]}_{source.tree.name.strip('_')}")
+    for word, value in given.items():
+        if isinstance(value, Scalar):
+            limits = value.limits if value.kind is Kind.INT else UNKNOWN
+            unit.spans[name, word] = hull(limits + unit.spans.get((name, word), limits))
     if key not in unit.functions:
-        module = source.function.__module__.rpartition(".")[2]
-        name = unit.name(key, f"{module}_{source.tree.name.strip('_')}")
         unit.functions[key] = None
         unit.functions[key] = Function(unit, memory, source, name, given)
     if unit.functions[key] is None:

@@ -11,6 +11,7 @@ import numpy as np
 from mpcc_hybrid.control.export.translator.unit import RESERVED, WORKSPACE, Unit, names_in, wrapped
 from mpcc_hybrid.control.export.translator.values import (
     MEMORY,
+    UNKNOWN,
     Array,
     Kind,
     OutsideSubsetError,
@@ -170,12 +171,15 @@ class Memory:
         shape = tuple(unit.constant(f"{name}_{axis}", length) for axis, length in zip(axes, values.shape, strict=True))
         start = (values.ctypes.data - block.values.ctypes.data) // values.itemsize
         offset = unit.constant(f"{name}_at", start) if start else literal(0)
+        span = UNKNOWN
         if block.name in unit.written:
             base = Scalar(Kind.of(values.dtype), f"{WORKSPACE}->{block.name}")
         else:
+            if values.size and values.dtype.kind in "iu":
+                span = int(values.min()), int(values.max())
             table = unit.name(("table", block.name), f"{WORKSPACE}_{block.name}")
             base = self._table(table, block.values, (), block.name, block.remarks.get(block.field, "")).base
-        return Array(base, offset, shape, frozenset([block.name]), MEMORY + block.name)
+        return Array(base, offset, shape, frozenset([block.name]), MEMORY + block.name, span)
 
     def _table(self, name: str, values: Any, shape: tuple[Scalar, ...], owner: str, remark: str = "") -> Array:
         kind = Kind.of(values.dtype)

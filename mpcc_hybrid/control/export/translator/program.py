@@ -63,7 +63,7 @@ class Program:
     def translate(self, face: Callable[[], str], integers: Sequence[str] = ()) -> Translation:
         """`face` writes the C that uses `call` and `place`, once for each pass. The struct gets its `integers`."""
         unit, memory, facts = self._unit, self._memory, None
-        while facts != (facts := (dict(unit.kinds), set(unit.written), set(unit.taken))):
+        while facts != (facts := (dict(unit.kinds), dict(unit.spans), set(unit.written), set(unit.taken))):
             unit.functions.clear()
             code = face()
         blocks = memory.used(unit.needed(code) + code)

@@ -12,6 +12,7 @@ from mpcc_hybrid.control.export.translator.values import (
     ATOM,
     MEMORY,
     UNARY,
+    UNKNOWN,
     Array,
     Kind,
     OutsideSubsetError,
@@ -224,12 +225,16 @@ class Statements(Expressions):
         changed = _stores(ast.Module(node.body, []))
         own = entries is None and name not in self._outliving and not changed[name]
         k = variables.name(name if own else variables.fresh(name))
-        first, counter = f"int {k} = {start.code}", Scalar(Kind.INT, k, reads=frozenset([k]))
+        rising, falling = (start.limits[0], stop.limits[1] - 1), (stop.limits[0] + 1, start.limits[1])
+        span = rising if step.limits[0] > 0 else falling if step.limits[1] < 0 else UNKNOWN
+        first, counter = f"int {k} = {start.code}", Scalar(Kind.INT, k, reads=frozenset([k]), span=span)
         moving = {x.code for each in changed for x in scalars(variables.values.get(each, ()))}
         if stop.value is None and (stop.touches_memory or stop.reads & {k, variables.name(name), *moving}):
             first, stop = f"{first}, {(end := variables.name(f'{k}.end'))} = {stop.code}", Scalar(Kind.INT, end)
         advance = {1: "++", -1: "--"}.get(step.value, f" += {step.code}")
-        with self._braces(f"for ({first}; {_before(counter, stop, step).code}; {k}{advance})"):
+        with self._braces(
+            f"for ({first}; {_before(Scalar(Kind.INT, k), replace(stop, span=UNKNOWN), step).code}; {k}{advance})"
+        ):
             if own:
                 variables.values[name] = counter
             elif entries and len(entries.shape) > 1:

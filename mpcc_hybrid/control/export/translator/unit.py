@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from typing import Any
 
-from mpcc_hybrid.control.export.translator.values import ATOM, Kind, Scalar, literal
+from mpcc_hybrid.control.export.translator.values import ATOM, Kind, Scalar, Span, literal
 from mpcc_hybrid.symbolic.tape import BINARY, UNARY
 from mpcc_hybrid.symbolic.to_c import FAST_FUNCTIONS
 
@@ -50,12 +50,13 @@ def wrapped(code: str, indent: str = "") -> str:
 
 
 class Unit:
-    """The source is translated again and again, until types and the set of arrays that change have settled.
+    """The source is translated again and again, until types, spans and the set of arrays that change have settled.
 
     Attributes:
         structure: The C type of the workspace.
         definitions: The text of each constant, table and function by its name, each after those that it uses.
         kinds: Of each variable, by its function and name.
+        spans: Those of all the integers that each parameter is given, likewise.
         written: The arrays and pointers through which something is stored.
         functions: What has been translated in this pass.
         tables: The bytes of each.
@@ -65,6 +66,7 @@ class Unit:
     def __init__(self, structure: str, taken: Iterable[str] = ()) -> None:
         self.structure = structure
         self.kinds: dict[Hashable, Any] = {}
+        self.spans: dict[Hashable, Span] = {}
         self.written: set[str] = set()
         self.functions: dict[Hashable, Any] = {}
         self.definitions = {name: f"static inline {text}" for name, text in _HELPERS.items()} | FAST_FUNCTIONS

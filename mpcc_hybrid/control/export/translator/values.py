@@ -1,5 +1,6 @@
 """What a Python expression stands for in C, and the operators on it."""
 
+import math
 import operator
 from collections.abc import Iterable
 from contextlib import suppress
@@ -42,13 +43,19 @@ class Kind(IntEnum):
 CHOICE, LOGIC, BITWISE, COMPARISON, SUM, PRODUCT, UNARY, ATOM = range(8)
 """How tightly an expression binds."""
 
+Span = tuple[float, float]
+UNKNOWN: Span = (-math.inf, math.inf)
+
 MEMORY = "@"
 """In `reads`, it comes before the name of an array. Alone it means any array."""
 
 
 @dataclass(frozen=True)
 class Scalar:
-    """A C expression, with its `value` if that is known, the variables that it `reads`, and whether it `writes`."""
+    """A C expression, with its `value` if that is known, the variables that it `reads`, and whether it `writes`.
+
+    An integer lies within its `span`.
+    """
 
     kind: Kind
     code: str
@@ -56,6 +63,11 @@ class Scalar:
     value: Any = None
     reads: frozenset[str] = frozenset()
     writes: bool = False
+    span: Span = UNKNOWN
+
+    @property
+    def limits(self) -> Span:
+        return self.span if self.value is None else (self.value, self.value)
 
     def within(self, rank: int) -> str:
         return self.code if self.rank >= rank else f"({self.code})"
@@ -74,6 +86,7 @@ class Array:
     shape: tuple[Scalar, ...]
     owners: frozenset[str]
     key: str = MEMORY
+    span: Span = UNKNOWN  # of its entries
 
     @property
     def empty(self) -> bool:
@@ -100,7 +113,7 @@ class Array:
             return literal((False, 0, 0, 0.0)[self.base.kind])
         place = self.moved(index, ()).offset
         entry = made_of(self.base.kind, f"{self.base.code}[{place.code}]", ATOM, self.base, place)
-        return replace(entry, reads=entry.reads | {self.key})
+        return replace(entry, reads=entry.reads | {self.key}, span=self.span)
 
 
 @dataclass(frozen=True, eq=False)
@@ -188,12 +201,25 @@ def arithmetic(symbol: str, a: Scalar, b: Scalar) -> Scalar:
     value = folded(function, a, b)
     if kind is Kind.INT and abs(value or 0) >= 2**31:
         raise OutsideSubsetError(f"the integer {value}, which needs more than 32 bits")
-    return made_of(kind, f"{a.within(left)} {symbol} {b.within(right)}", rank, a, b, value=value)
+    result = made_of(kind, f"{a.within(left)} {symbol} {b.within(right)}", rank, a, b, value=value)
+    if kind is not Kind.INT or symbol not in "+-*":
+        return result
+    return replace(result, span=hull([function(x, y) for x in a.limits for y in b.limits]))
+
+
+def hull(numbers: Iterable[float]) -> Span:
+    numbers = list(numbers)
+    return UNKNOWN if any(map(math.isnan, numbers)) else (min(numbers), max(numbers))
 
 
 def compared(symbol: str, a: Scalar, b: Scalar) -> Scalar:
-    if (value := folded(getattr(operator, _COMPARISONS[symbol]), a, b)) is not None:
+    relation = getattr(operator, _COMPARISONS[symbol])
+    if (value := folded(relation, a, b)) is not None:
         return literal(value)
+    if a.kind == b.kind == Kind.INT and not (a.writes or b.writes):
+        low, high = hull([x - y for x in a.limits for y in b.limits])
+        if len(answers := {relation(difference, 0) for difference in (low, high, min(max(low, 0), high))}) == 1:
+            return literal(answers.pop())
     a, b = alike((a, b))[1]
     left, right = (x.within(ATOM if x.code.startswith("!") else SUM) for x in (a, b))
     return made_of(Kind.BOOL, f"{left} {symbol} {right}", COMPARISON, a, b)
@@ -227,7 +253,8 @@ def chosen(test: Scalar, a: Value, b: Value) -> Value:
         if a == b and not test.writes:
             return a
         kind, (a, b) = alike((a, b))
-        return made_of(kind, f"{test.within(LOGIC)} ? {a.within(LOGIC)} : {b.within(LOGIC)}", CHOICE, test, a, b)
+        result = made_of(kind, f"{test.within(LOGIC)} ? {a.within(LOGIC)} : {b.within(LOGIC)}", CHOICE, test, a, b)
+        return replace(result, span=hull(a.limits + b.limits))
     if isinstance(a, tuple) and isinstance(b, tuple) and len(a) == len(b) and not test.writes:
         return tuple(chosen(test, *pair) for pair in zip(a, b, strict=True))
     if isinstance(a, Array) and isinstance(b, Array) and a.base.kind == b.base.kind:

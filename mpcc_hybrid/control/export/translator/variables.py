@@ -89,7 +89,8 @@ class Variables:
             key = self._function, name
             kind = unit.kinds[key] = max(value.kind, unit.kinds.get(key, Kind.BOOL))
             self.types[own] = f"{kind.variable} "
-            return Scalar(kind, own, value=value.value if constant else None, reads=frozenset([own]))
+            known = {"value": value.value, "span": value.span} if constant else {}
+            return Scalar(kind, own, reads=frozenset([own]), **known)
         owner, kind = f"{self._function}.{own}", value.base.kind
         if owner in unit.written:
             unit.written |= value.owners
