@@ -10,18 +10,21 @@ from mpcc_hybrid.signals.arrays import Array, as_finite, frozen
 
 @dataclass(frozen=True, eq=False)
 class Uncertainty:
-    """Each row is a change of theta.
+    """Each row of the first two is a change of theta.
 
     Attributes:
         root: R, such that R' R is the covariance of the parameters.
         steps: To each of the model's variants.
+        dropped: (outputs, inputs), in the units of the equations. The standard error of the gain of each pair that
+            the model leaves out, and 0 for the others.
     """
 
     root: Array
     steps: Array
+    dropped: Array
 
     def __post_init__(self) -> None:
-        for name in ("root", "steps"):
+        for name in ("root", "steps", "dropped"):
             object.__setattr__(self, name, frozen(as_finite(getattr(self, name), name).copy()))
 
     def standard_errors(self, function: Callable[[Array], Array], theta: Array) -> Array:

@@ -44,6 +44,8 @@ def with_noise(task: Task, model: Model, *, whole: bool) -> Trial:
 
 def with_uncertainty(task: Task, model: Model) -> Model:
     """From the information matrix of the prediction error. A model that is too large for that is left without."""
+    dropped = model.uncertainty.dropped if model.uncertainty else np.zeros((len(model.outputs), len(model.inputs)))
+    model = replace(model, uncertainty=None)
     if model.noise is None or not len(model.theta) or len(model.outputs) * len(model.theta) ** 2 > LARGE:
         return model
     equations, theta = predictor_of(model)
@@ -84,4 +86,5 @@ def with_uncertainty(task: Task, model: Model) -> Model:
     if len(root) > _MOST_ROWS:
         root = rng.standard_normal((_MOST_ROWS, len(root))) @ root / np.sqrt(_MOST_ROWS)
     steps = [variant(sign * draw) for draw in rng.standard_normal((VARIANTS // 2, len(values))) for sign in (1, -1)]
-    return replace(model, uncertainty=Uncertainty(*(np.array(rows)[:, : len(model.theta)] for rows in (root, steps))))
+    own = len(model.theta)
+    return replace(model, uncertainty=Uncertainty(root[:, :own], np.array(steps)[:, :own], dropped))

@@ -62,7 +62,7 @@ class OnlineEKF:
     @property
     def model(self) -> Model:
         """The model as it is now."""
-        return replace(self._model, theta=self._model.equations.repaired(self._estimate.theta))
+        return replace(self._model, theta=self._model.equations.repaired(self._estimate.theta), uncertainty=None)
 
     @property
     def state(self) -> Array:

@@ -11,6 +11,7 @@ from mpcc_hybrid.training.task import Task
 from mpcc_hybrid.training.validation import DIVERGES, EXACT, Trial
 
 _ENSEMBLE = (3, 8)  # the fewest and the most models in one
+_LEADERS = 5
 _RESPONSE_SAMPLES, _FAR = 3_000, 1e3
 
 
@@ -26,7 +27,13 @@ def chosen(task: Task, trials: Sequence[Trial]) -> Trial:
         losses *= _disagreement(task, trials, losses.sum(axis=1))[:, None]
     best = losses[losses.sum(axis=1).argmin()]
     close = [(trial, each.sum()) for trial, each in zip(trials, losses, strict=True) if not is_worse(each, best)]
-    return min(close, key=lambda pair: (not pair[0].model.family.linear, free_parameters(pair[0]), pair[1]))[0]
+    return min(close, key=lambda pair: (*_simplicity(pair[0]), pair[1]))[0]
+
+
+def _simplicity(trial: Trial) -> tuple[bool, bool, int]:
+    """Linear models first, of those the ones whose parameters have a meaning, and then by their number."""
+    family = trial.model.family
+    return not family.linear, family.black_box, free_parameters(trial)
 
 
 def is_worse(losses: Array, others: Array) -> bool:
@@ -38,9 +45,10 @@ def is_worse(losses: Array, others: Array) -> bool:
 def charged(task: Task, trials: Sequence[Trial]) -> Array:
     """The losses, (trials, blocks), times Akaike's exp(2 P / N) for P parameters and N independent errors.
 
-    Errors that stay alike over many samples count as one. That is taken from the first trial.
+    Errors that stay alike over many samples count as one. Those of a model's own faults do too, so the
+    whitest errors among the first few trials are taken.
     """
-    independent = task.samples.values / correlation_time(task, trials[0])
+    independent = task.samples.values / min(correlation_time(task, trial) for trial in trials[:_LEADERS])
     charges = np.exp(np.minimum([2 * free_parameters(trial) / independent for trial in trials], 50))
     return np.array([trial.losses for trial in trials]) * charges[:, None]
 
@@ -60,7 +68,7 @@ def free_parameters(trial: Trial) -> int:
 
 
 def _disagreement(task: Task, trials: Sequence[Trial], errors: Array) -> Array:
-    """A factor for each model: sqrt(1 + d / usual), with d its mean squared distance from the best models' median.
+    """A factor for each model: 1 + d / usual, with d its mean squared distance from the best models' median.
 
     Models that fit a record alike still differ under new inputs, each by its own accidents. The median has few.
     """
@@ -78,5 +86,5 @@ def _disagreement(task: Task, trials: Sequence[Trial], errors: Array) -> Array:
     usual = abs(errors.min()) + np.median(np.square(ensemble - median).mean(axis=(1, 2, 3))) + EXACT
     for i in order:
         if errors[i] <= 10 * (errors * factors).min() + EXACT:  # or it is out whatever its factor
-            factors[i] = np.sqrt(1 + np.square(response(i) - median).mean() / usual)
+            factors[i] = 1 + np.square(response(i) - median).mean() / usual
     return factors

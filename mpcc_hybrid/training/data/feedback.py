@@ -15,7 +15,7 @@ from mpcc_hybrid.training.data.windows import Indices, runs_of
 _CHANCE = 1e-5  # of a false alarm, in each test
 _LEAST_SHARE = 1e-3  # of an input's moves, below which a controller's part in them does not matter
 _INPUT_LAGS, _OUTPUT_LAGS, _MOST_COLUMNS = 30, 4, 200
-_FEWEST_SWITCHES = 8
+_FEWEST_SWITCHES, _SHORTEST_STRETCH = 8, 5
 
 
 class Loop(NamedTuple):
@@ -106,7 +106,8 @@ def _tied_inputs(u: Array, y: Array, times: Indices, order: int) -> dict[int, bo
 def _is_relay(u: Array, y: Array, runs: Indices) -> bool:
     """Whether an input of two levels switches when the output gets to where it was at the last such switch.
 
-    That must tell the time of a switch far better than the usual length of a stretch does.
+    That must tell the time of a switch far better than the usual length of a stretch does. In a steady limit cycle both
+    tell it to a sample, but unlike a timer the relay does not keep its phase.
     """
     high = u > (u.min() + u.max()) / 2
     if np.abs(u - np.where(high, u.max(), u.min())).mean() > 0.05 * np.ptp(u):
@@ -122,4 +123,6 @@ def _is_relay(u: Array, y: Array, runs: Indices) -> bool:
     if len(errors) < _FEWEST_SWITCHES:
         return False
     usual = np.concatenate([np.abs(part - np.median(part)) for part in (lengths[::2], lengths[1::2])])
-    return bool(np.median(errors) < 0.6 * np.median(usual))
+    cycles = np.column_stack([np.arange(len(times[::2]), dtype=float), np.ones(len(times[::2]))])
+    cycling = np.median(lengths) >= _SHORTEST_STRETCH and _left(cycles, times[::2].astype(float)).std() > 1
+    return bool(np.median(errors) < 0.6 * np.median(usual) or (cycling and np.median(errors) <= 1))

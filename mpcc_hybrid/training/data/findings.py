@@ -87,6 +87,13 @@ def first_move(u: Array) -> int:
     return int(moved.argmax()) if moved.any() else len(u)
 
 
+def is_bump_test(u: Array) -> bool:
+    """Whether each input only steps, or steps and returns. That cannot tell a nonlinear plant from drift."""
+    moving = np.abs(np.diff(u, axis=0, prepend=u[:1])) > 0.02 * np.ptp(u, axis=0)
+    held = np.minimum(u - u.min(axis=0), u.max(axis=0) - u) <= 0.05 * np.ptp(u, axis=0)
+    return bool(held.mean() > 0.9 and (moving[1:] > moving[:-1]).sum(axis=0).max() <= 2)
+
+
 def _rests(u: Array, y: Array, span: Array) -> bool:
     """Whether the outputs are level until the inputs move. A short wait counts only before a step test."""
     wait, moves = first_move(u), (np.abs(np.diff(u, axis=0)) > 0.02 * np.ptp(u, axis=0)).any(axis=1).sum()

@@ -32,6 +32,7 @@ HELD = {"gain": 0.0, "fraction": 0.0, "rate": 1.0, "damping": 1.0, "lead": 0.0}
 """What each parameter of a pair is where the pair does not have it."""
 _WINDOW, _SAMPLES = 4_000, 8_000
 _ITERATIONS, _STRETCHES = 5, 10
+_MIXED = 20.0  # the charge for an output that integrates some of its inputs only. Drift often looks like that.
 _SLOWEST_ZERO = 0.1  # of an integrating pair, as a share of the samples. A slower one cancels the integrator.
 
 
@@ -203,6 +204,7 @@ class Loop:
         )
         # A dead time is the best of many, so it is charged for its digits too.
         score = last + count * math.log(n) + 2 * sum(math.log1p(pair.delay) for pair in self.pairs)
+        score += _MIXED * (len({pair.integrates for pair in self.pairs}) > 1)
         values = {name: found[name] for name in free}
         plain = self.plain_noise if self.loaded else {name: found[name] for name in free if name[0] in "LaK"}
         return replace(

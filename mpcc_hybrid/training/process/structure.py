@@ -11,6 +11,7 @@ import numpy as np
 from scipy import fft
 
 from mpcc_hybrid.models.families.process import Pair, Process
+from mpcc_hybrid.models.uncertainty import Uncertainty
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.symbolic.jit.cache import kernel
 from mpcc_hybrid.training.candidate import Candidate
@@ -20,6 +21,7 @@ from mpcc_hybrid.training.task import LONGEST_DELAY, Task
 from mpcc_hybrid.training.validation import Trial, judged
 
 _SWEEPS = 4
+_STANDARD_ERRORS = 1.96  # to either side, in a 95 % interval
 _CLOSE = 30.0  # in score: both the lags and the integrators are improved if they begin within this
 _RATES = 10  # how many time constants a scan tries
 _DAMPINGS = (1.5, 0.9, 0.3)  # of the second-order lags that it tries
@@ -44,16 +46,20 @@ class Stepwise:
 
     def finished(self, task: Task, trial: Trial) -> tuple[Trial, tuple[float, ...]]:
         """With the structure looked at again on all samples, of which fewer are now needed to fill the delay lines."""
-        whole, loops = task.samples.predicting.whole, []
+        whole, loops, hidden = task.samples.predicting.whole, [], []
         for i, loop in enumerate(self.loops):
             log = _log(task, whole, i, self.family, 5 + 3 * max(pair.delay for pair in loop.pairs) // 2)
             loops.append(_improved(self.family, log, loop.trained(log)))
+            hidden.append([_hidden_gain(log, loops[-1], j) for j in range(log.inputs)])
         trial = min(_trial(task, whole, self.family, tuple(loops)), trial, key=lambda found: bool(found.fault))
-        if not (task.penalties or task.trainers or not task.noise):
-            return trial, ()
-        start = trial if task.noise else trial.model
-        candidate = Candidate(start.equations, start.theta).advanced(task, 1.0)
-        return candidate.finished(task, candidate.trials[0])
+        history: tuple[float, ...] = ()
+        if task.penalties or task.trainers or not task.noise:
+            start = trial if task.noise else trial.model
+            candidate = Candidate(start.equations, start.theta).advanced(task, 1.0)
+            trial, history = candidate.finished(task, candidate.trials[0])
+        nothing = np.empty((0, len(trial.model.theta)))
+        dropped = Uncertainty(nothing, nothing, np.array(hidden) / _STANDARD_ERRORS) if task.noise else None
+        return trial._replace(model=replace(trial.model, uncertainty=dropped)), history
 
 
 def searched(family: Process, log: Log) -> Loop:
@@ -117,11 +123,27 @@ def _forms(family: Process, integrates: bool) -> list[tuple[int, bool]]:
 
 
 def _scanned(family: Process, log: Log, loop: Loop, j: int, integrates: bool) -> list[Loop]:
-    """For input j, the best of a grid of lags and of every dead time, with one lag and with two.
-
-    With the other pairs and the noise model as they are, the innovations are linear in the pair's gain and lead.
-    """
+    """For input j, the best of a grid of lags and of every dead time, with one lag and with two."""
     loop = loop.unloaded()
+    driven, targets = _regression(log, loop, j, integrates)
+    forms, found = _forms(family, integrates), []
+    for lags in sorted({lags for lags, _ in forms} - {0}):
+        grid = _grid(lags, targets.shape[1] / 4)
+        zero = (lags, True) in forms and (lags == 2 or (lags, False) not in forms)
+        rate, damping, delay, gain, lead = _best_on_grid(driven, targets, grid, log.delays, zero)
+        new = Pair(0, j, lags, zero, delay, integrates)
+        moved = loop.with_pair(
+            j, new, rate=rate, damping=damping, fraction=0.3 * (delay < log.delays[1]), gain=gain, lead=lead
+        )
+        found.append(moved)
+    return found
+
+
+def _regression(log: Log, loop: Loop, j: int, integrates: bool) -> tuple[Array, Array]:
+    """With the other pairs and the noise model as they are, the innovations are linear in a pair's gain and lead.
+
+    Returns what input j does to the prediction with no lag, and the `targets` of `_best_on_grid`.
+    """
     plain = replace(loop.with_pair(j, Pair(0, j, 1, False, 0, integrates), **HELD), loaded=False)
     equations, record = plain.equations(log), plain.record(log)
     rest = plain.innovations(log, record, plain.theta(equations), plain.start(log, record))
@@ -140,18 +162,17 @@ def _scanned(family: Process, log: Log, loop: Loop, j: int, integrates: bool) ->
         seen[first:end] = ~np.isnan(record.y[first:end, 0])
     offset *= seen / (np.linalg.norm(offset * seen) or 1.0)
     kept = slice(max(record.spans[0, 0] - log.delays[1], 0), record.spans[-1, 1])
-    targets = np.array([rest - offset * (offset @ rest), offset, seen])[:, kept]
-    forms, found = _forms(family, integrates), []
-    for lags in sorted({lags for lags, _ in forms} - {0}):
-        grid = _grid(lags, targets.shape[1] / 4)
-        zero = (lags, True) in forms and (lags == 2 or (lags, False) not in forms)
-        rate, damping, delay, gain, lead = _best_on_grid(driven[kept], targets, grid, log.delays, zero)
-        new = Pair(0, j, lags, zero, delay, integrates)
-        moved = loop.with_pair(
-            j, new, rate=rate, damping=damping, fraction=0.3 * (delay < log.delays[1]), gain=gain, lead=lead
-        )
-        found.append(moved)
-    return found
+    return driven[kept], np.array([rest - offset * (offset @ rest), offset, seen])[:, kept]
+
+
+def _hidden_gain(log: Log, loop: Loop, j: int) -> float:
+    """The gain from which the score would have kept a pair for input j, if it is as slow as the slowest other."""
+    if loop.pair(j):
+        return 0.0
+    lags = [loop.values.get(p.named("damping"), 1.0) / loop.values[p.named("rate")] for p in loop.pairs if p.lags]
+    driven, (rest, _, seen) = _regression(log, loop.unloaded(), j, False)
+    [x], n = _through_lags(driven, np.array([(1 / max([1.0, *lags]), 1.0)])), seen.sum()
+    return math.sqrt(len(Pair(0, j).kinds) * math.log(n) * (rest @ rest) / n / max(seen @ x**2, 1e-12))
 
 
 def _grid(lags: int, longest: float) -> list[tuple[float, float]]:

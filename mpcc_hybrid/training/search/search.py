@@ -17,6 +17,7 @@ from mpcc_hybrid.models.families.rnn import RNN
 from mpcc_hybrid.models.family import Family
 from mpcc_hybrid.training.candidate import Candidate
 from mpcc_hybrid.training.data.delays import first_lags
+from mpcc_hybrid.training.data.findings import is_bump_test
 from mpcc_hybrid.training.search.entrants import entrants_of
 from mpcc_hybrid.training.search.halving import ROUNDS, Entrant, Race, ranked
 from mpcc_hybrid.training.selection import is_worse
@@ -46,7 +47,8 @@ def search(race: Race, starts: int | None) -> None:
         1,
         0.15 * work,
     )
-    if race.exact or not (plain := [t for t in race.trials if isinstance(t.model.family, Linear)]):
+    plain = [trial for trial in race.trials if isinstance(trial.model.family, Linear)]
+    if race.exact or not plain or is_bump_test(task.samples.u):
         return
     best = min(plain, key=lambda trial: trial.rank)
     order = min(t.model.equations.hidden for t in plain if t.error <= (1 + _GAIN) * best.error + EXACT)
