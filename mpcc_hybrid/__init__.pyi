@@ -1,3 +1,8 @@
+from .control.check import LoopCheck as LoopCheck
+from .control.check import check_loop as check_loop
+from .control.experiment import Experiment as Experiment
+from .control.experiment import design_experiment as design_experiment
+from .control.load import load as load
 from .control.loop import closed_loop as closed_loop
 from .control.mpc import MPC as MPC
 from .control.ocp import OCP as OCP
@@ -5,6 +10,7 @@ from .control.plan import Plan as Plan
 from .control.solvers import SLSQP as SLSQP
 from .control.solvers import SQP as SQP
 from .control.solvers import DirectL as DirectL
+from .control.tuning.settings import Tuning as Tuning
 from .estimation.filter import Kalman as Kalman
 from .estimation.prediction import predict as predict
 from .estimation.score import Score as Score
@@ -29,7 +35,6 @@ from .models.lc.conditions import check_conditions as check_conditions
 from .models.lc.model import LCModel as LCModel
 from .models.lc.qp_layer import QPLayer as QPLayer
 from .models.lc.qp_layer import to_lc as to_lc
-from .models.loading import load as load
 from .models.model import Model as Model
 from .models.noise import Noise as Noise
 from .mpcc.compare import compare as compare

@@ -11,7 +11,7 @@ from typer import Option
 
 import mpcc_hybrid as mh
 from mpcc_hybrid.cli.arguments import Json, ModelFile, Plot, bounds, per_channel, text
-from mpcc_hybrid.cli.files import check_outputs, save_csv, save_plot, written
+from mpcc_hybrid.cli.files import check_outputs, load_model, save_csv, save_plot, written
 from mpcc_hybrid.cli.logs import Reader
 from mpcc_hybrid.cli.terminal import say, show, working
 
@@ -30,9 +30,8 @@ def control(
     ] = None,
     reference_file: Annotated[Path | None, text("A table of set-points, one row per sample.", "LOG")] = None,
     steps: Annotated[int | None, text("Samples to run; by default enough to settle.", "N")] = None,
-    horizon: Annotated[
-        int | None, text("Samples to look ahead; by default 10 to 50, by the model's speed.", "N")
-    ] = None,
+    response_time: Annotated[float | None, text("To 90 % of a step; by default as short as is robust.", "TIME")] = None,
+    horizon: Annotated[int | None, text("Samples to look ahead; by default chosen for the model.", "N")] = None,
     u_bounds: Annotated[
         str | None, text("Hard: 0:100, or valve=0:100. By default the training range.", "SPANS")
     ] = None,
@@ -40,7 +39,7 @@ def control(
     hard: Annotated[bool, Option("--hard", help="Make --y-bounds hard.")] = False,
     move_limit: Annotated[str | None, text("The greatest change of an input in one sample.", "VALUES")] = None,
     output_weight: Annotated[str | None, text("1 / variance in training by default.", "VALUES")] = None,
-    move_weight: Annotated[str | None, text("0.01 / variance in training by default.", "VALUES")] = None,
+    move_weight: Annotated[str | None, text("By default chosen for the model.", "VALUES")] = None,
     input_weight: Annotated[str | None, text("0 by default.", "VALUES")] = None,
     blocks: Annotated[str | None, text("Free moves: 3, or the lengths 1,2,7.", "N")] = None,
     disturbance: Annotated[str | None, text("Inputs that are measured and not moved, as in feed=2.", "VALUES")] = None,
@@ -53,6 +52,7 @@ def control(
     seed: Annotated[int, Option(help="Of that noise.", metavar="N")] = 0,
     out: Annotated[Path | None, text("Write the run as CSV.", "FILE")] = None,
     plot: Plot = None,
+    save: Annotated[Path | None, text("Write the controller as JSON, for mpcc_hybrid.load.", "FILE")] = None,
     export: Annotated[
         Path | None, text("Write the controller: as C99 into a folder, or as an FMU if it ends in .fmu.", "PATH")
     ] = None,
@@ -63,8 +63,8 @@ def control(
 ) -> int:
     """Run a model predictive controller in a simulated closed loop.
 
-    Outputs without a set-point are not tracked. The exit status is 3 if a step failed. With --export and no
-    set-point, the controller is only written.
+    It also prints the loop's margins. Outputs without a set-point are not tracked. The exit status is 3 if a step
+    failed. With --export and no set-point, the controller is only written.
 
     \b
     Examples:
@@ -76,8 +76,8 @@ def control(
 
     exported = _export_paths(export, name, model_file)
     in_folders = [path for path in exported if path.parent.is_dir() or len(exported) == 1]
-    check_outputs(out, *in_folders, plot=plot, inputs=[model_file, plant, reference_file])
-    model, true_plant = mh.load(model_file), mh.load(plant) if plant else None
+    check_outputs(out, save, *in_folders, plot=plot, inputs=[model_file, plant, reference_file])
+    model, true_plant = load_model(model_file), load_model(plant) if plant else None
     measured = per_channel(disturbance, "--disturbance") or {}
     if not isinstance(measured, dict):
         raise ValueError("--disturbance names its inputs, as in feed=2.")
@@ -88,11 +88,12 @@ def control(
     with working("Running the loop"):
         ocp = mh.OCP(
             model,
-            int(np.clip(settling / 2, 10, 50)) + model.equations.reach if horizon is None else horizon,
-            output_weight=per_channel(output_weight, "--output-weight"),
+            horizon,
+            response_time=response_time,
+            output_weight=_output_weights(model, output_weight, tracked),
             move_weight=per_channel(move_weight, "--move-weight"),
             input_weight=per_channel(input_weight, "--input-weight"),
-            u_bounds=_training_range(model, measured),
+            u_bounds=_input_bounds(model, measured, u_bounds),
             y_bounds=bounds(y_bounds, "--y-bounds"),
             soft=not hard,
             move_limit=per_channel(move_limit, "--move-limit"),
@@ -100,15 +101,19 @@ def control(
             disturbances=list(measured),
             norm=norm,
         )
-        ocp.update(u_bounds=bounds(u_bounds, "--u-bounds"), output_weight=ocp.statement.get("output_weight") * tracked)
         mpc = mh.MPC(ocp, solver, u_prev=_resting_inputs(ocp, u_prev))
+        held = [measured[name] for name in ocp.dynamics.disturbance_names] if measured else None
+        # Other solvers would take minutes over the closed loops of the check.
+        check = mh.check_loop(mpc, disturbance=held) if solver in (None, "sqp") and ocp.tuner.points else None
+        if save:
+            mpc.save(save)
         loop: Any = runs and mh.closed_loop(
             copy(mpc) if export else mpc,
             true_plant,
             reference=np.where(tracked, wanted, model.outputs.mean),
             steps=steps or len(wanted),
             x0=per_channel(x0, "--x0"),
-            disturbance=[measured[name] for name in ocp.dynamics.disturbance_names] if measured else None,
+            disturbance=held,
             noise=per_channel(noise, "--noise"),
             seed=seed,
         )
@@ -123,7 +128,18 @@ def control(
     if plot:
         save_plot(plot, loop.plot)
     facts, lines = _outcome(loop)
-    show(as_json, facts | {"csv": out, "plot": plot, "exported": exported}, *lines, *written(out, plot, *exported))
+    facts |= {
+        "response_time": ocp.tuning.response_time,
+        "margins": check and check.margins,
+        "plants": check and check.plants,
+    }
+    lines += ["", *check.lines()] if check else []
+    show(
+        as_json,
+        facts | {"csv": out, "plot": plot, "controller": save, "exported": exported},
+        *lines,
+        *written(out, plot, save, *exported),
+    )
     return _status(loop)
 
 
@@ -155,19 +171,29 @@ def _settling(model: Any) -> float:
     return step_responses(model, model.inputs, model.outputs).slowest
 
 
-def _training_range(model: Any, measured: dict[str, float]) -> dict[str, tuple[float, float]]:
-    """Bounds for the inputs that are moved."""
-    spans = zip(model.input_names, model.inputs.low, model.inputs.high, strict=True)
-    return {name: (low, high) for name, low, high in spans if name not in measured}
+def _output_weights(model: Any, given: str | None, tracked: Any) -> list[float | None]:
+    """None where the default holds."""
+    from mpcc_hybrid.control.problem import options
+
+    weights = options.left_out_or_weights(per_channel(given, "--output-weight"), model.output_names, "output_weight")
+    return [0.0 if not used else None if math.isnan(w) else w for w, used in zip(weights, tracked, strict=True)]
+
+
+def _input_bounds(model: Any, measured: dict[str, float], given: str | None) -> Any:
+    """Of the inputs that are moved. The training range holds for those that are left out."""
+    from mpcc_hybrid.control.problem import options
+
+    moved = [j for j, name in enumerate(model.input_names) if name not in measured]
+    names, trained = [model.input_names[j] for j in moved], (model.inputs.low[moved], model.inputs.high[moved])
+    return options.bounds(bounds(given, "--u-bounds") or {}, names, trained, "u_bounds")
 
 
 def _resting_inputs(ocp: Any, given: str | None) -> Any:
     """The inputs before the first step: as given, or else those that hold the outputs near their means."""
     from mpcc_hybrid.control.problem import options
-    from mpcc_hybrid.estimation.operating_point import RestFinder
 
-    finder = RestFinder(ocp.model, ocp.statement.scales.by_hand)
-    _, holding = finder.find(ocp.model.outputs.mean, ocp.model.inputs.mean, ocp.dynamics.moved)
+    model, moved = ocp.model, ocp.dynamics.moved
+    holding = model.rest(model.inputs.mean, model.outputs.mean, moved, ocp.statement.scales.by_hand)[1][moved]
     usual = ocp.statement.admissible(holding[None], None)[0]
     return options.per_channel(per_channel(given, "--u-prev"), ocp.input_names, usual, "--u-prev")
 

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mpcc_hybrid.report.words import printable
-from mpcc_hybrid.signals.writing import write_atomically
+import mpcc_hybrid as mh
+from mpcc_hybrid.signals.writing import as_csv, write_atomically
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -43,14 +43,10 @@ def check_outputs(*outputs: Path | None, plot: Path | None = None, inputs: Itera
         taken.append((path, "another output"))
 
 
-def as_csv(frame: pd.DataFrame) -> str:
-    """A frame and its index, with an apostrophe before each heading that a spreadsheet would take for a formula."""
-    names = [printable(name) for name in frame.columns]
-    heads = ["'" + name if name.lstrip().startswith(("=", "+", "-", "@")) else name for name in names]
-    # Quotes keep a heading in one cell for a spreadsheet that splits at semicolons too.
-    line = ",".join('"' + head.replace('"', '""') + '"' for head in [*frame.index.names, *heads])
-    rounded = frame.rename(index=lambda time: float(f"{time:.12g}"), level="time")
-    return line + "\n" + rounded.to_csv(header=False, lineterminator="\n")
+def load_model(path: Path) -> Any:
+    """That of a model file, or of a controller file."""
+    found = mh.load(path)
+    return found.ocp.given_model if hasattr(found, "ocp") else found
 
 
 def save_csv(path: Path, frame: pd.DataFrame) -> None:

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import mpcc_hybrid
-from mpcc_hybrid.cli import control, demo, export, fit, inspection, scoring, simulate
+from mpcc_hybrid.cli import control, demo, experiment, export, fit, inspection, scoring, simulate
 from mpcc_hybrid.cli.arguments import with_lists_joined
 from mpcc_hybrid.cli.terminal import say
 
@@ -26,6 +26,7 @@ for command in (
     scoring.report,
     simulate.simulate,
     control.control,
+    experiment.experiment,
     export.export,
     demo.demo,
 ):

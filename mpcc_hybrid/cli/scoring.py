@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import mpcc_hybrid as mh
 from mpcc_hybrid.cli.arguments import Json, Logs, ModelFile, ModelInputs, ModelOutputs, Plot, Warmup, text
-from mpcc_hybrid.cli.files import check_outputs, save_plot, written
+from mpcc_hybrid.cli.files import check_outputs, load_model, save_plot, written
 from mpcc_hybrid.cli.logs import Reader, with_reader
 from mpcc_hybrid.cli.terminal import show, working
 
@@ -35,7 +35,7 @@ def evaluate(
     from mpcc_hybrid.report.origin import trained_samples
 
     check_outputs(plot=plot, inputs=[model_file, *logs])
-    model = mh.load(model_file)
+    model = load_model(model_file)
     data = reader.read_for(model, logs, inputs, outputs)
     if known := trained_samples(model, data):
         rest = f" To score the rest, give --rows {known}:" * (known < len(data) and not reader.rows)
@@ -74,7 +74,7 @@ def report(
       mpcc-hybrid report tank.json tuesday.csv --train rig.csv --out tuesday.html
     """
     check_outputs(out, inputs=[model_file, *logs, *(train or [])])
-    model = mh.load(model_file)
+    model = load_model(model_file)
     data = reader.read_for(model, logs, inputs, outputs)
     trained = replace(reader, rows=None).read_for(model, train, inputs, outputs) if train else None
     with working("Writing the report"):

@@ -5,9 +5,10 @@ from typing import Annotated, Any
 
 import mpcc_hybrid as mh
 from mpcc_hybrid.cli.arguments import Json, Logs, ModelFile, ModelInputs, ModelOutputs, Plot, per_channel, text
-from mpcc_hybrid.cli.files import as_csv, check_outputs, save_csv, save_plot, written
+from mpcc_hybrid.cli.files import check_outputs, load_model, save_csv, save_plot, written
 from mpcc_hybrid.cli.logs import Reader, chosen, with_reader
 from mpcc_hybrid.cli.terminal import show, write
+from mpcc_hybrid.signals.writing import as_csv
 
 
 @with_reader
@@ -38,11 +39,11 @@ def simulate(
         raise ValueError("Give --warmup or --x0, not both.")
     if outputs and warmup is None:
         raise ValueError("Measured outputs only give the first state. Give --warmup with --outputs.")
-    model = mh.load(model_file)
+    model = load_model(model_file)
     if warmup is None:
         data = _unmeasured(model, reader.read(logs, chosen(inputs, model.input_names), None, model.dt))
         state = per_channel(x0, "--x0")
-        runs = [model.simulate(run.u, x0=_rest(model, run.u[0]) if x0 is None else state) for run in data.runs]
+        runs = [model.simulate(run.u, x0=model.rest(run.u[0])[0] if x0 is None else state) for run in data.runs]
     else:
         data = reader.read_for(model, logs, inputs, outputs)
         if not 0 < warmup < (longest := max(map(len, data.runs))):
@@ -68,12 +69,6 @@ def _unmeasured(model: Any, data: Any) -> Any:
     y = [run.y.repeat(len(model.outputs), axis=1) for run in data.runs]
     names = {"input_names": data.input_names, "output_names": model.output_names}
     return model.matched(mh.Dataset(u, y, data.dt, allow_missing=True, notes=data.notes, **names))
-
-
-def _rest(model: Any, u: Any) -> Any:
-    from mpcc_hybrid.estimation.operating_point import RestFinder
-
-    return RestFinder(model).find(None, u, [])[0]
 
 
 def _finite(model: Any, runs: list[Any]) -> Any:

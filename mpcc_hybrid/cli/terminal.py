@@ -10,7 +10,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TextIO
 
-from mpcc_hybrid.report.words import cell, printable
+from mpcc_hybrid.report.words import cell
+from mpcc_hybrid.signals.writing import printable
 
 if TYPE_CHECKING:
     import pandas as pd

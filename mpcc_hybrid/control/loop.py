@@ -15,7 +15,6 @@ from mpcc_hybrid.control.ocp import OCP
 from mpcc_hybrid.control.problem.dynamics import Dynamics
 from mpcc_hybrid.control.problem.options import weights
 from mpcc_hybrid.control.problem.scales import Scales
-from mpcc_hybrid.estimation.operating_point import RestFinder
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.mpcc.result import Status
 from mpcc_hybrid.signals.arrays import Array, as_count, as_finite, as_floats
@@ -201,7 +200,7 @@ def _simulator(plant: Any, ocp: OCP, x0: Any, output: Any, inputs: list[float]) 
 
 def _at_rest(plant: Model, inputs: Array, horizon: int) -> Array:
     sizes = Scales.of(Dynamics(plant, []), horizon, np.full(len(plant.outputs), np.nan)).by_hand
-    return RestFinder(plant, sizes).find(None, inputs, [])[0]
+    return plant.rest(inputs, sizes=sizes)[0]
 
 
 def _cost(ocp: OCP, u: Array, errors: Array, u_prev: Array | None) -> float:

@@ -1,7 +1,8 @@
 """The receding-horizon controller: observer, prepared solver, warm start, and what to do when a step fails."""
 
 import os
-from dataclasses import dataclass
+from collections import deque
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +14,20 @@ from mpcc_hybrid.control.core.control import BLIND, COLD, REFUSED
 from mpcc_hybrid.control.core.controller import APPLIED, IMPLAUSIBLE, MISSING, OUTSIDE, REFERENCE, Controller
 from mpcc_hybrid.control.core.reading import NotForSqpError
 from mpcc_hybrid.control.core.workspace import STATUSES, Workspace
+from mpcc_hybrid.control.file import Choices, has_own_parts, write
 from mpcc_hybrid.control.observer import Observer
 from mpcc_hybrid.control.ocp import OCP
 from mpcc_hybrid.control.plan import Plan
 from mpcc_hybrid.control.problem.copying import Independent
 from mpcc_hybrid.control.problem.step_data import put
+from mpcc_hybrid.control.tuning.settings import Tuning, loop_weights, observer_for, refuse_unstable
 from mpcc_hybrid.estimation.filter import Kalman
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.mpcc.result import Status
 from mpcc_hybrid.signals.arrays import Array, as_positive, as_vector
 from mpcc_hybrid.signals.dataset import Dataset
+
+_REMEMBERED = 2_000  # samples, from which the observer of a new model finds its state
 
 
 @dataclass(slots=True, eq=False)
@@ -61,6 +66,9 @@ class MPC(Independent):
     The start is bumpless. With `history`, the state comes from those samples. Otherwise the plant is taken to be at
     rest at the first measurement, under `u_prev` or, without it, under the input that would explain it.
 
+    The observer's speed is chosen for the OCP's weights; see `tuning`. Settings under which the loop is unstable on the
+    model itself are refused.
+
     Args:
         ocp: The problem that is solved at each step. Later changes to it are followed.
         solver: As for `OCP.prepare`.
@@ -69,12 +77,14 @@ class MPC(Independent):
         x0: The state at the first step, if it is known.
         offset_free: Whether to estimate what the model misses, so that a constant error goes to zero.
         adaptation: The share of the present residual that enters that estimate at each step. Lower it for noisy
-            measurements or a poor model, and raise it to reject load changes sooner.
+            measurements or a poor model, and raise it to reject load changes sooner. If it is given, the filter is not
+            tuned either.
         kalman: The filter's noise. By default a model whose state is its outputs takes them as they were measured.
         deadline: Seconds after which a step takes the best plan so far.
 
     Attributes:
         prepared: The solver.
+        given: The arguments `solver`, `adaptation` and `kalman`.
         observer: The rest of the compiled controller, with its `running_state`.
     """
 
@@ -89,23 +99,25 @@ class MPC(Independent):
         history: Dataset | None = None,
         x0: ArrayLike | None = None,
         offset_free: bool = True,
-        adaptation: float = 0.15,
+        adaptation: float | None = None,
         kalman: Kalman | None = None,
         deadline: float | None = None,
     ) -> None:
         if not isinstance(ocp.model, Model):
             raise TypeError("MPC needs a model of a family. For an LC model, call ocp.prepare().solve(x) in a loop.")
-        if as_positive(adaptation, "adaptation") > 1:
+        if adaptation is not None and as_positive(adaptation, "adaptation") > 1:
             raise ValueError(f"adaptation must be at most 1, not {adaptation}.")
-        _check_reach(ocp)
+        ocp.dynamics.check_reach(ocp.horizon)
+        if not has_own_parts(ocp):
+            refuse_unstable(ocp.tuner, loop_weights(ocp.tuner, ocp.statement, ocp.moves))
         super().__init__()
         self.deadline = None if deadline is None else as_positive(deadline, "deadline")
         self.ocp, self.prepared = ocp, ocp.prepare(solver)
-        self.observer = Observer(ocp.statement, kalman, adaptation)
+        self.given = Choices(solver, adaptation, kalman)
+        self.observer, self._past = self._new_observer(), deque[tuple[bytes, bytes]](maxlen=_REMEMBERED)
         self.offset_free = offset_free
         self._engine: Any = None
         self.reset(u_prev=u_prev, history=history, x0=x0)
-        self._connect()
 
     def reset(
         self, *, u_prev: ArrayLike | None = None, history: Dataset | None = None, x0: ArrayLike | None = None
@@ -115,11 +127,36 @@ class MPC(Independent):
         if history is not None and x0 is not None:
             raise ValueError("Give history or x0, not both.")
         with self.lock:
+            self._connect()
+            self._past.clear()
             self.observer.start(
                 None if u_prev is None else as_vector(u_prev, dynamics.m, "u_prev"),
                 None if history is None else model.matched(history).runs[-1],
                 None if x0 is None else model.initial_state(x0, None),
             )
+
+    def update(self, **changes: Any) -> None:
+        """Change the OCP as `OCP.update` does. With `model=`, the controller goes on without a bump."""
+        if not isinstance(changes.get("model") or self.ocp.model, Model):
+            raise TypeError(f"MPC needs a model of a family, not {type(changes['model']).__name__}.")
+        with self.lock:
+            self.ocp.update(**changes)
+            self._connect()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model, the settings and the running state as JSON. What `load` gives goes on as this would.
+
+        What the file cannot hold, such as a constraint or a cost that you added, is refused by name.
+        """
+        with self.lock:
+            self._connect()
+            write(path, self.ocp, self.observer, self.given, self.deadline)
+
+    @property
+    def tuning(self) -> Tuning:
+        """The settings of the OCP and of the observer, whether given or chosen. Print it."""
+        self._connect()
+        return replace(self.ocp.tuning, adaptation=self.observer.adaptation, kalman=self.observer.noise)
 
     @property
     def offset_free(self) -> bool:
@@ -185,6 +222,7 @@ class MPC(Independent):
                 status = Status.INVALID_NUMBER if plan is None or faults & (MISSING | IMPLAUSIBLE) else plan.status
             if refused:
                 raise ValueError("reference holds NaN or infinity.")
+            self._past.append((c.measured.tobytes(), c.before.tobytes()))
             step = Step(c.u.copy(), status, plan and self.prepared.reported(plan))
             if faults or plan is None:
                 self._describe(step)
@@ -219,12 +257,21 @@ class MPC(Independent):
         """The engine, which is a new one after a change of the OCP's structure."""
         engine = self.prepared.refresh()
         if engine is not self._engine:
+            if (old := self.observer).model is not self.ocp.model:
+                self.observer = self._new_observer()
+                self.observer.take_over(old, self._past)
             self._engine, self._in_core, c = engine, getattr(engine, "in_core", False), self.observer.arrays
             settings = self._engine.arrays.parameters if self._in_core else engine.setting.values.copy()
             self.observer.connect(self.prepared.data, settings)
             self._given = [part.reshape(c.horizon, -1) for part in (c.given_reference, c.preview)]
             self._ending = c.memory[["faults", "started", "refused"]]
         return engine
+
+    def _new_observer(self) -> Observer:
+        ocp, (_, adaptation, kalman) = self.ocp, self.given
+        if adaptation is None:
+            adaptation, kalman = observer_for(ocp.tuner, loop_weights(ocp.tuner, ocp.statement, ocp.moves), kalman)
+        return Observer(ocp.statement, kalman, adaptation)
 
     def _put(self, y: Any, reference: Any, applied: Any, disturbance: Any) -> int:
         """Check and copy what a step is given. Returns the bits that say what that is."""
@@ -271,11 +318,3 @@ class MPC(Independent):
             if named := [repr(names[i]) for i in channels if faults[i] & bits]:
                 sentences.append(sentence.format(", ".join(named)))
         step.fault = " ".join(sentences) or ("" if step.plan else "The estimate of the state diverged.")
-
-
-def _check_reach(ocp: OCP) -> None:
-    lag = ocp.dynamics.first_effect()
-    if lag is None:
-        raise ValueError(f"In this model the inputs {list(ocp.input_names)} have no effect on any output.")
-    if lag > ocp.horizon:
-        raise ValueError(f"An input first shows in the outputs after {lag} samples, but the horizon is {ocp.horizon}.")

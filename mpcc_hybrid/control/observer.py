@@ -1,5 +1,7 @@
 """Set up the part of the compiled controller that is not its solver, and start it from what is known of the plant."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from mpcc_hybrid.control.core import entry, screen
@@ -7,7 +9,6 @@ from mpcc_hybrid.control.core.controller import MEMORY, RUNNING_STATE, Controlle
 from mpcc_hybrid.control.problem.statement import Statement
 from mpcc_hybrid.control.problem.step_data import StepData
 from mpcc_hybrid.estimation.filter import Filter, Kalman, takes_lags
-from mpcc_hybrid.estimation.operating_point import Sizes, typical_state
 from mpcc_hybrid.models.layout import Sample
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.signals.dataset import Dataset
@@ -22,20 +23,20 @@ class Observer(Filter):
 
     def __init__(self, statement: Statement, noise: Kalman | None, adaptation: float) -> None:
         dynamics, horizon = statement.dynamics, statement.horizon
-        model = self._model = dynamics.model
-        noise = noise or (None if takes_lags(model) else Kalman())
-        sizes, c = statement.scales.by_hand or Sizes.of(model), Controller()
+        model = self.model = dynamics.model
+        noise = self.noise = noise or (None if takes_lags(model) else Kalman())
+        sizes, c = statement.scales.by_hand or model.sizes, Controller()
         n, m, p, inputs = dynamics.n, dynamics.m, dynamics.p, len(model.inputs)
         self._lay_out(c, model, noise, sizes)
         c.memory, c.horizon, c.m, c.fitted = np.zeros(1, dtype=MEMORY), horizon, m, dynamics.fitted
-        c.memory["adaptation"] = adaptation
+        c.memory["adaptation"] = self.adaptation = adaptation
         c.moved, c.disturbed = (np.array(part, dtype=np.uint32) for part in (dynamics.moved, dynamics.measured))
         c.line = np.array(
             [s.channel for s in model.equations.layout[c.uncertain :] if isinstance(s, Sample)], dtype=np.uint32
         )
         c.mean, c.typical = np.append(model.outputs.mean, model.inputs.mean), np.append(statement.scales.y, sizes.u)
         c.lowest, c.highest = np.hstack([model.outputs.known_range(), model.inputs.known_range()])
-        c.typical_state, c.state_size = (np.array(x[: c.uncertain]) for x in (typical_state(model), sizes.x))
+        c.typical_state, c.state_size = (np.array(x[: c.uncertain]) for x in (model.typical_state, sizes.x))
         c.faults, unknowns = np.zeros(p + inputs, dtype=np.int64), c.uncertain + m
         shapes = {
             "measured": p,
@@ -94,12 +95,31 @@ class Observer(Filter):
             c.inputs[c.moved] = u_prev
         c.u[:], c.memory["has_prev"] = c.inputs[c.moved], u_prev is not None or history is not None
 
+    def take_over(self, old: "Observer", past: Sequence[tuple[bytes, bytes]]) -> None:
+        """Go on where the observer of another model is, by running over the samples that it has seen.
+
+        Those are (the outputs, the inputs over the sample before), from the oldest on. Without them the next
+        measurement is taken to be at rest.
+        """
+        self.start(None, None, None)
+        c, before = self.arrays, old.arrays
+        inputs = [*(np.frombuffer(acting) for _, acting in past), before.inputs]
+        for (measured, _), acting, following in zip(past, inputs, inputs[1:], strict=False):
+            c.before[:] = c.inputs[:] = acting
+            c.measured[:], c.inputs[c.disturbed] = np.frombuffer(measured), following[c.disturbed]
+            if c.memory["started"][0] or np.isfinite(c.measured).any():
+                self._run(entry.UPDATE if c.memory["started"][0] else entry.START_AT_REST)
+        for name in ("u", "inputs", "guess", "reference", "screen"):
+            getattr(c, name)[...] = getattr(before, name)
+        for name in ("offset_free", "has_prev", "has_guess", "has_reference"):
+            c.memory[name] = before.memory[name]
+
     def _start_at(self, x: Array) -> None:
         self.arrays.x[:] = x
         self._run(entry.START_HERE)
 
     def _start_after(self, history: Dataset) -> None:
-        c, model, u, y = self.arrays, self._model, history.u, history.y
+        c, model, u, y = self.arrays, self.model, history.u, history.y
         first = max(model.history_needed, len(u) // 2, len(u) - _FILTERED_HISTORY)
         recent = slice(-max(2 * _FILTERED_HISTORY, model.history_needed), None)
         still = 0.02 * model.outputs.scale if c.fitted else 1e-3 * np.abs(y[-1])

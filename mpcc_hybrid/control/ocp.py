@@ -1,6 +1,7 @@
 """The optimal control problem: its options, and the way to its solvers."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,15 +13,27 @@ from mpcc_hybrid.control.problem.copying import Independent
 from mpcc_hybrid.control.problem.dynamics import Dynamics
 from mpcc_hybrid.control.problem.scales import Scales
 from mpcc_hybrid.control.problem.statement import Statement
+from mpcc_hybrid.control.tuning.settings import (
+    Given,
+    LeftOut,
+    Tuning,
+    chosen,
+    refuse_unstable,
+    scaled_weights,
+    tuning_of,
+)
+from mpcc_hybrid.control.tuning.tuner import Tuner
 from mpcc_hybrid.models.export.pyomo_block import Formulation
 from mpcc_hybrid.models.family import MAX_STATES
 from mpcc_hybrid.models.lc.qp_layer import to_lc
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.models.system import System
 from mpcc_hybrid.models.wrappers.delay import with_dead_time
-from mpcc_hybrid.signals.arrays import Array, as_count
+from mpcc_hybrid.signals.arrays import Array, as_count, as_positive
+from mpcc_hybrid.signals.dataset import same_rate
 
 MAX_HORIZON = 10_000
+_SCALING_HORIZON = 100  # samples after any dead time, where no horizon is given
 
 
 class OCP(Independent):
@@ -38,13 +51,19 @@ class OCP(Independent):
     scales from its gains: a step of an input's scale moves the outputs by theirs within the horizon. The scale of a
     single output is 1, and that of an output with an `output_weight` is the error that costs 1.
 
+    The horizon and the move weights that are left out follow from the model: they give the quickest loop that keeps a
+    robustness margin and a calm input. `tuning` has the values.
+
     Args:
         model: A model of any family, or an `LCModel`.
-        horizon: T, in samples.
+        horizon: T, in samples. If it is left out, so may `blocks` and `terminal_weight` be, which are then chosen too.
+        response_time: The time in which an output is to make 90 % of a set-point step, in the units of `dt`. It sets
+            the move weights in place of the margins. A longer one gives a calmer and more robust loop.
         output_weight: 1 / scale^2 by default. An output of weight 0 is only bounded, not tracked.
         input_weight: 0 by default, or 0.01 / scale^2 for an input that has a target.
-        move_weight: 0.01 / scale^2 by default. Without `u_prev` the first move is free.
-        terminal_weight: More weight on y[T]; 0 by default.
+        move_weight: Chosen by default, or 0.01 / scale with another norm than 2. Without `u_prev` the first move is
+            free.
+        terminal_weight: More weight on y[T]; 0 by default if the horizon is given.
         input_target: Where `input_weight` pulls an input; 0 by default.
         u_bounds: Always hard.
         move_limit: The greatest |u[t] - u[t-1]|. Always hard.
@@ -64,13 +83,15 @@ class OCP(Independent):
 
     Attributes:
         model: The model, with any `dead_time` in its state.
+        given_model: The model without that.
     """
 
     def __init__(
         self,
         model: Any,
-        horizon: int = 10,
+        horizon: int | None = None,
         *,
+        response_time: float | None = None,
         output_weight: Any = None,
         input_weight: Any = None,
         move_weight: Any = None,
@@ -92,47 +113,62 @@ class OCP(Independent):
     ) -> None:
         if not isinstance(model, System):
             raise TypeError(f"OCP needs a model, such as fit.model, not {type(model).__name__}.")
-        if as_count(horizon, "horizon") > MAX_HORIZON:
+        if horizon is not None and as_count(horizon, "horizon") > MAX_HORIZON:
             raise ValueError(f"The horizon is {horizon:,}, and the limit is {MAX_HORIZON:,}.")
         if norm not in (1, 2, np.inf, "inf"):
             raise ValueError(f"norm must be 1, 2 or inf, not {norm!r}.")
         super().__init__()
-        self.horizon, self.norm, self.form = int(horizon), float(norm), form
-        held = options.held_steps(blocks, self.horizon)
-        self.model = _delayed(model, dead_time)
+        self.norm, self.form, self.given_model = float(norm), form, model
+        moves, covered = (None, 1) if blocks is None else options.move_steps(blocks, horizon or MAX_HORIZON)
+        self.dead_time = _dead_time(dead_time, model.input_names)
+        self.model = _delayed(model, self.dead_time)
         dynamics = self.dynamics = Dynamics(
             self.model, options.positions(disturbances, model.inputs.names, "disturbances")
         )
         self.input_names, self.output_names = dynamics.input_names, dynamics.output_names
         self.on_off = options.positions(on_off, self.input_names, "on_off")
-        self._soft = np.flatnonzero(options.per_channel(soft, self.output_names, 1, "soft")).tolist()
+        self.soft = np.flatnonzero(options.per_channel(soft, self.output_names, 1, "soft")).tolist()
         self._solvers: dict[Any, PreparedOCP] = {}
         power = 2 if self.norm == 2 else 1
         weighted = _costing_one(output_weight, terminal_weight, self.output_names, power)
-        scales = Scales.of(dynamics, self.horizon, weighted)
+        span = int(horizon or _SCALING_HORIZON + dynamics.n)
+        scales = Scales.of(dynamics, span, weighted)
+        inputs, outputs, u_bounds = self.input_names, self.output_names, self._with_on_off_bounds(u_bounds)
+        self.tuner = Tuner(dynamics, scales, u_bounds)
+        has_target = np.isfinite(options.per_channel(input_target, inputs, np.inf, "input_target"))
+        given = Given(
+            None if horizon is None else span,
+            moves,
+            covered,
+            options.weights(output_weight, outputs, 1 / scales.y**power, "output_weight"),
+            options.left_out_or_weights(terminal_weight, outputs, "terminal_weight"),
+            options.left_out_or_weights(move_weight, inputs, "move_weight"),
+            options.weights(input_weight, inputs, 0.01 * has_target / scales.u**power, "input_weight"),
+            None if response_time is None else as_positive(response_time, "response_time") / self.model.dt,
+            every_step=move_limit is not None or bool(self.on_off),
+            terminal_constraint=bool(terminal_constraint),
+        )
+        weights = chosen(self.tuner, given, power)
+        self.horizon, self.moves = weights.horizon, weights.moves
+        after = np.isnan(given.terminal) * weights.terminal / np.where(weights.output, weights.output, 1.0)
+        self.left_out = LeftOut(np.isnan(given.move), after, given.response_time)
+        scales = replace(scales, growth=scales.growth * self.horizon / span)
         statement = self.statement = Statement(
             dynamics, scales, self.horizon, self.norm, _formulation(self.model, form)
         )
-
-        light = 0.01 / scales.u**power
-        has_target = np.isfinite(options.per_channel(input_target, self.input_names, np.inf, "input_target"))
         statement.put(
-            output_weight=1 / scales.y**power,
-            terminal_weight=np.zeros(dynamics.p),
-            input_weight=light * has_target,
-            move_weight=light,
+            output_weight=weights.output,
+            terminal_weight=weights.terminal,
+            input_weight=weights.input,
+            move_weight=weights.move,
             input_target=np.zeros(dynamics.m),
             excess_weight=np.zeros(dynamics.p),
             excess_share=1 / scales.y,
         )
         statement.add_costs()
         self.update(
-            output_weight=output_weight,
-            input_weight=input_weight,
-            move_weight=move_weight,
-            terminal_weight=terminal_weight,
             input_target=input_target,
-            u_bounds=self._with_on_off_bounds(u_bounds),
+            u_bounds=u_bounds,
             move_limit=move_limit,
             y_bounds=y_bounds,
             excess_weight=excess_weight,
@@ -140,7 +176,7 @@ class OCP(Independent):
         )
         if terminal_constraint:
             statement.add_terminal_equality(np.flatnonzero(self.tracked).tolist())
-        if held:
+        if held := np.setdiff1d(np.arange(self.horizon), self.moves).tolist():
             statement.add_blocks(held)
         if self.on_off:
             statement.add_on_off(self.on_off)
@@ -154,11 +190,14 @@ class OCP(Independent):
             statement.shared = True
         return statement.model
 
-    def update(self, **changes: Any) -> None:
+    def update(self, *, model: Any = None, **changes: Any) -> None:
         """Change weights, `input_target`, bounds or `move_limit`, given as to the constructor.
 
         Solvers and controllers follow at no cost, except on the first use of a kind of bound. Channels that a
         dictionary leaves out stay as they are, and so does an option that is None. A refused call changes nothing.
+
+        A new `model` must have the same channels and sample time. The horizon, the blocks and your own constraints
+        stay, and move weights that were left out are chosen again.
         """
         statement = self.statement
         values: dict[str, Array] = {}
@@ -168,12 +207,21 @@ class OCP(Independent):
             if given is not None:
                 values |= self._read_option(name, given)
         with statement.lock:
+            left_out = self.left_out.after(values, statement.get)
+            if "output_weight" in values and left_out.terminal.any():
+                terminal = values.get("terminal_weight", statement.get("terminal_weight"))
+                values["terminal_weight"] = np.where(
+                    left_out.terminal, left_out.terminal * values["output_weight"], terminal
+                )
+            if model is not None:
+                values["move_weight"] = self._swap(model, values, left_out)
+            self.left_out = left_out
             new = {name for name in values if not statement.has(name)}
             statement.put(**values)
             if "move_limit" in new:
                 statement.add_move_limits()
             if "y_min" in new:
-                statement.add_output_bounds(self._soft)
+                statement.add_output_bounds(self.soft)
             if "terminal_min" in new:
                 statement.add_terminal_bounds()
 
@@ -206,12 +254,43 @@ class OCP(Independent):
         return plan
 
     @property
+    def tuning(self) -> Tuning:
+        """The horizon, the blocks and the weights as they are now, whether given or chosen."""
+        return tuning_of(self.tuner, self.statement, self.moves)
+
+    @property
     def tracked(self) -> Any:
         """Whether each output has a weight."""
         return self.statement.tracked
 
     def __repr__(self) -> str:
         return f"OCP({self.model!r}, horizon={self.horizon}, norm={self.norm:g})"
+
+    def _swap(self, given_model: Any, values: dict[str, Array], left_out: LeftOut) -> Array:
+        """Put another model in, under the settings as `values` change them. Returns the move weights for it."""
+        statement, old = self.statement, self.given_model
+        if not isinstance(given_model, System):
+            raise TypeError(f"OCP needs a model, such as fit.model, not {type(given_model).__name__}.")
+        ports = [(list(each.input_names), list(each.output_names)) for each in (old, given_model)]
+        if ports[0] != ports[1] or not same_rate(old.dt, given_model.dt):
+            raise ValueError(
+                f"The new model must have the inputs and outputs {ports[0]} and dt={old.dt:g}, not {ports[1]} and "
+                f"dt={given_model.dt:g}."
+            )
+        model, power = _delayed(given_model, self.dead_time), 2 if self.norm == 2 else 1
+        now = {name: values.get(name, statement.get(name)) for name in (*_CHANGEABLE, "u_min", "u_max")}
+        dynamics = Dynamics(model, self.dynamics.measured)
+        if isinstance(model, Model):
+            dynamics.check_reach(self.horizon)
+        weighted = _costing_one(now["output_weight"], now["terminal_weight"], self.output_names, power)
+        tuner = Tuner(dynamics, Scales.of(dynamics, self.horizon, weighted), (now["u_min"], now["u_max"]))
+        costs = now["output_weight"], now["terminal_weight"], np.where(left_out.move, np.nan, now["move_weight"])
+        given = Given(self.horizon, self.moves, 1, *costs, now["input_weight"], left_out.response_time)
+        weights = chosen(tuner, replace(given, terminal_constraint=statement.has("terminal")), power)
+        refuse_unstable(tuner, scaled_weights(tuner, statement, weights))
+        statement.swap(dynamics, tuner.scales, _formulation(model, self.form))
+        self.given_model, self.model, self.dynamics, self.tuner = given_model, model, dynamics, tuner
+        return weights.move
 
     def _read_option(self, name: str, given: Any) -> dict[str, Array]:
         """The Params that an option sets."""
@@ -248,15 +327,19 @@ _CHANGEABLE = {
 }
 
 
-def _delayed(model: Any, dead_time: Any) -> Any:
-    delays = options.weights(dead_time, model.inputs.names, 0, "dead_time")
+def _dead_time(dead_time: Any, names: Sequence[str]) -> list[int]:
+    delays = options.weights(dead_time, names, 0, "dead_time")
     if (delays % 1).any():
         raise ValueError(f"dead_time counts whole samples, not {dead_time!r}.")
     if delays.sum() > MAX_STATES:
         raise ValueError(f"dead_time adds {delays.sum():,.0f} states, and the limit is {MAX_STATES:,}.")
-    if delays.any() and not isinstance(model, Model):
+    return delays.astype(int).tolist()
+
+
+def _delayed(model: Any, delays: list[int]) -> Any:
+    if any(delays) and not isinstance(model, Model):
         raise ValueError("dead_time needs a model of a family. Put the delay into the states of an LC model.")
-    return with_dead_time(model, delays.astype(int).tolist())
+    return with_dead_time(model, delays)
 
 
 def _costing_one(output_weight: Any, terminal_weight: Any, names: Sequence[str], power: int) -> Array:

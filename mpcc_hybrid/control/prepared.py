@@ -38,10 +38,11 @@ class PreparedOCP(Independent):
             return engine
         with self.lock, statement.lock:
             try:
-                stale = self._engine is None or self._engine.stale()
+                stale = self._engine is None or self._dynamics is not statement.dynamics or self._engine.stale()
             except NotForSqpError:
                 stale = True  # a Param took the problem out of this engine's reach; a new one says so, or is another
             if stale or self._engine is None:
+                self._dynamics = statement.dynamics
                 self._engine, self.data = None, StepData(self._dynamics, statement.horizon)
                 self._engine = self._solver.engine(statement, self.data)
             self._revision = statement.revision
@@ -77,7 +78,7 @@ class PreparedOCP(Independent):
         """
         deadline = self.deadline(time_limit, "time_limit")
         if history is not None or x0 is None:
-            x0 = self._dynamics.model.initial_state(x0, history)
+            x0 = self._statement.dynamics.model.initial_state(x0, history)
         with self.lock:
             engine, data = self._engine if self._engine and not refresh else self.refresh(), self.data
             put(data.x0, x0, "x0")

@@ -7,10 +7,10 @@ import casadi as ca
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mpcc_hybrid.estimation.operating_point import Sizes
 from mpcc_hybrid.models.layout import Sample
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.models.parametric import Parametric
+from mpcc_hybrid.models.rest import Sizes
 from mpcc_hybrid.signals.arrays import Array, as_finite
 from mpcc_hybrid.symbolic.jit.compact import Compact, apply
 from mpcc_hybrid.symbolic.jit.machine import at, call, compiled_once
@@ -282,7 +282,7 @@ def covariances(model: Model, noise: Kalman, sizes: Sizes | None = None) -> tupl
     share, least = _PROCESS_TO_MEASUREMENT, _LEAST_PROCESS
     if model.statistics is None or model.noise:
         # Loads act as inputs do: how far random inputs move the state, with a little on every state.
-        sizes = sizes or Sizes.of(model)
+        sizes = sizes or model.sizes
         drive = (B * sizes.u) @ (B * sizes.u).T
         drive += 1e-2 * ((np.diag(drive) / sizes.x**2).max() or 1.0) * np.diag(sizes.x**2 * _unreached(A, B))
         shrunk = A / max(1.0, np.abs(np.linalg.eigvals(A)).max())

@@ -9,7 +9,7 @@ import numpy as np
 
 from mpcc_hybrid.signals.writing import write_atomically
 
-FORMAT = "mpcc_hybrid model"
+FORMAT, CONTROLLER_FORMAT = "mpcc_hybrid model", "mpcc_hybrid controller"
 VERSION = 2
 FAMILIES = {
     "PWA": "families.pwa",
@@ -27,7 +27,7 @@ FAMILIES = {
 
 def write(document: Mapping[str, Any], path: str | os.PathLike[str]) -> None:
     """Whole or not at all."""
-    text = json.dumps({"format": FORMAT, "version": VERSION, **document}, indent=1, allow_nan=False, default=_as_lists)
+    text = json.dumps(document, indent=1, allow_nan=False, default=_as_lists)
     write_atomically(path, text + "\n")
 
 

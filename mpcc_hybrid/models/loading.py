@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Callable, Mapping
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mpcc_hybrid.models.family import Family, equations_of
-from mpcc_hybrid.models.file import FAMILIES, FORMAT, VERSION
+from mpcc_hybrid.models.file import FAMILIES, VERSION
 from mpcc_hybrid.models.lc.model import MATRICES, LCModel
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.models.noise import Noise
@@ -21,8 +22,12 @@ from mpcc_hybrid.signals.channels import Channels
 MAX_BYTES = 256 * 2**20
 
 
-def load(path: str | os.PathLike[str]) -> Model:
-    """Read a model that `model.save` wrote. Nothing in the file is run."""
+class NewerFileError(Exception):
+    """A format version that this release does not know."""
+
+
+def read_file(path: str | os.PathLike[str], readers: Mapping[str, Callable[[dict[str, Any]], Any]]) -> Any:
+    """What the reader for the file's format makes of its JSON."""
     where = repr(os.fspath(path))
     if Path(path).stat().st_size > MAX_BYTES:
         raise ValueError(f"{where} is not a model file: it is larger than the limit of {MAX_BYTES >> 20} MB.")
@@ -30,24 +35,32 @@ def load(path: str | os.PathLike[str]) -> Model:
         document = json.loads(Path(path).read_bytes())
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{where} is damaged or is not a model file: it is not JSON ({error}).") from None
-    if not isinstance(document, dict) or document.get("format") != FORMAT:
+    if not isinstance(document, dict) or (kind := str(document.get("format"))) not in readers:
         raise ValueError(f"{where} is not a model file of mpcc_hybrid.")
-    version = document.get("version")
-    if isinstance(version, int) and version > VERSION:
-        raise ValueError(
-            f"{where} is from a newer mpcc_hybrid: its format version is {version}, and this release reads up to "
-            f"{VERSION}. Upgrade mpcc_hybrid."
-        )
     try:
-        if version == 1:
-            document |= {"noise": None, "uncertainty": None}
-        elif version != VERSION:
-            raise ValueError(f"Its format version is {version!r}.")
-        return _lc_model(document) if document["family"] == "LC" else _model(document)
+        return readers[kind](document)
+    except NewerFileError as error:
+        raise ValueError(f"{where} is from a newer mpcc_hybrid: {error} Upgrade mpcc_hybrid.") from None
     except KeyError as error:
-        raise ValueError(f"The model file {where} is damaged. It lacks {error}.") from None
+        raise ValueError(f"The {kind.split()[-1]} file {where} is damaged. It lacks {error}.") from None
     except (ValueError, TypeError, AttributeError, IndexError, OverflowError, RecursionError) as error:
-        raise ValueError(f"The model file {where} is damaged. {error}") from None
+        raise ValueError(f"The {kind.split()[-1]} file {where} is damaged. {error}") from None
+
+
+def checked_version(document: dict[str, Any], newest: int) -> int:
+    version: Any = document.get("version")
+    if isinstance(version, int) and version > newest:
+        raise NewerFileError(f"its format version is {version}, and this release reads up to {newest}.")
+    if version not in range(1, newest + 1):
+        raise ValueError(f"Its format version is {version!r}.")
+    return int(version)
+
+
+def from_document(document: dict[str, Any]) -> Any:
+    """The model of a file of any version."""
+    if checked_version(document, VERSION) == 1:
+        document |= {"noise": None, "uncertainty": None}
+    return _lc_model(document) if document["family"] == "LC" else _model(document)
 
 
 def _model(document: dict[str, Any]) -> Model:
@@ -65,7 +78,8 @@ def _model(document: dict[str, Any]) -> Model:
     theta, ignored = equations.pack(document["parameters"]), tuple(map(str, document["ignored"]))
     noise, uncertainty = None if document["noise"] is None else Noise(**document["noise"]), None
     if (saved := document["uncertainty"]) is not None:
-        uncertainty = Uncertainty(*(np.reshape(saved[k], (len(saved[k]), len(theta))) for k in ("root", "steps")))
+        root, steps = (np.reshape(saved[k], (len(saved[k]), len(theta))) for k in ("root", "steps"))
+        uncertainty = Uncertainty(root, steps, np.reshape(saved["dropped"], (len(outputs), len(inputs))))
     return Model(family, theta, inputs, outputs, document["dt"], units, statistics, ignored, noise, uncertainty)
 
 

@@ -18,7 +18,7 @@ from mpcc_hybrid.models.kernels.simulation import run
 from mpcc_hybrid.models.layout import Sample
 from mpcc_hybrid.models.noise import Noise
 from mpcc_hybrid.models.parametric import Parametric, parametric_of
-from mpcc_hybrid.models.rest import find_rest, gains_at, whole_state
+from mpcc_hybrid.models.rest import Sizes, find_rest, gains_at, whole_state
 from mpcc_hybrid.models.state import StateFit, Statistics
 from mpcc_hybrid.models.system import Simulation, System
 from mpcc_hybrid.models.uncertainty import Uncertainty
@@ -131,6 +131,11 @@ class Model(System):
         guess = np.pad(self.equations.typical_state, (0, self.equations.states - self.equations.hidden))
         return self.to_outer("x", guess if self.statistics is None else self.statistics.state_mean)
 
+    @property
+    def sizes(self) -> Sizes:
+        """Those that it is scaled by, which are 1 if it was given by hand."""
+        return Sizes(self.scaling["x"][1], self.inputs.scale, self.outputs.scale)
+
     @cached_property
     def variants(self) -> tuple[Model, ...]:
         """A few models that the data support about as well. They share this one's machine code. Empty if unknown."""
@@ -201,13 +206,17 @@ class Model(System):
             raise ValueError(f"This model needs a history of at least {self.history_needed} samples, not {len(last)}.")
         return self.to_outer("x", self.state_fit.after(self.to_inner("u", last.u), self.to_inner("y", last.y)))
 
-    def rest(self, u: Array, y: Array | None = None, unknown: Sequence[int] = ()) -> tuple[Array, Array]:
-        """(x, u) at rest, or as near as the model comes. Given y, the inputs `unknown` are moved to explain it."""
+    def rest(
+        self, u: Array, y: Array | None = None, unknown: Sequence[int] = (), sizes: Sizes | None = None
+    ) -> tuple[Array, Array]:
+        """(x, u) at rest, or as near as the model comes. Given y, the inputs `unknown` are moved to explain it.
+
+        `sizes` stand in for those of a model that was given by hand.
+        """
         equations, n = self.equations, self.equations.moving
         z = np.append(self.to_inner("x", self.typical_state)[:n], self.to_inner("u", u))
-        wanted = (self.outputs.mean, 0.0) if y is None else (y, 1.0)
-        free = [*range(n), *(n + j for j in unknown)]
-        z = find_rest(equations, self.theta, z, free, self.to_inner("y", wanted[0]), wanted[1] * self.output_weight)
+        wanted, free = np.nan * self.outputs.mean if y is None else y, [*range(n), *(n + j for j in unknown)]
+        z = find_rest(equations, self.theta, z, free, self.to_inner("y", wanted), self._inner(sizes or self.sizes))
         return self.to_outer("x", whole_state(equations, z)), self.to_outer("u", z[n:])
 
     def slopes(self, x: Array, u: Array) -> list[Array]:
@@ -232,16 +241,21 @@ class Model(System):
         import pandas as pd
 
         equations, n, (x, u) = self.equations, self.equations.moving, self.rest(self._operating_inputs(u))
-        z, nothing = np.append(self.to_inner("x", x)[:n], self.to_inner("u", u)), np.zeros(len(self.outputs))
+        z, anything = np.append(self.to_inner("x", x)[:n], self.to_inner("u", u)), np.nan * self.outputs.mean
         integrates = gains_at(equations, self.theta, z)[1]
         units = np.outer(self.scaling["y"][1], 1 / self.scaling["u"][1]) / np.where(integrates, self.dt, 1.0)
 
         def gains(theta: Array) -> Array:
-            there = z if self.family.linear else find_rest(equations, theta, z, range(n), nothing, nothing)
+            there = (
+                z if self.family.linear else find_rest(equations, theta, z, range(n), anything, self._inner(self.sizes))
+            )
             return (units * gains_at(equations, theta, there)[0]).ravel()
 
         index = pd.MultiIndex.from_product([self.output_names, self.input_names], names=["output", "input"])
-        return self._with_errors("gain", gains, index).assign(integrates=integrates.ravel())
+        table = self._with_errors("gain", gains, index)
+        if self.uncertainty:
+            table["standard_error"] += np.abs(units * self.uncertainty.dropped).ravel()
+        return table.assign(integrates=integrates.ravel())
 
     def estimates(self) -> pd.DataFrame:
         """The parameters of a grey box or a `Process`, in the user's units.
@@ -281,6 +295,9 @@ class Model(System):
     @property
     def _units(self) -> Units:
         return Units(self.inputs, self.outputs, self.dt)
+
+    def _inner(self, sizes: Sizes) -> Sizes:
+        return Sizes(*(size / self.scaling[signal][1] for signal, size in sizes._asdict().items()))
 
     def _operating_inputs(self, u: ArrayLike | None) -> Array:
         return self.inputs.mean if u is None else as_vector(u, len(self.inputs), "u")

@@ -5,6 +5,7 @@ At rest a delay line holds its input, so a point is z = [the states that are no 
 
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 import casadi as ca
 import numpy as np
@@ -16,30 +17,40 @@ from mpcc_hybrid.signals.arrays import Array
 _NEAR_ONE = 1e-9  # a pole this close to 1 is an integrator
 
 
+class Sizes(NamedTuple):
+    """The typical sizes of a model's states, inputs and outputs."""
+
+    x: Array
+    u: Array
+    y: Array
+
+
 def whole_state(equations: Equations, z: Array) -> Array:
     """The state at the point, with its past inputs."""
     return z[_entries(equations)]
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def find_rest(equations: Equations, theta: Array, z: Array, free: Sequence[int], y: Array, weight: Array) -> Array:
+def find_rest(equations: Equations, theta: Array, z: Array, free: Sequence[int], y: Array, sizes: Sizes) -> Array:
     """Least squares on x = f(x, u) and y = h(x, u), by the shortest steps from z in its `free` entries.
 
-    `weight` is that of each output. With 0 it may be anything.
+    An output of NaN may be anything.
     """
     n, free = equations.moving, list(free)
-    target, weight = np.append(np.zeros(n), y), np.append(np.ones(n), weight)
+    target, size = np.append(np.zeros(n), y), np.append(sizes.x[:n], sizes.u)[free]
+    weight = ~np.isnan(target) / np.append(sizes.x[:n], sizes.y)
 
     def linearised(at: Array) -> tuple[Array, Array]:
         values, slopes = _steady(equations, theta, at)
-        return np.where(weight > 0, weight * (values - target), 0.0), weight[:, None] * slopes[:, free]
+        return np.where(weight > 0, weight * (values - target), 0.0), weight[:, None] * slopes[:, free] * size
 
     (residual, slopes), length = linearised(z), 1.0
+    enough = 1e-12 * min(1.0, float(np.linalg.norm(residual)))
     for _ in range(40):
-        if not 1e-12 < np.linalg.norm(residual) < np.inf or length < 1e-3:
+        if not enough < np.linalg.norm(residual) < np.inf or length < 1e-3:
             break
         trial = z.copy()
-        trial[free] -= length * np.linalg.lstsq(slopes, residual, rcond=1e-9)[0]
+        trial[free] -= length * size * np.linalg.lstsq(slopes, residual, rcond=1e-9)[0]
         there = linearised(trial)
         if np.linalg.norm(there[0]) < (1 - 1e-4) * np.linalg.norm(residual):
             z, (residual, slopes), length = trial, there, 1.0

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mpcc_hybrid.models.file import write
+from mpcc_hybrid.models.file import FORMAT, VERSION, write
 from mpcc_hybrid.signals.arrays import Array, as_vector
 from mpcc_hybrid.signals.channels import Channels
 from mpcc_hybrid.signals.dataset import Dataset, same_rate
@@ -105,8 +105,12 @@ class System(ABC):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON, which `load` reads back exactly."""
+        write(self.document(), path)
+
+    def document(self) -> dict[str, Any]:
+        """What `save` writes."""
         channels = {"inputs": asdict(self.inputs), "outputs": asdict(self.outputs), "units": dict(self.units)}
-        write({"dt": self.dt, **channels, **self._document()}, path)
+        return {"format": FORMAT, "version": VERSION, "dt": self.dt, **channels, **self._document()}
 
     @abstractmethod
     def _document(self) -> dict[str, Any]:

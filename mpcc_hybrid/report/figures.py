@@ -15,9 +15,9 @@ import numpy as np
 
 from mpcc_hybrid.report.evidence import Evidence
 from mpcc_hybrid.report.horizon import HOLD, LINEAR, MODEL
-from mpcc_hybrid.report.words import printable
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.signals.plots import label
+from mpcc_hybrid.signals.writing import printable
 
 BLUE, ORANGE, GREY, INK, RED = "#1f63c6", "#e08a1e", "#98a1ad", "#39424e", "#c8372d"
 _STYLES: dict[str, dict[str, Any]] = {

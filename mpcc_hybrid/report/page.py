@@ -21,10 +21,10 @@ import mpcc_hybrid
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.report.assessment import Assessment, assess
 from mpcc_hybrid.report.evidence import PREDICTED_SAMPLES
-from mpcc_hybrid.report.words import cell, number, printable
+from mpcc_hybrid.report.words import cell, number
 from mpcc_hybrid.signals.dataset import Dataset
 from mpcc_hybrid.signals.plots import label
-from mpcc_hybrid.signals.writing import write_atomically
+from mpcc_hybrid.signals.writing import printable, write_atomically
 from mpcc_hybrid.training.result import Fit
 
 _CLOSE_UP = 300

@@ -3,10 +3,7 @@
 import math
 from collections.abc import Iterable
 
-
-def printable(text: object) -> str:
-    """Text with each control character spelled out, so that it can neither break a file nor steer a terminal."""
-    return "".join(c if c.isprintable() else " " if c.isspace() else ascii(c)[1:-1] for c in str(text))
+from mpcc_hybrid.signals.writing import printable
 
 
 def listed(names: Iterable[str], most: int = 4) -> str:

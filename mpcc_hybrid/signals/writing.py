@@ -3,6 +3,7 @@
 import os
 import tempfile
 from pathlib import Path
+from typing import Any
 
 
 def write_atomically(path: str | os.PathLike[str], text: str | bytes) -> None:
@@ -19,3 +20,18 @@ def write_atomically(path: str | os.PathLike[str], text: str | bytes) -> None:
         if target.exists():
             draft.chmod(target.stat().st_mode)
         draft.replace(target)
+
+
+def printable(text: object) -> str:
+    """Text with each control character spelled out, so that it can neither break a file nor steer a terminal."""
+    return "".join(c if c.isprintable() else " " if c.isspace() else ascii(c)[1:-1] for c in str(text))
+
+
+def as_csv(frame: Any) -> str:
+    """A frame and its index, with an apostrophe before each heading that a spreadsheet would take for a formula."""
+    names = [printable(name) for name in frame.columns]
+    heads = ["'" + name if name.lstrip().startswith(("=", "+", "-", "@")) else name for name in names]
+    # Quotes keep a heading in one cell for a spreadsheet that splits at semicolons too.
+    line = ",".join('"' + head.replace('"', '""') + '"' for head in [*frame.index.names, *heads])
+    rounded = frame.rename(index=lambda time: float(f"{time:.12g}"), level="time")
+    return line + "\n" + rounded.to_csv(header=False, lineterminator="\n")

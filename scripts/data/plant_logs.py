@@ -6,6 +6,7 @@ A seed fixes the plant, its units and its log. Inside, signals are deviations of
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -50,6 +51,7 @@ class Plant:
     gains: np.ndarray
     shape: float
     units: np.ndarray  # the offset and the size of the inputs, and then of the outputs
+    loops: list  # the (numerator, denominator, dead time) from each input to its own output
 
     @classmethod
     def drawn(cls, rng, kind):
@@ -71,7 +73,8 @@ class Plant:
             C[i, own] = gains[i, j] * c[0]
         sizes = 10 ** rng.uniform(-1, 2, (2, size)) * [rng.choice([-1, 1], size), np.ones(size)]
         offsets = np.abs(sizes) * rng.uniform(3, 30, (2, size))
-        return cls(kind, A, B, C, gains, rng.uniform(0.5, 1), np.array([offsets[0], sizes[0], offsets[1], sizes[1]]))
+        units = np.array([offsets[0], sizes[0], offsets[1], sizes[1]])
+        return cls(kind, A, B, C, gains, rng.uniform(0.5, 1), units, [pair[2:] for pair in pairs if pair[0] == pair[1]])
 
     @property
     def size(self):
@@ -129,6 +132,27 @@ class Plant:
         room = 1.5 if self.kind == "unstable" else 4 if self.kind == "titration" else 2.5
         grid = product(np.geomspace(0.1, 4, 9), np.geomspace(3, 150, 7))
         return min(grid, key=lambda pi: max(radius(*pi), radius(room * pi[0], pi[1])))
+
+    def simc(self):
+        """(gain, integral time) of each loop by Skogestad's rules, with the half rule and tau_c = theta.
+
+        Theta takes in half a sample, and is at least one. An unstable pole counts as an integrator. A pair of lags that
+        rings counts as the dead time at which the resonance peak leaves a gain margin of 3.
+        """
+        sensor = 4 * self.shape**0.5 / 2.2 if self.kind == "titration" else 1.0
+        for (above, below, dead), gain in zip(self.loops, sensor * np.diag(self.gains), strict=True):
+            poles = np.roots(below)
+            lags = [*sorted(-1 / poles.real[poles.real < 0], reverse=True), 0.0, 0.0]
+            theta = dead + 0.5 - (above[0] if len(above) > 1 else 0.0)
+            if poles.imag.any():
+                lag, theta = -poles[0].real / abs(poles[0]) ** 2, theta + 0.75 * lags[0]
+            elif self.kind in ("integrating", "unstable"):
+                lag, theta = np.inf, theta + sum(lags)
+            else:
+                lag, theta = lags[0] + lags[1] / 2, theta + lags[1] / 2 + sum(lags[2:])
+            theta = max(theta, 1.0)
+            slope = gain / lag if lag < np.inf else gain / np.polyval(np.polyder(below), poles.max())
+            yield 1 / (2 * theta * slope), min(lag, 8 * theta)
 
 
 def _drift(rng, samples, size, pole, deviation):
@@ -190,6 +214,14 @@ def logged(rng, plant, log):
     return mh.Dataset(u, y)
 
 
+def kept_log(rng, plant, log):
+    """One in which the plant's own controller did not lose it."""
+    while True:
+        data = logged(rng, plant, log)
+        if plant.kind != "unstable" or np.abs(data.y[-1] - plant.units[2]) < 10 * plant.units[3]:
+            return data
+
+
 def case(seed):
     """(plant, kind of log, log). Consecutive seeds go through the plants, and each gets a log that it can give."""
     rng, kind = np.random.default_rng(seed), (LINEAR + NONLINEAR)[seed % len(LINEAR + NONLINEAR)]
@@ -197,26 +229,46 @@ def case(seed):
     possible = [log for log in LOGS if (plant.size == 1 or log not in ("on/off", "one step"))]
     possible = [log for log in possible if log != "one step" or kind in LINEAR]
     log = str(rng.choice(LOGS[:2] if kind == "unstable" else possible))
-    return plant, log, logged(rng, plant, log)
+    return plant, log, kept_log(rng, plant, log)
 
 
-def controller(plant, model):
-    """An MPC on the model, with the one tuning, at rest at the plant's operating point."""
+def controller(plant, model, *, tuned=True):
+    """(y, reference) -> u of an MPC, at rest at the operating point. With the one tuning, or by default."""
     middle, move, _, span = plant.units
     bounds = middle - TUNING["bound"] * np.abs(move), middle + TUNING["bound"] * np.abs(move)
-    weights = {"output_weight": span**-2, "move_weight": TUNING["move_weight"] * move**-2}
-    return mh.MPC(mh.OCP(model, TUNING["horizon"], u_bounds=bounds, **weights), u_prev=middle)
+    weights = {"horizon": TUNING["horizon"], "output_weight": span**-2, "move_weight": TUNING["move_weight"] * move**-2}
+    mpc = mh.MPC(mh.OCP(model, u_bounds=bounds, **(weights if tuned else {})), u_prev=middle)
+    return lambda y, reference: mpc.step(y, reference).u
 
 
-def loop_error(plant, mpc, steps=450):
-    """The mean absolute error on the plant, through two set-point changes and a step in the load."""
-    rng, state, total = np.random.default_rng(0), np.zeros(plant.size + len(plant.A)), 0.0
-    signs = (-1.0) ** np.arange(plant.size)
+def pi_controller(plant):
+    """The same of a PI controller for each loop, tuned on the true plant. Its integral stops at a bound."""
+    (gain, reset), total, bound = np.transpose(list(plant.simc())), np.zeros(plant.size), TUNING["bound"]
+
+    def step(y, reference):
+        push = gain * (reference - y) / plant.units[3]
+        total[:] += np.where(np.abs(total + push) < bound, push / reset, 0.0)
+        return plant.outer(np.clip(total + push, -bound, bound), 0)[0]
+
+    return step
+
+
+class Run(NamedTuple):
+    """The means of the absolute error and of the input's moves, and whether the loop ends near its set-point."""
+
+    error: float
+    travel: float
+    held: bool
+
+
+def in_loop(plant, control, gain=1.0, late=False, steps=450):
+    """Through two set-point changes and a step in the load. The plant may have more gain, and answer a sample late."""
+    rng, state = np.random.default_rng(0), np.zeros(plant.size + len(plant.A))
+    signs, errors, u = (-1.0) ** np.arange(plant.size), np.zeros(steps), np.zeros((steps + 1, plant.size))
     for k in range(steps):
         wanted, y = signs * (0.0 if k < 20 else 0.6 if k < 160 else -0.4), plant.output(state)
-        measured, reference = (
-            plant.outer(0, values)[1] for values in (y + 0.01 * rng.standard_normal(plant.size), wanted)
-        )
-        u = (mpc.step(measured, reference).u - plant.units[0]) / plant.units[1]
-        state, total = np.clip(plant.step(state, u, 0.3 * (k >= 300)), -1e6, 1e6), total + np.abs(y - wanted).mean()
-    return total / steps
+        noisy = y + 0.01 * rng.standard_normal(plant.size)
+        u[k + 1] = (control(plant.outer(0, noisy)[1], plant.outer(0, wanted)[1]) - plant.units[0]) / plant.units[1]
+        state = np.clip(plant.step(state, gain * u[k + 1 - late], 0.3 * (k >= 300)), -1e6, 1e6)
+        errors[k] = np.abs(y - wanted).mean()
+    return Run(errors.mean(), np.abs(np.diff(u, axis=0)).mean(), errors[-50:].mean() < 0.15)

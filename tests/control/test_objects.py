@@ -79,7 +79,7 @@ EDITS = {
 
 @pytest.mark.parametrize("edit", EDITS)
 def test_an_edit_inside_the_dynamics_is_kept_or_refused(edit):
-    ocp = mh.OCP(DEAD_ZONE, 2, u_bounds=(0, 10))
+    ocp = mh.OCP(DEAD_ZONE, 2, u_bounds=(0, 10), move_weight=0.01)
     named, automatic, given = ocp.prepare("sqp"), ocp.prepare(), {"reference": 5, "u_prev": 3}
     assert automatic.solve([0], **given).y[1] > 4
     EDITS[edit](ocp.pyomo)

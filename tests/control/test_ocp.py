@@ -232,8 +232,11 @@ def test_bad_solves(given, message):
 
 def test_the_papers_form_and_lc_models():
     given = {"reference": 2, "u_prev": 0.3}
-    best = mh.OCP(KINKED, 4, u_bounds=(-1, 1)).solve([0], **given)
-    for ocp in (mh.OCP(KINKED, 4, u_bounds=(-1, 1), form="paper"), mh.OCP(mh.to_lc(KINKED), 4, u_bounds=(-1, 1))):
+    best = mh.OCP(KINKED, 4, u_bounds=(-1, 1), move_weight=0.01).solve([0], **given)
+    for ocp in (
+        mh.OCP(KINKED, 4, u_bounds=(-1, 1), move_weight=0.01, form="paper"),
+        mh.OCP(mh.to_lc(KINKED), 4, u_bounds=(-1, 1), move_weight=0.01),
+    ):
         plan = ocp.solve([0], **given, solver="ipopt")
         assert plan.success
         assert plan.objective == pytest.approx(best.objective, rel=1e-5)

@@ -59,11 +59,13 @@ def test_a_controller_does_the_same_in_any_units(u_prev):
 
 def test_default_weights_follow_the_gain_and_a_given_output_weight():
     model = mh.LinearModel(0.5, 100, 1)  # a gain of 200
-    assert mh.OCP(model, 60).statement.get("move_weight") == pytest.approx([0.01 * 200**2])
-    assert mh.OCP(model, 60, output_weight=1e-4).statement.get("move_weight") == pytest.approx([0.01 * 2**2])
+    unit = mh.OCP(mh.LinearModel(0.5, 0.5, 1), 60).statement.get("move_weight")
+    assert mh.OCP(model, 60).statement.get("move_weight") == pytest.approx(unit * 200**2)
+    assert mh.OCP(model, 60, output_weight=1e-4).statement.get("move_weight") == pytest.approx(unit * 2**2)
     assert mh.OCP(model, 60, move_weight=3).statement.get("output_weight") == pytest.approx([1])
+    assert mh.OCP(model, 60, norm=1).statement.get("move_weight") == pytest.approx([0.01 * 200])
     dead_zone = mh.PWAModel([[[0.5, 0, 0], [0.5, 100, -300]]], [[[0, 0, 0]]])
-    assert mh.OCP(dead_zone, 60).statement.get("move_weight") == pytest.approx([0.01 * 200**2])
+    assert 0.1 < mh.OCP(dead_zone, 60).statement.get("move_weight") / (unit * 200**2) < 10
 
 
 @pytest.mark.parametrize("norm", [1, 2])

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from mpcc_hybrid.control.core.workspace import STATUSES
-from mpcc_hybrid.estimation.operating_point import RestFinder
 from mpcc_hybrid.signals.arrays import Array
 
 _STEPS, _HELD, _GAP = 50, 10, 23
@@ -31,7 +30,7 @@ def record(mpc: Any) -> Recording:
     model, dynamics, scales = ocp.model, ocp.dynamics, ocp.statement.scales
     inputs, moved, measured = model.inputs.mean.copy(), dynamics.moved, dynamics.measured
     inputs[moved] = ocp.statement.admissible((dynamics.u_mean if u_prev is None else u_prev)[None], None)[0]
-    x = RestFinder(model, scales.by_hand).find(None, inputs, [])[0]
+    x = model.rest(inputs, sizes=scales.by_hand)[0]
 
     def levels(middle: Array, size: Array) -> Array:
         return middle + size * np.repeat(rng.uniform(-0.5, 0.5, (_STEPS // _HELD, len(middle))), _HELD, axis=0)

@@ -6,7 +6,6 @@ from typing import Any
 import casadi as ca
 import numpy as np
 
-from mpcc_hybrid.estimation.operating_point import typical_state
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.signals.arrays import Array
 
@@ -52,7 +51,7 @@ class Dynamics:
     def typical_point(self) -> list[Array]:
         """[x, the model's inputs]: their means in training, or else zero."""
         model = self.model
-        return [typical_state(model) if isinstance(model, Model) else np.zeros(self.n), model.inputs.mean]
+        return [model.typical_state if isinstance(model, Model) else np.zeros(self.n), model.inputs.mean]
 
     def state_spread(self) -> Array:
         """The standard deviation of each state of a fitted model."""
@@ -65,12 +64,13 @@ class Dynamics:
     def linearisations(self) -> Iterator[list[Array]]:
         """[A, B, C, D] at the typical point, and then one sample later under inputs that are ever farther from it."""
         x, mean = self.typical_point()
-        yield self._slopes(x, mean)
+        yield self.slopes(x, mean)
         for size in (1.0, -1.0, 2.0, -2.0, 10.0, -10.0, 1e3, -1e3, 1e6, -1e6):
             u = mean + size * self.model.inputs.scale
-            yield self._slopes(self.model.simulate([u], x0=x).final_state, u)
+            yield self.slopes(self.model.simulate([u], x0=x).final_state, u)
 
-    def _slopes(self, x: Array, u: Array) -> list[Array]:
+    def slopes(self, x: Array, u: Array) -> list[Array]:
+        """[A, B, C, D] at this state and these inputs of the model."""
         model = self.model
         if isinstance(model, Model):
             slopes = [part.full() for part in model.parametric.slopes(x, u, model.numbers)]
@@ -81,6 +81,14 @@ class Dynamics:
             rows = np.vsplit((ahead - behind).T / (2 * np.diag(steps)), [self.n])
             slopes = [part for row in rows for part in np.hsplit(row, [self.n])]
         return [np.nan_to_num(part, posinf=0.0, neginf=0.0) for part in slopes]
+
+    def check_reach(self, horizon: int) -> None:
+        """Refuse a model whose inputs cannot show within the horizon."""
+        lag = self.first_effect()
+        if lag is None:
+            raise ValueError(f"In this model the inputs {list(self.input_names)} have no effect on any output.")
+        if lag > horizon:
+            raise ValueError(f"An input first shows in the outputs after {lag} samples, but the horizon is {horizon}.")
 
     def first_effect(self) -> int | None:
         """After how many samples a move can first show in an output. None if it never can."""

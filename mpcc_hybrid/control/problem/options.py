@@ -53,6 +53,11 @@ def weights(given: Any, names: Sequence[str], default: Any, what: str, *, infini
     return np.where(infinite & (values >= INFINITE), np.inf, values)
 
 
+def left_out_or_weights(given: Any, names: Sequence[str], what: str) -> Array:
+    """`weights`, with NaN for each channel that is left out."""
+    return np.where(per_channel(given, names, -1.0, what) == -1, np.nan, weights(given, names, 0.0, what))
+
+
 def bounds(given: Any, names: Sequence[str], default: tuple[Any, Any], what: str) -> tuple[Array, Array]:
     """(lower, upper) from such a pair, or from a pair for each channel that a dictionary names. None is no bound."""
     if isinstance(given, Mapping):
@@ -71,17 +76,14 @@ def bounds(given: Any, names: Sequence[str], default: tuple[Any, Any], what: str
     return low, high
 
 
-def held_steps(blocks: Any, horizon: int) -> list[int]:
-    """The steps at which the input stays as it was. A number of blocks is that many of length 1."""
-    if blocks is None:
-        return []
+def move_steps(blocks: Any, horizon: int) -> tuple[Any, int]:
+    """The steps at which a block begins, and how many they cover. A number of blocks is that many of length 1."""
     single = isinstance(blocks, Real)
     lengths = [] if single else [as_count(n, "The length of a block") for n in blocks]
     covered = as_count(blocks, "blocks") if single else sum(lengths)
     if not 0 < covered <= horizon:
         raise ValueError(f"The blocks {blocks} cover {covered} steps, but the horizon has {horizon}.")
-    lengths = lengths or [1] * covered
-    return sorted(set(range(horizon)) - set(np.cumsum([0, *lengths[:-1]]).tolist()))
+    return np.cumsum([0, *(lengths or [1] * covered)[:-1]]), covered
 
 
 def _pair(given: Any, what: str) -> tuple[Any, Any]:

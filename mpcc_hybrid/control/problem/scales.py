@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from mpcc_hybrid.control.problem.dynamics import Dynamics
-from mpcc_hybrid.estimation.operating_point import Sizes
+from mpcc_hybrid.models.rest import Sizes
 from mpcc_hybrid.signals.arrays import Array
 
 _NEGLIGIBLE = 1e-6  # a balanced gain, relative to the largest of its row and of its column

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pyomo.core as pyo
 from pyomo.core.expr.numeric_expr import NPV_MaxExpression
+from pyomo.core.expr.visitor import identify_variables
+from pyomo.mpec import Complementarity
 
 from mpcc_hybrid.control.problem.copying import Independent
 from mpcc_hybrid.control.problem.dynamics import Dynamics
@@ -47,27 +49,45 @@ class Statement(Independent):
         super().__init__()
         self.dynamics, self.scales, self.horizon, self.norm = dynamics, scales, horizon, norm
         self.on_off: Sequence[int] = ()
+        self.soft: Sequence[int] = ()
         self.revision, self.shared = 0, False
         self.steps, self.inputs, self.outputs = range(horizon), range(dynamics.m), range(dynamics.p)
         self.costed = range(0 if dynamics.model.feedthrough else 1, horizon + 1)
         m = self.model = pyo.ConcreteModel("OCP")
         means = {(t + 1, i): float(dynamics.model.outputs.mean[i]) for t in self.steps for i in self.outputs}
 
-        def parameter(*index: Iterable[int], value: Any = 0.0) -> Any:
-            return pyo.Param(*index, initialize=value, mutable=True, within=pyo.Reals)
-
-        m.x0, m.u_prev = parameter(range(dynamics.n)), parameter(self.inputs)
-        m.reference = parameter(range(1, horizon + 1), self.outputs, value=means)
-        m.has_prev, m.first_move_slack = parameter(), parameter(value=np.inf)
-        m.disturbance = parameter(self.steps, range(len(dynamics.measured)))
-        m.offset = parameter(range(dynamics.n + dynamics.p))
+        m.u_prev = _parameter(self.inputs)
+        m.reference = _parameter(range(1, horizon + 1), self.outputs, value=means)
+        m.has_prev, m.first_move_slack = _parameter(), _parameter(value=np.inf)
+        m.disturbance = _parameter(self.steps, range(len(dynamics.measured)))
         self.put(u_min=np.full(dynamics.m, -np.inf), u_max=np.full(dynamics.m, np.inf))
         m.u = pyo.Var(self.steps, self.inputs, bounds=_input_bounds)
-        m.x = pyo.Var(range(horizon + 1), range(dynamics.n))
+        self._add_states()
         m.y = pyo.Var(range(horizon + 1), self.outputs)
         m.added_cost = pyo.Expression(pyo.NonNegativeIntegers)
         m.cost = pyo.Objective(expr=0.0)
         self.block = ModelBlock(m, dynamics, scales, formulation)
+
+    def swap(self, dynamics: Dynamics, scales: Scales, formulation: Formulation | None) -> None:
+        """Take another model with the same channels. All else stays, so that the user's own parts go on holding."""
+        m, same_states = self.model, dynamics.model.state_names == self.dynamics.model.state_names
+        if self.block.edited():
+            raise ValueError("The model cannot be replaced, since the block ocp.pyomo.dynamics has been changed.")
+        if self.shared and not same_states and (user := self._user_of_states()):
+            raise ValueError(f"The new model has other states, so it cannot take over {user}, which is on x.")
+        if dynamics.model.feedthrough != self.dynamics.model.feedthrough:
+            raise ValueError("One of the two models has feedthrough, so their costs differ. Make a new OCP.")
+        self.dynamics, self.scales = dynamics, scales
+        for name in ("dynamics", "x_seen", *("x", "x0", "offset") * (not same_states)):
+            m.del_component(name)
+        if not same_states:
+            self._add_states()
+        self.block = ModelBlock(m, dynamics, scales, formulation)
+        if self.shared:
+            self.block.fill()
+        self.put(excess_share=(self.get("excess_share") > 0) / scales.y)
+        if self.has("excess_cost"):
+            m.excess_cost.expr = self._excess_cost()
 
     def put(self, **parameters: Array) -> None:
         """Set Params with one value per channel, making those that are new."""
@@ -137,7 +157,7 @@ class Statement(Independent):
         )
 
     def add_output_bounds(self, soft: Sequence[int]) -> None:
-        m = self.model
+        m, self.soft = self.model, soft
         m.excess = pyo.Var(self.costed, soft, bounds=(0, None), initialize=0.0)
 
         def excess(t: int, i: int) -> Any:
@@ -145,9 +165,7 @@ class Statement(Independent):
 
         m.y_upper = _constraint(lambda t, i: (None, m.y[t, i] - excess(t, i), m.y_max[i]), self.costed, self.outputs)
         m.y_lower = _constraint(lambda t, i: (m.y_min[i], m.y[t, i] + excess(t, i), None), self.costed, self.outputs)
-        exact = self._cost_size()
-        price = {i: m.excess_weight[i] + m.excess_share[i] * exact for i in soft}
-        self.add_cost("excess_cost", sum(price[i] * sum(m.excess[t, i] for t in self.costed) for i in soft))
+        self.add_cost("excess_cost", self._excess_cost())
 
     def add_terminal_bounds(self) -> None:
         m = self.model
@@ -193,6 +211,28 @@ class Statement(Independent):
         time, channel = index if isinstance(index, tuple) else (self.horizon, index)
         names = self.dynamics.input_names if name in ("u", "move_bound", "hold") else self.dynamics.output_names
         return f"the {_MEANINGS[name]} of {names[channel]!r} at step {time} ({component.name})"
+
+    def _add_states(self) -> None:
+        m, n = self.model, self.dynamics.n
+        m.x0, m.offset = _parameter(range(n)), _parameter(range(n + self.dynamics.p))
+        m.x = pyo.Var(range(self.horizon + 1), range(n))
+
+    def _user_of_states(self) -> str | None:
+        """The name of a part outside the dynamics that refers to x."""
+        m = self.model
+        parts = [
+            part for kind in (pyo.Constraint, pyo.Objective, Complementarity) for part in m.component_data_objects(kind)
+        ]
+        for part in (part for part in parts if not part.name.startswith("dynamics.")):
+            for expression in part._args if part.ctype is Complementarity else [part.expr]:
+                if any(variable.parent_component() is m.x for variable in identify_variables(expression)):
+                    return part.name
+        return next((f"the bounds of {x.name}" for x in m.x.values() if x.fixed or x.has_lb() or x.has_ub()), None)
+
+    def _excess_cost(self) -> Any:
+        m, exact = self.model, self._cost_size()
+        price = {i: m.excess_weight[i] + m.excess_share[i] * exact for i in self.soft}
+        return sum(price[i] * sum(m.excess[t, i] for t in self.costed) for i in self.soft)
 
     def _error(self, t: int, i: int) -> Any:
         return self.model.y[t, i] - self.model.reference[max(t, 1), i]
@@ -242,6 +282,10 @@ class Statement(Independent):
         sides = [(m.y_min[i], -m.y_max[i], 1 / m.y_scale[i]) for i in self.outputs]
         sides += [(m.u_min[j], -m.u_max[j], m.u_share[j]) for j in self.inputs]
         return NPV_MaxExpression([level, *((NPV_MaxExpression([0, a, b]) * share) ** 2 for a, b, share in sides)])
+
+
+def _parameter(*index: Iterable[int], value: Any = 0.0) -> Any:
+    return pyo.Param(*index, initialize=value, mutable=True, within=pyo.Reals)
 
 
 def _input_bounds(m: Any, _: int, j: int) -> tuple[Any, Any]:

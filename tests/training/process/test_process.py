@@ -78,5 +78,5 @@ def test_bad_settings_are_refused(settings):
 def test_its_controller_does_as_well_on_the_plant_as_that_of_the_true_model(seed):
     plant, _, log = plant_logs.case(seed)
     models = mh.fit(log, mh.Process()).model, plant.model
-    fitted, true = (plant_logs.loop_error(plant, plant_logs.controller(plant, model)) for model in models)
+    fitted, true = (plant_logs.in_loop(plant, plant_logs.controller(plant, model)).error for model in models)
     assert fitted < 1.25 * true

@@ -1,0 +1,44 @@
+"""Reading a controller file of any version."""
+
+from typing import Any
+
+import numpy as np
+
+from mpcc_hybrid.control.file import ARRAYS, MEMORY, SOLVERS, VERSION, Choices
+from mpcc_hybrid.control.mpc import MPC
+from mpcc_hybrid.control.ocp import OCP
+from mpcc_hybrid.control.solvers import SQP
+from mpcc_hybrid.control.tuning.settings import LeftOut
+from mpcc_hybrid.estimation.filter import Kalman
+from mpcc_hybrid.models import loading
+from mpcc_hybrid.signals.arrays import as_finite, as_positive, as_vector
+
+
+def from_document(document: dict[str, Any]) -> MPC:
+    """The controller, ready for the sample after its last."""
+    loading.checked_version(document, VERSION)
+    ocp, chosen, solver = (
+        OCP(loading.from_document(document["model"]), **document["ocp"]),
+        document["chosen"],
+        document["solver"],
+    )
+    time = None if chosen["response_time"] is None else as_positive(chosen["response_time"], "response_time")
+    move, terminal = (
+        as_vector(chosen["move"], ocp.dynamics.m, "move"),
+        as_vector(chosen["terminal"], ocp.dynamics.p, "terminal"),
+    )
+    ocp.left_out = LeftOut(move > 0, terminal, time)
+    if isinstance(solver, dict):
+        solver = SQP(**solver)
+    elif solver not in SOLVERS:
+        raise ValueError(f"Its solver {solver!r} is none of {', '.join(map(str, SOLVERS[1:]))}.")
+    adaptation, kalman = document["adaptation"], document["kalman"] and Kalman(**document["kalman"])
+    mpc = MPC(ocp, solver, adaptation=adaptation, kalman=kalman, deadline=document["deadline"])
+    mpc.given = Choices(solver, None if chosen["adaptation"] else adaptation, None if chosen["kalman"] else kalman)
+    c, running = mpc.observer.arrays, document["running"]
+    for key, name in ARRAYS.items():
+        getattr(c, name)[...] = as_finite(running[key], key).reshape(getattr(c, name).shape)
+    for name in MEMORY:
+        c.memory[name] = np.abs(as_finite(running[name], name))
+    c.settled[:] = False
+    return mpc

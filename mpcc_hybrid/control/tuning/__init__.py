@@ -1,0 +1,1 @@
+"""The settings that follow from the model, and the checks of a loop."""
