@@ -19,7 +19,7 @@ from mpcc_hybrid.control.core.observer import start_here
 from mpcc_hybrid.control.core.reading import NotForSqpError
 from mpcc_hybrid.control.core.workspace import STATUSES
 from mpcc_hybrid.control.export.recording import record
-from mpcc_hybrid.control.export.rendering import render
+from mpcc_hybrid.control.export.rendering import kernels, render
 from mpcc_hybrid.control.export.settings import settings_of
 from mpcc_hybrid.control.export.translator.program import Program, Translation
 from mpcc_hybrid.signals.writing import write_atomically
@@ -28,6 +28,7 @@ from mpcc_hybrid.symbolic.to_c import check_prefix
 # The names that the interface and the header define, after the prefix and without one.
 _PUBLIC = "init step set get message"
 _PRIVATE = "setting setting_table setting_places setting_named setting_value setting_put signal_put PREVIEWED"
+_MEASURED = ["reserve", "next_poll", "last_asked"]  # times, which would make each export differ from the last
 _HEADERS = ("math", "string", "stdio", "stdlib", "stddef", "stdint", "float", "limits", "features", "strings")
 
 
@@ -57,6 +58,7 @@ class ExportedController:
         mpc.deadline = None
         mpc.reset(u_prev=self.u_prev)
         self._w.forget()
+        self._w.state[_MEASURED] = 0
         self.statuses = ["success", *map(str, STATUSES[1:])]
         self._parameters = mpc.prepared.refresh().reading.parameter_objects
         self.settings = settings_of(self._parameters, self.ocp.input_names, self.ocp.output_names)
@@ -95,7 +97,8 @@ class ExportedController:
         name = self.name
         upper = [*self._facts["sizes"], "DT", *(status.upper().replace(" ", "_") for status in self.statuses)]
         taken = [f"{name}_{word}" for word in _PUBLIC.split()] + [f"{name.upper()}_{word}" for word in upper]
-        program = Program({"": self._w, "loop_": self._c}, f"{name}_controller", [*taken, *_PRIVATE.split()])
+        taken += _PRIVATE.split()
+        program = Program({"": self._w, "loop_": self._c}, f"{name}_controller", taken, kernels())
         readings = self._readings(program)
         firsts = accumulate((len(each.positions) for each in self.settings), initial=0)
         facts: dict[str, Any] = {"c_": self._c, "w_": self._w, "call": program.call, "place": program.place}

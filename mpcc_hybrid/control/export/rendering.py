@@ -15,6 +15,13 @@ def render(template: str, name: str, **facts: Any) -> str:
     return _environment().get_template(f"{template}.jinja").render(name=name, NAME=name.upper(), **facts)
 
 
+@cache
+def kernels() -> dict[str, str]:
+    """C that is written by hand, by the name that it defines."""
+    template = _environment().get_template("kernels.c.jinja")
+    return {name: "".join(block(template.new_context())).strip() for name, block in template.blocks.items()}
+
+
 def _literal(value: Any) -> str:
     if isinstance(value, str):
         return f"'{value}'"

@@ -136,7 +136,8 @@ class Memory:
             if not block.members and (count := len(np.trim_zeros(block.values.ravel(), "b"))):
                 name = self._unit.name(("first", block.name), f"first_{block.name}")
                 self._table(name, block.values.ravel()[:count], (), name)
-                yield f"memcpy({place}, {name}, sizeof {name});"
+                # Not by memcpy, which gcc 12.2 gets wrong for AVX-512 where a short table repeats a number.
+                yield f"copy_bytes({place}, {name}, sizeof {name});"
 
     def _arrays(self, holder: Any, prefix: str) -> Iterator[tuple[Any, str, Any]]:
         self._prefixes[id(holder)], self._remarks[id(holder)] = prefix, remarks_of(type(holder))

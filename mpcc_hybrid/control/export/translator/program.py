@@ -38,11 +38,13 @@ class Translation:
 class Program:
     """Loops on these workspaces, each under the prefix of its names. In C they are one struct, of type `structure`.
 
-    No name in `taken` is used.
+    No name in `taken` is used. A definition in `by_hand` takes the place of the translation of the same name.
     """
 
-    def __init__(self, roots: dict[str, Shared], structure: str, taken: Iterable[str] = ()) -> None:
-        self._unit = Unit(structure, ["initialise", *taken])
+    def __init__(
+        self, roots: dict[str, Shared], structure: str, taken: Iterable[str] = (), by_hand: dict[str, str] | None = None
+    ) -> None:
+        self._unit = Unit(structure, ["initialise", *taken], by_hand or {})
         self._memory = Memory(self._unit, roots)
 
     def call(self, function: Any, *arguments: Any) -> str:

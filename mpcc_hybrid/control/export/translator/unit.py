@@ -31,6 +31,8 @@ _HELPERS = {
     "is_finite": "int is_finite(double a) { return isfinite(a) != 0; }",
     "is_nan": "int is_nan(double a) { return isnan(a) != 0; }",
     "is_inf": "int is_inf(double a) { return isinf(a) != 0; }",
+    "copy_bytes": "void copy_bytes(void *to, const volatile void *from, size_t n) "
+    "{ while (n--) { ((char *)to)[n] = ((const volatile char *)from)[n]; } }",
     "floor_div": "int floor_div(int a, int b) { return b ? a / b - (a % b != 0 && (a < 0) != (b < 0)) : 0; }",
     "floor_mod": "int floor_mod(int a, int b) { return b ? a % b + (a % b != 0 && (a < 0) != (b < 0) ? b : 0) : 0; }",
 }
@@ -63,14 +65,17 @@ class Unit:
         stacks: The bytes that each graph may keep on the stack.
     """
 
-    def __init__(self, structure: str, taken: Iterable[str] = ()) -> None:
-        self.structure = structure
+    def __init__(self, structure: str, taken: Iterable[str], by_hand: dict[str, str]) -> None:
+        self.structure, self._by_hand = structure, by_hand
         self.kinds: dict[Hashable, Any] = {}
         self.spans: dict[Hashable, Span] = {}
         self.written: set[str] = set()
         self.functions: dict[Hashable, Any] = {}
         self.definitions = {name: f"static inline {text}" for name, text in _HELPERS.items()} | FAST_FUNCTIONS
         self.taken = {structure, *RESERVED, *self.definitions, *taken}
+        self.definitions |= by_hand
+        self._macros = {macro: name for name, text in by_hand.items() for macro in re.findall(r"#define (\w+)", text)}
+        self.taken.update(self._macros)
         self.tables: dict[str, int] = {}
         self.stacks: dict[str, int] = {}
         self._names: dict[Hashable, str] = {}
@@ -88,7 +93,7 @@ class Unit:
 
     def define(self, name: str, text: str) -> None:
         self.definitions.pop(name, None)
-        self.definitions[name] = text
+        self.definitions[name] = self._by_hand.get(name, text)
 
     def constant(self, wanted: str, value: Any, remark: str = "") -> Scalar:
         plain = literal(value)
@@ -103,7 +108,8 @@ class Unit:
         while waiting := (waiting & self.definitions.keys()) - found:
             found |= waiting
             waiting = set().union(*(names_in(self.definitions[name]) for name in waiting))
+            waiting = {self._macros.get(name, name) for name in waiting}
         texts = [text for name, text in self.definitions.items() if name in found]
         short = sorted(text for text in texts if "\n" not in text)
-        long = sorted((text for text in texts if "\n" in text), key=lambda text: text.endswith("}"))
+        long = sorted((text for text in texts if "\n" in text), key=lambda text: text.endswith("\n}"))
         return "\n\n".join(["\n".join(short), *long])
