@@ -11,6 +11,7 @@ from typer import Option
 
 import mpcc_hybrid as mh
 from mpcc_hybrid.cli.arguments import Json, ModelFile, Plot, bounds, per_channel, text
+from mpcc_hybrid.cli.export import controller_files, to_check, write_controller
 from mpcc_hybrid.cli.files import check_outputs, load_model, save_csv, save_plot, written
 from mpcc_hybrid.cli.logs import Reader
 from mpcc_hybrid.cli.terminal import say, show, working
@@ -74,9 +75,10 @@ def control(
     """
     import numpy as np
 
-    exported = _export_paths(export, name, model_file)
-    in_folders = [path for path in exported if path.parent.is_dir() or len(exported) == 1]
-    check_outputs(out, save, *in_folders, plot=plot, inputs=[model_file, plant, reference_file])
+    if name is not None and not export:
+        raise ValueError("--name goes with --export.")
+    exported = controller_files(export, name, model_file) if export else []
+    check_outputs(out, save, *to_check(exported), plot=plot, inputs=[model_file, plant, reference_file])
     model, true_plant = load_model(model_file), load_model(plant) if plant else None
     measured = per_channel(disturbance, "--disturbance") or {}
     if not isinstance(measured, dict):
@@ -105,10 +107,8 @@ def control(
         held = [measured[name] for name in ocp.dynamics.disturbance_names] if measured else None
         # Other solvers would take minutes over the closed loops of the check.
         check = mh.check_loop(mpc, disturbance=held) if solver in (None, "sqp") and ocp.tuner.points else None
-        if save:
-            mpc.save(save)
         loop: Any = runs and mh.closed_loop(
-            copy(mpc) if export else mpc,
+            copy(mpc) if export or save else mpc,
             true_plant,
             reference=np.where(tracked, wanted, model.outputs.mean),
             steps=steps or len(wanted),
@@ -118,10 +118,13 @@ def control(
             seed=seed,
         )
     if export:
-        with working("Writing the controller"):
-            mpc.to_fmu(export) if len(exported) == 1 else mpc.export(export, exported[0].stem)
+        write_controller(mpc, exported)
+    if save:
+        mpc.save(save)
+    margins = ["", *check.lines()] if check else []
     if not runs:
-        show(as_json, {"horizon": ocp.horizon, "exported": exported}, *written(*exported))
+        about = {"horizon": ocp.horizon, "controller": save, "exported": exported}
+        show(as_json, about, *margins[1:], *written(save, *exported))
         return 0
     if out:
         save_csv(out, loop.to_frame())
@@ -133,7 +136,7 @@ def control(
         "margins": check and check.margins,
         "plants": check and check.plants,
     }
-    lines += ["", *check.lines()] if check else []
+    lines += margins
     show(
         as_json,
         facts | {"csv": out, "plot": plot, "controller": save, "exported": exported},
@@ -149,19 +152,6 @@ def loop_facts(loop: Any) -> dict[str, Any]:
 
     median, high = np.percentile(1e3 * loop.seconds, [50, 95])
     return {"cost": loop.cost, "median_ms": median, "p95_ms": high, "flagged": int((~loop.success).sum())}
-
-
-def _export_paths(export: Path | None, name: str | None, model_file: Path) -> list[Path]:
-    """The files that --export stands for."""
-    if export is None or export.suffix.lower() == ".fmu":
-        if name is not None:
-            raise ValueError("--name goes with --export FOLDER. An FMU is named after its file.")
-        return [export] if export else []
-    from mpcc_hybrid.control.export.controller import file_names, name_like
-
-    if export.suffix.lower() in (".c", ".h") or (export.exists() and not export.is_dir()):
-        raise ValueError(f"--export takes a folder, or a file that ends in .fmu, not '{export}'.")
-    return [export / file for file in file_names(name_like(model_file.stem) if name is None else name)]
 
 
 def _settling(model: Any) -> float:

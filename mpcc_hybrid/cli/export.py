@@ -3,33 +3,75 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
-
 import mpcc_hybrid as mh
 from mpcc_hybrid.cli.arguments import Json, ModelFile, text
 from mpcc_hybrid.cli.files import check_outputs, written
-from mpcc_hybrid.cli.terminal import show
+from mpcc_hybrid.cli.terminal import show, working
 from mpcc_hybrid.signals.writing import write_atomically
 
 
 def export(
     model_file: ModelFile,
     *,
-    out: Annotated[Path, text("The file to write: .c for C99, or .casadi for a CasADi function.", "FILE")],
-    name: Annotated[str, Option("--name", help="The prefix of the names in C.", metavar="NAME")] = "model",
+    out: Annotated[Path, text("A model: a .c or .casadi file. A controller: a folder, or a .c or .fmu file.", "PATH")],
+    name: Annotated[str | None, text("The prefix of the names in C.", "NAME", "--name")] = None,
     as_json: Json = False,
 ) -> None:
-    """Write a model as C or as a CasADi function. For a whole controller, see control --export.
+    """Write a model as C or as a CasADi function, or a saved controller as C or as an FMU.
 
     \b
     Examples:
       mpcc-hybrid export tank.json --out tank.c --name tank
       mpcc-hybrid export tank.json --out tank.casadi
+      mpcc-hybrid export loop.json --out firmware --name tank
     """
+    model = mh.load(model_file)
+    if isinstance(model, mh.Model):
+        _export_model(model, model_file, out, "model" if name is None else name, as_json)
+    elif out.suffix.lower() == ".casadi":
+        raise ValueError(f"{model_file} holds a controller, which can be written as C or as an FMU.")
+    else:
+        paths = controller_files(out, name, model_file)
+        check_outputs(*to_check(paths), inputs=[model_file])
+        write_controller(model, paths)
+        show(as_json, {"exported": paths}, *written(*paths))
+
+
+def controller_files(target: Path, name: str | None, model_file: Path) -> list[Path]:
+    """Those that a controller is written to: one FMU, or the C in a folder or beside a file that names it."""
+    from mpcc_hybrid.control.export.controller import file_names, name_like
+
+    suffix = target.suffix.lower()
+    if suffix in (".fmu", ".c", ".h") and name not in (None, target.stem):
+        raise ValueError(f"The controller is named after '{target}'. --name goes with a folder.")
+    if suffix == ".fmu":
+        return [target]
+    if suffix in (".c", ".h"):
+        target, name = target.parent, target.stem
+    if target.exists() and not target.is_dir():
+        raise ValueError(f"Give a folder, or a file that ends in .c or .fmu, not '{target}'.")
+    return [target / file for file in file_names(name_like(model_file.stem) if name is None else name)]
+
+
+def to_check(paths: list[Path]) -> list[Path]:
+    """Those for `check_outputs`. A folder for C is made if it is not there."""
+    return [path for path in paths if path.parent.is_dir() or len(paths) == 1]
+
+
+def write_controller(mpc: Any, paths: list[Path]) -> None:
+    with working("Writing the controller"):
+        if len(paths) == 1:
+            mpc.to_fmu(paths[0])
+        else:
+            mpc.export(paths[0].parent, paths[0].stem)
+
+
+def _export_model(model: Any, model_file: Path, out: Path, name: str, as_json: bool) -> None:
     check_outputs(out, inputs=[model_file])
     if out.suffix.lower() not in (".c", ".h", ".casadi"):
-        raise ValueError(f"The name of the file, '{out}', must end in .c, .h or .casadi.")
-    model = mh.load(model_file)
+        raise ValueError(
+            f"The name of the file, '{out}', must end in .c, .h or .casadi. For a controller, see control --export."
+        )
     if out.suffix.lower() == ".casadi":
         source, usage = _casadi_file(mh.to_casadi(model)), "x_next, y = casadi.Function.load(path)(x, u)"
     else:

@@ -131,7 +131,9 @@ def test_control_exports_the_controller_that_it_ran(run):
     assert result.json["exported"] == ["new/c/true.h", "new/c/true.c", "new/c/true_test.c"]
     controller, loop = InC(c_tools.library(Path("new/c/true.c").resolve()), "true", 1, 20), pd.read_csv("loop.csv")
     assert [controller.step(y, 60).u[0] for y in loop["level"]] == pytest.approx(list(loop["valve"]), abs=1e-6)
-    assert "tank_test.c" in run(*options, "--export", "new/c", "--name", "tank").out
+    assert "tank_test.c" in run(*options, "--export", "new/c", "--name", "tank", "--save", "loop.json").out
+    run("export", "loop.json", "--out", "tank.c")
+    assert Path("tank.c").read_text() == Path("new/c/tank.c").read_text()
     assert zipfile.is_zipfile(run(*options, "--export", "tank.fmu", "--json").json["exported"][0])
     refused = run(
         *options, "-r", "60", "--steps", "2", "--solver", "slsqp", "--export", "not", "--out", "no.csv", status=1
