@@ -9,7 +9,7 @@ import mpcc_hybrid as mh
 from mpcc_hybrid.control.core.workspace import STATUSES
 
 
-def _pointer(values):
+def pointer(values):
     return None if values is None else np.ascontiguousarray(values, dtype=float).ctypes.data_as(ctypes.c_void_p)
 
 
@@ -19,23 +19,23 @@ class InC:
     def __init__(self, library, name, inputs, u_prev=None, size=10**8):
         self._function = lambda word: getattr(library, f"{name}_{word}")
         self._inputs, self._memory = inputs, np.empty(size // 8 + 1)
-        self.address = _pointer(self._memory)
+        self.address = pointer(self._memory)
         self.init(u_prev)
 
     def init(self, u_prev):
-        return self._function("init")(self.address, _pointer(u_prev))
+        return self._function("init")(self.address, pointer(u_prev))
 
     def step(self, y, reference=None, *, disturbance=None):
         u = np.full(self._inputs, np.nan)
-        status = self._function("step")(self.address, *map(_pointer, (y, reference, disturbance, u)))
+        status = self._function("step")(self.address, *map(pointer, (y, reference, disturbance, u)))
         return SimpleNamespace(u=u, status=STATUSES[status])
 
     def set(self, name, values):
-        return self._function("set")(self.address, name.encode(), _pointer(values), np.size(values))
+        return self._function("set")(self.address, name.encode(), pointer(values), np.size(values))
 
     def get(self, name, count):
         values = np.zeros(count)
-        assert self._function("get")(self.address, name.encode(), _pointer(values), count) == 0
+        assert self._function("get")(self.address, name.encode(), pointer(values), count) == 0
         return values
 
 

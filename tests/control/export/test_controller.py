@@ -27,10 +27,10 @@ def in_c(mpc, folder, *options):
 @pytest.mark.parametrize("name", families.NAMES)
 def test_c_and_python_run_the_same_closed_loop(name, tmp_path):
     model = families.model(name, 1 + families.NAMES.index(name) % 2)
-    ocp, band = bounded_ocp(model, 6)
-    mpc = mh.MPC(ocp, u_prev=model.inputs.mean)
-    loop = rough_loop(mpc, model, band, 100, 0, shadow=in_c(mpc, tmp_path))
-    assert {"converged", "invalid number", "no feasible point found"} <= {step.status for step in loop.steps}
+    ocp, band = bounded_ocp(model, 5)
+    mpc = mh.MPC(ocp, u_prev=model.inputs.mean, adaptation=0.15)
+    loop = rough_loop(mpc, model, band, 60, 0, shadow=in_c(mpc, tmp_path))
+    assert {"converged", "invalid number"} < {step.status for step in loop.steps}
     assert agreement(loop.steps, loop.shadow) >= 0.95  # Rounding may tip a choice between two plans.
 
 

@@ -69,6 +69,7 @@ class Memory:
 
     def __init__(self, unit: Unit, roots: dict[str, Shared]) -> None:
         self._unit, self._blocks = unit, list[Block]()
+        self._homes: dict[int, tuple[Block, Any]] = {}  # with the array itself, so that its id stays its own
         self._prefixes: dict[int, str] = {}
         self._remarks: dict[int, dict[str, str]] = {}
         arrays = [found for prefix, root in roots.items() for found in self._arrays(root, prefix)]
@@ -165,7 +166,9 @@ class Memory:
         return self._blocks[-1]
 
     def _array(self, values: Any, name: str) -> Array | Static:
-        unit, block = self._unit, self._block(values, name, {}, name)
+        if id(values) not in self._homes:
+            self._homes[id(values)] = self._block(values, name, {}, name), values
+        unit, block = self._unit, self._homes[id(values)][0]
         if block.members:
             return Static(block, name)
         axes = ("length",) if values.ndim == 1 else ("rows", "columns")

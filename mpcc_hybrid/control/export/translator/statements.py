@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 from mpcc_hybrid.control.export.translator.expressions import OPERATIONS, SYMBOLS, Expressions
 from mpcc_hybrid.control.export.translator.values import (
@@ -222,7 +222,7 @@ class Statements(Expressions):
             return
         if step.value is None:
             step = scalar(variables.store(variables.fresh("stride"), step))
-        changed = _stores(ast.Module(node.body, []))
+        changed = sum(map(_stores, node.body), Counter[str]())
         own = entries is None and name not in self._outliving and not changed[name]
         k = variables.name(name if own else variables.fresh(name))
         rising, falling = (start.limits[0], stop.limits[1] - 1), (stop.limits[0] + 1, start.limits[1])
@@ -254,6 +254,7 @@ def _before(counter: Scalar, stop: Scalar, step: Scalar) -> Scalar:
     return scalar(chosen(rising, below, above)) if step.value is None else below if rising.value else above
 
 
+@cache
 def _stores(tree: ast.AST) -> Counter[str]:
     return Counter(n.id for n in ast.walk(tree) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store))
 
