@@ -155,7 +155,7 @@ def check_loop(mpc: MPC, *, disturbance: ArrayLike | None = None) -> LoopCheck:
         plants[", ".join(changes)] = _Plant(model, gain, delay)
     plants |= {f"{VARIANT} {k + 1}": _Plant(variant) for k, variant in enumerate(model.variants)}
     runs = {name: _run(mpc, plant, test) for name, plant in plants.items()}
-    scores = pd.DataFrame([_scored(run, test) for run in runs.values()], pd.Index(runs, name="plant"))
+    scores = pd.DataFrame([_scored(run, runs[NOMINAL], test) for run in runs.values()], pd.Index(runs, name="plant"))
     scores[["error", "travel"]] /= scores.loc[NOMINAL, ["error", "travel"]].astype(float).clip(lower=1e-300)
     return LoopCheck(tuning, pd.DataFrame(table, pd.Index(ocp.input_names, name="input")), scores, runs)
 
@@ -206,14 +206,19 @@ def _run(mpc: MPC, plant: _Plant, test: _Test) -> ClosedLoop:
 
 
 @np.errstate(all="ignore")
-def _scored(run: ClosedLoop, test: _Test) -> dict[str, Any]:
-    """A loop holds if it ends near the set-point, and has settled there or is still settling."""
+def _scored(run: ClosedLoop, nominal: ClosedLoop, test: _Test) -> dict[str, Any]:
+    """A loop holds if it ends near the set-point, and has settled there or is still settling.
+
+    A nonlinear model may not reach that set-point. Then it is enough to end where the model does, within a scale of it.
+    """
     scales = run.ocp.statement.scales
     shown = run.ocp.tracked | (not run.ocp.tracked.any())
     step, errors = (test.step / scales.y)[shown], ((run.y - run.reference) / scales.y)[:, shown]
     size, (*_, before, last) = np.abs(step).max(), np.array_split(errors[test.samples :], 3)
     settles = np.ptp(last, axis=0).max() <= max(0.05 * size, 0.7 * np.ptp(before, axis=0).max())
     near = np.abs(last[-1]).max() <= max(size, 0.7 * np.abs(errors[test.samples :]).max())
+    left = ((nominal.y - nominal.reference) / scales.y)[-1, shown]
+    near |= np.abs(left).max() <= 1 and np.abs(last[-1] - left).max() <= size
     return {
         "holds": bool(settles and near and np.abs(errors).max() < 1e3 * size),
         "error": np.abs(errors).mean(),

@@ -23,6 +23,9 @@ class Assessment(Evidence):
     plot_horizon = figures.plot_horizon
     plot_residuals = figures.plot_residuals
     plot_steps = figures.plot_steps
+    plot_bode = figures.plot_bode
+    plot_poles = figures.plot_poles
+    plot_loop = figures.plot_loop
     plot_range = figures.plot_range
     plot_regions = figures.plot_regions
 
@@ -39,14 +42,14 @@ def assess(model: Model | Fit, data: Dataset, *, train: Dataset | None = None, w
     """Judge a model on data that it was not trained on.
 
     Args:
-        model: A model, or the result of `fit`, which brings its training data and its ranking.
+        model: A model, or the result of `fit`, which brings its training data, its findings and its ranking.
         data: Held-out data. Of a whole log that starts with the training data, the rest is taken.
         train: The training data, for the linear baseline and the plot of the range.
         warmup: As for `evaluate`.
     """
-    ranking = None
+    ranking = findings = None
     if isinstance(model, Fit):
-        train, ranking = train or model.data, model.ranking
+        train, ranking, findings = train or model.data, model.ranking, model.findings
         model = model.model
     if not isinstance(model, Model):
         raise TypeError(f"Expected a model or the result of fit, not {type(model).__name__}.")
@@ -63,5 +66,5 @@ def assess(model: Model | Fit, data: Dataset, *, train: Dataset | None = None, w
         )
     seen = max(known / len(data), shared_share(data, train) if train else 0.0)
     return Assessment(
-        model, data.with_runs([run for run in data.runs if len(run) > warmup]), train, seen, warmup, ranking
+        model, data.with_runs([run for run in data.runs if len(run) > warmup]), train, seen, warmup, ranking, findings
     )

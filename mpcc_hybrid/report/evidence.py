@@ -1,4 +1,4 @@
-"""What a model does on data: its free run, predictions, residuals, step responses and regions."""
+"""What a model does on data: its free run, predictions, residuals, responses, regions, and a controller on it."""
 
 from __future__ import annotations
 
@@ -8,22 +8,29 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from mpcc_hybrid.control.check import LoopCheck, check_loop
+from mpcc_hybrid.control.mpc import MPC
+from mpcc_hybrid.control.ocp import OCP
+from mpcc_hybrid.control.tuning.linearisation import Linearisation
 from mpcc_hybrid.estimation.prediction import predict
 from mpcc_hybrid.estimation.score import Score, evaluate
 from mpcc_hybrid.models.families.pwa import PWA
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.report.horizon import HorizonErrors, horizon_errors, linear_baseline
+from mpcc_hybrid.report.mismatch import Mismatch, mismatch
 from mpcc_hybrid.report.origin import MOSTLY_UNSEEN
 from mpcc_hybrid.report.regions import Partition, partitions
 from mpcc_hybrid.report.residuals import Correlations, correlations
-from mpcc_hybrid.report.steps import StepResponses, step_responses
+from mpcc_hybrid.report.steps import StepResponses, step_responses, with_spread
 from mpcc_hybrid.signals.channels import Channels, channels_of
 from mpcc_hybrid.signals.dataset import Dataset
+from mpcc_hybrid.training.data.findings import Findings, read_log
 
 PREDICTED_SAMPLES = 50_000
 """Predictions and residuals are taken from this many samples at most. The free run takes all."""
 
 _SHOWN_OUTPUTS, _SHOWN_INPUTS = 6, 4
+_LOOP_CHANNELS, _LOOP_STATES = 16, 100  # the most for which a controller is tried
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,6 +44,7 @@ class Evidence:
         seen: The share of `data` that is known to be training data.
         warmup: The first samples of each run, which give the state and are not scored.
         ranking: The models that a search compared, if one was run.
+        findings: What `fit` found in the training data, if that is known.
     """
 
     model: Model
@@ -45,6 +53,7 @@ class Evidence:
     seen: float
     warmup: int
     ranking: pd.DataFrame | None = None
+    findings: Findings | None = None
 
     @property
     def held_out(self) -> bool:
@@ -70,23 +79,86 @@ class Evidence:
         return evaluate(self.linear, self.data, self.warmup) if self.linear else None
 
     @cached_property
-    def horizon(self) -> HorizonErrors:
-        """Prediction errors, up to about the model's settling time."""
-        data = self.data[:PREDICTED_SAMPLES]
-        room = (max(map(len, data.runs)) - self.warmup) // 4
-        return horizon_errors(
-            self.model, self.linear, data, self.warmup, max(1, min(int(np.clip(self.steps.slowest, 20, 200)), room))
+    def feedback(self) -> bool:
+        """Whether a controller moved the inputs, in training or in `data`."""
+        return (
+            bool(self.findings and self.findings.feedback)
+            or read_log(self.data[:PREDICTED_SAMPLES], None, False).feedback
         )
+
+    @cached_property
+    def ocp(self) -> OCP | None:
+        """The problem with every default, within the inputs' range. None if `no_loop` has a reason."""
+        model, inputs = self.model, self.channels[0]
+        if (
+            len(inputs) + len(model.outputs) > _LOOP_CHANNELS
+            or model.equations.moving > _LOOP_STATES
+            or model.family.binary
+        ):
+            return None
+        still = inputs.low == inputs.high
+        ocp = OCP(model, u_bounds=(inputs.low - still * inputs.scale, inputs.high + still * inputs.scale))
+        return ocp if ocp.tuner.points else None
+
+    no_loop = (
+        f"A controller is tried on a model of up to {_LOOP_CHANNELS} channels and {_LOOP_STATES} states, whose outputs "
+        "are not binary and answer its inputs."
+    )
+
+    @cached_property
+    def loop(self) -> LoopCheck | None:
+        """The check of a controller on `ocp`."""
+        return check_loop(MPC(self.ocp)) if self.ocp else None
+
+    @cached_property
+    def linearised(self) -> list[Linearisation]:
+        """The model at its usual operating point, and then its variants. Empty without an `ocp`."""
+        return [self.ocp.tuner.points[0].linear, *self.ocp.tuner.variants] if self.ocp else []
+
+    @property
+    def poles(self) -> list[np.ndarray]:
+        """Those of each of `linearised`."""
+        return [linear.poles for linear in self._shown_linearised]
+
+    @cached_property
+    def frequency_responses(self) -> tuple[np.ndarray, np.ndarray]:
+        """Frequencies in radians per unit of time, and there (`linearised`, frequencies, outputs, inputs)."""
+        timing = self._shown_linearised[0].timing
+        turns = np.geomspace(0.02 / (2 + timing.dead + timing.inverse + timing.rise), np.pi, 300 + 10 * timing.dead)
+        assert self.ocp is not None
+        scales, z = self.ocp.tuner.scales, np.exp(1j * turns)
+        responses = np.array([linear.C @ linear.state_response(z) + linear.D for linear in self.linearised])
+        return turns / self.model.dt, responses * np.outer(scales.y, 1 / scales.u)
+
+    @cached_property
+    def horizon(self) -> HorizonErrors:
+        """Prediction errors up to the controller's horizon. Those of an unstable model end before they must double."""
+        data, longest = self.data[:PREDICTED_SAMPLES], float(np.clip(self.steps.slowest, 20, 200))
+        if self.ocp:
+            longest = min(self.ocp.horizon, self.linearised[0].timing.dead + self.linearised[0].samples_to_grow(2.0))
+        room = (max(map(len, data.runs)) - self.warmup) // 4
+        return horizon_errors(self.model, self.linear, data, self.warmup, max(1, min(int(longest), room)))
+
+    @cached_property
+    def one_step(self) -> Score:
+        """The predictions one sample ahead."""
+        return predict(self.model, self.data[:PREDICTED_SAMPLES], 1, self.warmup)
 
     @cached_property
     def residuals(self) -> Correlations:
         """Correlations of the errors of one-step predictions."""
-        return correlations(predict(self.model, self.data[:PREDICTED_SAMPLES], 1, self.warmup))
+        return correlations(self.one_step)
+
+    @cached_property
+    def mismatch(self) -> Mismatch:
+        """The errors of the gains and the dead times that those errors show."""
+        return mismatch(self.model, self.data[:PREDICTED_SAMPLES], self.warmup, self.one_step)
 
     @cached_property
     def steps(self) -> StepResponses:
         """Step responses around the mean input."""
-        return step_responses(self.model, *self.channels)
+        with np.errstate(all="ignore"):
+            return with_spread(step_responses(self.model, *self.channels), self.model, *self.channels)
 
     @cached_property
     def regions(self) -> list[Partition]:
@@ -124,6 +196,12 @@ class Evidence:
         outputs = sorted(worst[:_SHOWN_OUTPUTS].tolist())
         strongest = np.argsort(-self._effects[outputs].max(axis=0), kind="stable")
         return sorted(strongest[:_SHOWN_INPUTS].tolist()), outputs
+
+    @property
+    def _shown_linearised(self) -> list[Linearisation]:
+        if not self.linearised:
+            raise ValueError(f"There is no linearised model to show. {self.no_loop}")
+        return self.linearised
 
     @cached_property
     def _effects(self) -> np.ndarray:

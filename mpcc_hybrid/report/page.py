@@ -29,7 +29,7 @@ from mpcc_hybrid.training.result import Fit
 
 _CLOSE_UP = 300
 _MOST_ROWS = 100
-_WORDS = ("output", "input", "channel", "model", "remark")
+_WORDS = ("output", "input", "channel", "model", "remark", "criterion", "plant")
 # Text stays text, in whichever script; and the same report is the same file.
 _SVG: Any = {
     "svg.fonttype": "none",
@@ -79,6 +79,7 @@ def write_report(
         figures=_figures(case),
         predicted_samples=PREDICTED_SAMPLES,
         number=number,
+        written=str(case.model).splitlines()[1:_MOST_ROWS],
     )
     write_atomically(path, page)
     return case
@@ -106,6 +107,8 @@ def _figures(case: Assessment) -> dict[str, str]:
     }
     if len(case.score.data) > 5 * _CLOSE_UP:
         plots["close_up"] = lambda figure: case.plot_simulation(figure, _worst_stretch(case))
+    if case.loop:
+        plots |= {"bode": case.plot_bode, "poles": case.plot_poles, "loop": case.plot_loop}
     if case.regions:
         plots["regions"] = case.plot_regions
     return {name: _image(plot) for name, plot in plots.items()}
@@ -163,6 +166,9 @@ def _tables(case: Assessment) -> dict[str, _Table]:
         "gains": _table(with_units(gains)),
         "ranges": _table(with_units(ranges if case.has_range else ranges[["seen from", "seen to"]]), digits=4),
     }
+    if case.loop:
+        margins = case.loop.margins[["gain_margin", "delay_margin", "peak_sensitivity", "noise_gain"]]
+        tables["margins"] = _table(margins.rename(columns=lambda name: name.replace("_", " ")).reset_index())
     if case.ranking is not None:
         ranking = case.ranking.reset_index(drop=case.ranking.index.name is None)
         tables["ranking"] = _table(ranking.rename(columns=lambda name: name.replace("_", " ")))

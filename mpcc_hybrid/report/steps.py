@@ -1,6 +1,6 @@
 """A model's answer to a step up and a step down of each input, from its mean operating point."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -24,12 +24,14 @@ class StepResponses:
         responses: (samples, outputs, inputs, 2), less the response to no step.
         gains: Their last values, (outputs, inputs, 2); NaN for a response that does not settle.
         settling: Samples until each stays within 5 % of its peak from its last value; NaN likewise.
+        spread: The RMS distance of the variants' responses to a step up, (samples, outputs, inputs). None without any.
     """
 
     sizes: Array
     responses: Array
     gains: Array
     settling: Array
+    spread: Array | None = None
 
     @property
     def slowest(self) -> float:
@@ -40,6 +42,9 @@ class StepResponses:
         """Gains and settling times, for each output and input."""
         index = pd.MultiIndex.from_product([model.output_names, model.input_names], names=["output", "input"])
         columns = {"gain up": self.gains[..., 0], "gain down": self.gains[..., 1]}
+        if model.uncertainty:
+            gains = model.gains()
+            columns["standard error"] = gains["standard_error"].mask(gains["integrates"]).to_numpy()
         columns["settling time"] = self.settling.max(axis=2) * model.dt
         return pd.DataFrame({name: values.ravel() for name, values in columns.items()}, index)
 
@@ -49,6 +54,12 @@ def step_responses(model: Model, inputs: Channels, outputs: Channels) -> StepRes
     found = _followed(model, inputs, outputs, _SAMPLES)
     longer = min(16 * _SAMPLES, _MOST_VALUES // found.gains.size)
     return _followed(model, inputs, outputs, longer) if np.isnan(found.gains).any() and longer > _SAMPLES else found
+
+
+def with_spread(found: StepResponses, model: Model, inputs: Channels, outputs: Channels) -> StepResponses:
+    others = (_followed(variant, inputs, outputs, len(found.responses)) for variant in model.variants)
+    squares = [np.square(other.responses[..., 0] - found.responses[..., 0]) for other in others]
+    return replace(found, spread=np.sqrt(np.mean(squares, axis=0))) if squares else found
 
 
 def _followed(model: Model, inputs: Channels, outputs: Channels, samples: int) -> StepResponses:

@@ -1,4 +1,4 @@
-"""Whether to trust a model, in plain words. Each check gives findings, and the worst finding sets the grade."""
+"""Whether a model is fit for control. Each check gives findings, and the worst finding sets the grade."""
 
 from __future__ import annotations
 
@@ -9,16 +9,19 @@ from typing import Any
 
 import numpy as np
 
+from mpcc_hybrid.control.check import NOMINAL, VARIANT
 from mpcc_hybrid.report.evidence import Evidence
-from mpcc_hybrid.report.horizon import HOLD, MODEL
-from mpcc_hybrid.report.residuals import correlations
+from mpcc_hybrid.report.horizon import HOLD, LINEAR, MODEL
 from mpcc_hybrid.report.words import amount, duration, listed
-from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.training.data.excitation import input_warnings
 
-GOOD_FIT, POOR_FIT = 0.8, 0.5
+_GOOD, _POOR = 0.7, 1.5  # prediction errors, against those of holding the last value
+_WRONG_GAIN, _FAR_GAIN = 1.25, 2.0  # factors. The second is the gain margin of a default controller.
 _DIVERGED = 10.0  # an error of this many standard deviations
 _FEW_SAMPLES = 100
+_NEW_TEST = "Log a test from design_experiment, and fit again."
+_REFIT = "Fit again with them included."
+_OTHER_MODEL = "Fit with no family given, or with more effort, or add an input that was left out."
 
 
 class Grade(StrEnum):
@@ -32,7 +35,7 @@ class Grade(StrEnum):
 
 @dataclass(frozen=True)
 class Finding:
-    """One thing that a check found: a short `claim`, and the `evidence` for it."""
+    """One thing that a check found: a short `claim`, and the `evidence` for it, with what to do next."""
 
     grade: Grade
     claim: str
@@ -57,7 +60,19 @@ class Verdict:
 
 def judge(case: Evidence) -> Verdict:
     """Run every check."""
-    checks = (_independence, _free_run, _against_holding, _against_linear, _experiment, _range, _residuals, _steps)
+    checks = (
+        _independence,
+        _log,
+        _free_run,
+        _mismatch,
+        _prediction,
+        _loop,
+        _against_linear,
+        _experiment,
+        _range,
+        _residuals,
+        _steps,
+    )
     findings = sorted((found for check in checks for found in check(case)), key=lambda f: list(Grade).index(f.grade))
     worst = findings[0]
     reason = worst.claim[0].lower() + worst.claim[1:]
@@ -65,92 +80,137 @@ def judge(case: Evidence) -> Verdict:
         return Verdict(Grade.POOR, f"Do not rely on this model: {reason}.", tuple(findings))
     if worst.grade is Grade.CAUTION:
         return Verdict(Grade.CAUTION, f"Use this model with care: {reason}.", tuple(findings))
-    return Verdict(Grade.GOOD, "This model can be trusted within the range of the data.", tuple(findings))
+    return Verdict(Grade.GOOD, "This model is fit for control within the range of the data.", tuple(findings))
 
 
 def _independence(case: Evidence) -> Iterator[Finding]:
     if not case.held_out:
-        evidence = f"{case.seen:.0%} of these samples are training data, so every figure here flatters the model."
+        evidence = f"{case.seen:.0%} of these samples are training data, so every figure here flatters the model. "
+        evidence += "Judge it on another stretch of the log."
         yield Finding(Grade.CAUTION, "It has not been tested on new data", evidence)
     if (scored := int((~np.isnan(case.score.measured)).any(axis=1).sum())) < _FEW_SAMPLES:
-        yield Finding(Grade.CAUTION, "The test is short", f"Only {scored} samples were scored.")
+        yield Finding(
+            Grade.CAUTION, "The test is short", f"Only {scored} samples were scored. Judge it on a longer log."
+        )
+
+
+def _log(case: Evidence) -> Iterator[Finding]:
+    if (found := case.findings) is None:
+        return
+    if not found.identifiable:
+        evidence = "Nothing but a controller moved the inputs, if anything did. Log set-point changes, as from "
+        yield Finding(Grade.POOR, "The log cannot identify the plant", evidence + "design_experiment(feedback=True).")
+    if found.undetermined:
+        # The loops on the variants show whether that matters.
+        evidence = f"The standard error of {listed(found.undetermined)} is over half its size."
+        yield Finding(Grade.NOTE, "The data do not determine every parameter", evidence)
 
 
 def _free_run(case: Evidence) -> Iterator[Finding]:
+    """A disturbance that a controller would correct spoils a free run too. So only a runaway counts against a model."""
     scores = case.score.to_frame()
     names, fits, errors = np.array(scores.index), scores["bfr"].to_numpy(), scores["rmse"].to_numpy()
     spread = np.fmax(case.channels[1].scale, scores["rmse"] / (1 - scores["bfr"]))  # in training or here
-    if (diverged := errors > _DIVERGED * spread.to_numpy()).any():
-        evidence = f"Run from the inputs alone, {listed(names[diverged])} left the measured range far behind."
-        yield Finding(Grade.POOR, "It diverges in simulation", evidence)
-        return
-    if (unjudged := np.isnan(fits)).any():
-        evidence = f"{listed(names[unjudged])} is constant or not measured in these data."
-        yield Finding(Grade.CAUTION, "Not every output could be tested", evidence)
-    left = ~unjudged
-    for applies, grade, claim, remark in _kinds_of_fit(case, fits, errors):
-        chosen, left = np.flatnonzero(applies & left), left & ~applies
-        if len(chosen):
-            i = chosen[fits[chosen].argmin()]
-            which = "the measurements" if len(chosen) == len(names) else listed(names[chosen])
-            worst = f"the worst, '{names[i]}'," if len(chosen) > 1 else "it"
-            error = amount(errors[i], case.data.units.get(names[i], ""))
-            evidence = f"Run from the inputs alone, {worst} has a fit of {fits[i]:.1%} and an RMS error of {error}."
-            yield Finding(grade, claim.format(which), f"{evidence} {remark}".strip())
-
-
-def _kinds_of_fit(case: Evidence, fits: Array, errors: Array) -> list[tuple[Any, Grade, str, str]]:
-    """(the outputs that it applies to, grade, claim, remark). An output takes the first that applies."""
-    left_over, ahead = correlations(case.score), case.horizon.rmse
-    noisy = (np.abs(left_over.own[1:]).max(axis=0) < np.maximum(0.15, 1.5 * left_over.own_band)) & (fits > 0.2)
-    quiet = errors < (1 - GOOD_FIT) * case.channels[1].scale
-    predicts = ahead[MODEL][-1] < 0.5 * ahead[HOLD][-1]
-    advice = "Try a longer log with more steps, another family, or an input that was left out."
-    return [
-        (fits >= GOOD_FIT, Grade.GOOD, "It follows {}", ""),
-        (noisy, Grade.CAUTION, "Noise hides much of {}", "What is left looks like noise, which no model predicts."),
-        (quiet, Grade.CAUTION, "The test hardly moves {}", "The error is small beside the spread in training."),
-        (fits >= POOR_FIT, Grade.CAUTION, "It follows {} only roughly", ""),
-        (predicts, Grade.CAUTION, "It drifts away from {}", "It predicts well, so feedback can correct that."),
-        (fits < POOR_FIT, Grade.POOR, "It does not follow {}", advice),
-    ]
-
-
-def _against_holding(case: Evidence) -> Iterator[Finding]:
-    model, hold = case.horizon.rmse[MODEL][-1], case.horizon.rmse[HOLD][-1]
-    moves = hold > 0
-    if not moves.any():
-        return
-    ratios, names = model[moves] / hold[moves], np.array(case.model.output_names)[moves]
-    ahead = duration(int(case.horizon.steps[-1]), case.model.dt)
-    if (ratios < 1).all():
-        share = f"{'at most ' * (len(ratios) > 1)}{ratios.max():.0%}"
-        evidence = f"Predicting {ahead} ahead, its error is {share} of that baseline's."
-        yield Finding(Grade.GOOD, "It beats holding the last value", evidence)
-    else:
-        evidence = f"Predicting {listed(names[~(ratios < 1)])} {ahead} ahead, it is no better than assuming no change."
-        yield Finding(
-            Grade.CAUTION if (ratios < 1).any() else Grade.POOR, "It does not beat holding the last value", evidence
+    diverged, linear = errors > _DIVERGED * spread.to_numpy(), case.linearised[0] if case.linearised else None
+    # An integrator may drift off, and so may an unstable plant whose controller is left out.
+    expected = linear and not linear.settles and (case.feedback or linear.samples_to_grow(2.0) > len(case.data))
+    if diverged.any() and not expected:
+        evidence = (
+            f"Run from the inputs alone, {listed(names[diverged])} left the measured range far behind. {_OTHER_MODEL}"
         )
+        yield Finding(Grade.POOR, "It diverges in simulation", evidence)
+    elif not diverged.any() and not np.isnan(fits).all():
+        i = np.nanargmin(fits)
+        worst, error = (
+            f"the worst, '{names[i]}'," if len(names) > 1 else "it",
+            amount(errors[i], case.data.units.get(names[i], "")),
+        )
+        evidence = f"Run from the inputs alone, {worst} has an RMS error of {error}, disturbances included."
+        yield Finding(Grade.NOTE, f"Its fit in a free run is {fits[i]:.1%}", evidence)
+    if (unjudged := np.isnan(fits) & ~diverged).any():
+        evidence = (
+            f"{listed(names[unjudged])} is constant or not measured in these data. Judge it on a log that moves it."
+        )
+        yield Finding(Grade.CAUTION, "Not every output could be tested", evidence)
+
+
+def _mismatch(case: Evidence) -> Iterator[Finding]:
+    """What is beyond doubt at two standard errors, against what a default controller allows for."""
+    found, names = case.mismatch, np.array(case.model.input_names)
+    likeliest = np.clip(1.0, found.gain - 2 * found.gain_error, found.gain + 2 * found.gain_error)
+    factors = np.where(likeliest > 0, np.maximum(likeliest, 1 / np.maximum(likeliest, 1e-9)), np.inf)
+    if factors[j := factors.argmax()] > _WRONG_GAIN:
+        evidence = f"In these data the effect of '{names[j]}' is {found.gain[j]:.2g} times the model's. {_REFIT}"
+        yield Finding(Grade.POOR if factors[j] > _FAR_GAIN else Grade.CAUTION, "A gain is wrong", evidence)
+    elif case.loop:
+        late = (found.delay - 2 * found.delay_error) * case.model.dt / case.loop.margins["delay_margin"].to_numpy()
+        if np.nan_to_num(late).max() > 0.5:
+            j = np.nanargmax(late)
+            evidence = f"In these data '{names[j]}' acts {found.delay[j]:.2g} samples later. {_REFIT}"
+            yield Finding(Grade.CAUTION, "A dead time is too short", evidence)
+
+
+def _prediction(case: Evidence) -> Iterator[Finding]:
+    """Under feedback later inputs answer later noise, so only the one-step error can condemn a model."""
+    model, hold = case.horizon.rmse[MODEL], case.horizon.rmse[HOLD]
+    if not (moves := hold[-1] > 0).any():
+        return
+    with np.errstate(all="ignore"):
+        ratios, names = np.nan_to_num(model / hold, nan=np.inf)[:, moves], np.array(case.model.output_names)[moves]
+    last, ahead = ratios[-1], duration(int(case.horizon.steps[-1]), case.model.dt)
+    share = f"{'up to ' * (len(last) > 1)}{last.max():.0%}" if last.max() < 100 else "over 100 times"
+    evidence = f"Predicting {ahead} ahead, its error is {share} of that of holding the last value."
+    if (last <= _GOOD).all():
+        yield Finding(Grade.GOOD, "It predicts well over a controller's horizon", evidence)
+    elif (poor := (ratios.min(axis=0) if case.feedback else last) > _POOR).any():
+        yield Finding(
+            Grade.POOR, f"It predicts {listed(names[poor])} worse than no model", f"{evidence} {_OTHER_MODEL}"
+        )
+    else:
+        causes = "These data may hold more noise and drift than effect of the inputs."
+        yield Finding(
+            Grade.CAUTION, f"It predicts little of {listed(names[last > _GOOD])}", f"{evidence} {causes} {_NEW_TEST}"
+        )
+
+
+def _loop(case: Evidence) -> Iterator[Finding]:
+    if case.loop is None:
+        idle = case.model.family.black_box and not np.nan_to_num(case.steps.responses).any()
+        yield Finding(
+            Grade.POOR if idle else Grade.NOTE, "No controller was tried", f"{case.no_loop} {_NEW_TEST * idle}".strip()
+        )
+        return
+    lost, variants = case.loop.lost, len(case.model.variants)
+    if NOMINAL in lost:
+        yield Finding(Grade.POOR, "A default controller does not settle even on the model itself", _OTHER_MODEL)
+    elif count := sum(name.startswith(VARIANT) for name in lost):
+        evidence = f"It does not settle on {count} of {variants} models that the data support as well. {_NEW_TEST}"
+        yield Finding(Grade.POOR, "It is too uncertain for a default controller", evidence)
+    elif lost:
+        evidence = f"It does not settle with: {'; '.join(lost)}. Give a longer response_time, or sample faster."
+        yield Finding(Grade.CAUTION, "A default controller has little margin", evidence)
+    else:
+        plants = f"its {variants} variants, and " * bool(variants) + "plants with 30% more gain and more dead time"
+        yield Finding(Grade.GOOD, "A default controller is robust", f"It holds {plants}.")
 
 
 def _against_linear(case: Evidence) -> Iterator[Finding]:
-    if case.linear_score is None:
+    if case.linear is None:
         return
     with np.errstate(all="ignore"):
-        ours, theirs = (
-            np.nansum((s.to_frame()["rmse"] / case.channels[1].scale) ** 2) for s in (case.score, case.linear_score)
-        )
+        at = 0 if case.feedback else -1
+        ours, theirs = (np.nansum((case.horizon.rmse[k][at] / case.channels[1].scale) ** 2) for k in (MODEL, LINEAR))
         ratio = np.sqrt(ours / theirs)
     favoured = " The linear model was fitted to these very data, which favours it." * (case.train is None)
     if ratio < 0.9:
         yield Finding(
-            Grade.GOOD, "It beats a linear model", f"Its simulation error is {_saving(ratio)} lower.{favoured}"
+            Grade.GOOD, "It beats a linear model", f"Its prediction error is {_saving(ratio)} lower.{favoured}"
         )
     elif ratio <= 1.1:
-        yield Finding(Grade.NOTE, "A linear model does as well", f"Their simulation errors are within 10%.{favoured}")
+        yield Finding(Grade.NOTE, "A linear model does as well", f"Their prediction errors are within 10%.{favoured}")
     elif ratio > 1.1:
-        evidence = f"Its simulation error is {_saving(1 / ratio)} lower than this model's.{favoured}"
+        advice = favoured or " Fit Process() or Linear() instead."
+        evidence = f"Its prediction error is {_saving(1 / ratio)} lower than this model's.{advice}"
         yield Finding(Grade.NOTE if favoured else Grade.CAUTION, "A linear model does better", evidence)
 
 
@@ -162,7 +222,7 @@ def _experiment(case: Evidence) -> Iterator[Finding]:
     else:
         faults = [f"The input '{name}' was constant." for name in names[inputs.low == inputs.high]] * case.has_range
     if faults:
-        yield Finding(Grade.CAUTION, "The training experiment was weak", " ".join(faults[:3]))
+        yield Finding(Grade.CAUTION, "The training experiment was weak", " ".join([*faults[:3], _NEW_TEST]))
     if len(still := names[(np.ptp(case.data.stacked()[0], axis=0) == 0) & (inputs.low < inputs.high)]):
         yield Finding(Grade.NOTE, "Not every input was tested", f"These data do not move {listed(still)}.")
 
@@ -197,7 +257,9 @@ def _steps(case: Evidence) -> Iterator[Finding]:
     reverses = (steps.gains.prod(axis=2) < 0) & (sizes[-1].min(axis=2) > 0.2)
     if explodes.any():
         evidence = f"Under a constant input near the mean, {_pairs(case, explodes)} grows without bound."
-        yield Finding(Grade.CAUTION, "It is unstable", evidence + " Check that the plant is too.")
+        yield Finding(
+            Grade.NOTE if case.feedback else Grade.CAUTION, "It is unstable", evidence + " Check that the plant is too."
+        )
     if drifts.any():
         evidence = f"{_pairs(case, drifts)} still moves after {len(sizes):,} samples, as that of an integrator does."
         yield Finding(Grade.NOTE, "A step response does not settle", evidence[0].upper() + evidence[1:])

@@ -181,11 +181,15 @@ def _moves(rng, plant, log, samples):
     return 0.15 * moves if log == "manual steps" and plant.kind == "integrating" else moves
 
 
-def logged(rng, plant, log):
-    """With drift at the input or the output, noise, quantisation and, one time in five, spikes."""
+def logged(rng, plant, log, moves=None):
+    """With drift at the input or the output, noise, quantisation and, one time in five, spikes.
+
+    `moves` take the place of those that are drawn, under the same disturbances.
+    """
     size = plant.size
     samples = int(rng.integers(250, 600) if log == "one step" else rng.integers(900, 1800) + 400 * (size - 1))
     wanted, noise = _moves(rng, plant, log, samples), np.exp(rng.uniform(np.log(0.005), np.log(0.04)))
+    wanted = wanted if moves is None else moves
     strength = rng.uniform(0, 0.03) if log == "one step" else rng.uniform(0.02, 0.2)
     drift, at_input = _drift(rng, samples, size, rng.uniform(0.97, 0.998), strength), rng.random() < 0.5
     if plant.kind == "integrating" and at_input and log in ("one step", "manual steps"):

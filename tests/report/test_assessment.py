@@ -76,12 +76,12 @@ def test_residuals_point_at_the_lag_that_is_missed():
 @pytest.mark.parametrize(
     ("model", "data", "grade", "claim"),
     [
-        (lag(), logged(lag()), "good", "It follows the measurements"),
-        (lag(gain=0.7), logged(lag()), "caution", "It follows the measurements only roughly"),
-        (lag(gain=-1), logged(lag()), "poor", "It does not follow the measurements"),
+        (lag(), logged(lag()), "good", "It predicts well over a controller's horizon"),
+        (lag(gain=0.7), logged(lag()), "caution", "A gain is wrong"),
+        (lag(gain=-1), logged(lag()), "poor", "A gain is wrong"),
         (lag(1.05), logged(lag()), "poor", "It diverges in simulation"),
         (lag(2.5), logged(lag()), "poor", "It diverges in simulation"),
-        (lag(), logged(lag(), noise=2.5), "caution", "Noise hides much of the measurements"),
+        (lag(), logged(lag(), noise=9), "caution", "It predicts little of 'y1'"),
         (lag(), logged(lag(), 60), "caution", "The test is short"),
         (lag(1), logged(lag(1)), "good", "A step response does not settle"),
         (lag(), mh.Dataset(np.ones(300), np.full(300, 10.0), 0.5), "caution", "Not every output could be tested"),
@@ -93,6 +93,40 @@ def test_verdicts(model, data, grade, claim):
     case = mh.assess(model, data)
     assert case.verdict.grade == grade
     assert claim in claims(case)
+
+
+@pytest.mark.parametrize(("gain", "late"), [(1.0, 0), (1.6, 0), (0.6, 0), (1.0, 1)])
+def test_the_error_of_the_gain_and_of_the_dead_time_is_measured(gain, late):
+    data = logged(lag(gain=gain))
+    found = mh.assess(lag(), mh.Dataset(data.u, np.roll(data.y, late), 0.5)).mismatch
+    assert (found.gain[0], found.delay[0]) == pytest.approx((gain, late), abs=0.03)
+
+
+def under_pi(pole, seed, moves=1.0):
+    rng, x, total, load, rows = np.random.default_rng(seed), 0.0, 0.0, 0.0, []
+    for wanted in moves * rng.choice([-1.0, 0.0, 1.0], 15).repeat(100):
+        y, load = x + 0.01 * rng.normal(), 0.99 * load + 0.02 * rng.normal()
+        total += 0.1 * (wanted - y)
+        rows.append((total + 2 * (wanted - y), y))
+        x = pole * x + 0.1 * (rows[-1][0] + load)
+    return mh.Dataset(*np.transpose(rows))
+
+
+@pytest.mark.parametrize("pole", [1.0, 1.04], ids=["integrating", "unstable"])
+def test_the_right_model_of_a_plant_that_drifts_away_in_a_free_run_is_good(pole, tmp_path):
+    fit = mh.fit(under_pi(pole, 0), mh.Process())
+    case = mh.write_report(fit, under_pi(pole, 1), tmp_path / "r.html")
+    assert (case.verdict.grade, case.score.bfr < 0.5) == ("good", True)
+    assert np.abs(case.poles[0]).max() == pytest.approx(pole, abs=0.01)
+    frequencies, responses = case.frequency_responses
+    fast = frequencies > 0.1
+    np.testing.assert_allclose(responses[0, fast, 0, 0], 0.1 / (np.exp(1j * frequencies[fast]) - pole), rtol=0.15)
+
+
+@pytest.mark.filterwarnings("ignore:This log cannot")
+def test_a_log_without_set_point_changes_is_no_ground_for_a_controller():
+    verdict = mh.assess(mh.fit(under_pi(0.95, 0, 0.0), mh.Process()), under_pi(0.95, 1, 0.0)).verdict
+    assert (verdict.grade, "design_experiment" in verdict.findings[0].evidence) == ("poor", True)
 
 
 def test_training_data_are_recognised(fitted):

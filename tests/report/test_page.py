@@ -51,8 +51,8 @@ def test_runs_missing_outputs_and_awkward_names(tmp_path):
     assert not page.tags & {"script", "b", "i", "u", "link"}
     for text in ("<b>u</b> $\\x$ [<u>]", "温度\\x00&amp;", "<i>note</i>", "<script>x</script>", case.verdict.headline):
         assert text in page.text
-    assert len(page.figures) == 7
-    assert "温度\\x00&amp;" in page.figures[0]
+    assert len(page.figures) == 10
+    assert "温度\\x00&amp;" in page.figures[1]
     assert "<b>u</b> $\\x$" in page.figures[-1]
     assert case.score.bfr == pytest.approx(1)
 
@@ -77,7 +77,17 @@ def test_of_many_channels_the_worst_are_shown():
 def test_figures_draw_on_the_given_axes():
     model = families.model("pwa")
     case = mh.assess(model, families.data(model, 300, 1, 0.01))
-    panels = {"simulation": 2, "horizon": 1, "residuals": 2, "steps": 1, "range": 2, "regions": 2}
+    panels = {
+        "simulation": 2,
+        "horizon": 1,
+        "residuals": 2,
+        "steps": 1,
+        "range": 2,
+        "bode": 2,
+        "poles": 1,
+        "loop": 2,
+        "regions": 2,
+    }
     for name, count in panels.items():
         axes = np.ravel(plt.subplots(count)[1])
         assert list(getattr(case, f"plot_{name}")(ax=axes)) == list(axes)
