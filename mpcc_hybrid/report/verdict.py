@@ -158,7 +158,7 @@ def _prediction(case: Evidence) -> Iterator[Finding]:
     with np.errstate(all="ignore"):
         ratios, names = np.nan_to_num(model / hold, nan=np.inf)[:, moves], np.array(case.model.output_names)[moves]
     last, ahead = ratios[-1], duration(int(case.horizon.steps[-1]), case.model.dt)
-    share = f"{'up to ' * (len(last) > 1)}{last.max():.0%}" if last.max() < 100 else "over 100 times"
+    share = f"{'up to ' * (len(last) > 1)}{last.max():.0%}" if last.max() < 100 else "over 10000%"
     evidence = f"Predicting {ahead} ahead, its error is {share} of that of holding the last value."
     if (last <= _GOOD).all():
         yield Finding(Grade.GOOD, "It predicts well over a controller's horizon", evidence)

@@ -15,6 +15,7 @@ from mpcc_hybrid.signals.arrays import Array
 
 NOISE = ("noise_K", "noise_L", "noise_a")
 """The parameters that follow those of the inner family: the gains and the pole of `Noise`."""
+_MOST_GAIN = 4.0  # A larger one only cancels against K, which then throws a nonlinear model's state far off.
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class Predictor(Family):
         return self.inner.family.held()
 
     def bounds(self) -> dict[str, tuple[float | None, float | None]]:
-        return self.inner.family.bounds() | {"noise_a": (0.0, 1.0)}
+        return self.inner.family.bounds() | {"noise_a": (0.0, 1.0), "noise_L": (-_MOST_GAIN, _MOST_GAIN)}
 
     def sizes(self) -> dict[str, Any]:
         states = np.append(self.inner.state_sizes, np.ones(self.inner.moving - self.inner.hidden))
