@@ -69,7 +69,7 @@ def _plot(score: Any, loops: dict[str, Any]) -> Any:
     """The model against held-out data on the left, and the two closed loops on the right."""
     import matplotlib.pyplot as plt
 
-    from mpcc_hybrid.report.figures import BLUE, GREY, INK, ORANGE, RED
+    from mpcc_hybrid.report.drawing import BLUE, GREY, INK, ORANGE, RED
 
     figure, axes = plt.subplots(2, 2, sharex="col", figsize=(11, 5.6), layout="constrained")
     (upper, level), (lower, pump) = axes

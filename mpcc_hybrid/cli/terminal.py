@@ -16,7 +16,7 @@ from mpcc_hybrid.signals.writing import printable
 if TYPE_CHECKING:
     import pandas as pd
 
-_KEYWORD = re.compile(r"\b(time_format|time|decimal|delimiter|encoding|sheet|max_gap|dt)=('|(?=[ ,.]))")
+_KEYWORD = re.compile(r"\b(time_format|time|decimal|delimiter|encoding|sheet|max_gap|dt|value)=('|(?=[ ,.]))")
 
 
 def say(message: str) -> None:

@@ -25,6 +25,7 @@ from mpcc_hybrid.report.steps import StepResponses, step_responses, with_spread
 from mpcc_hybrid.signals.channels import Channels, channels_of
 from mpcc_hybrid.signals.dataset import Dataset
 from mpcc_hybrid.training.data.findings import Findings, read_log
+from mpcc_hybrid.training.data.outliers import without_spikes
 
 PREDICTED_SAMPLES = 50_000
 """Predictions and residuals are taken from this many samples at most. The free run takes all."""
@@ -81,10 +82,7 @@ class Evidence:
     @cached_property
     def feedback(self) -> bool:
         """Whether a controller moved the inputs, in training or in `data`."""
-        return (
-            bool(self.findings and self.findings.feedback)
-            or read_log(self.data[:PREDICTED_SAMPLES], None, False).feedback
-        )
+        return bool(self.findings and self.findings.feedback) or read_log(self._predicted, None, False).feedback
 
     @cached_property
     def ocp(self) -> OCP | None:
@@ -133,7 +131,7 @@ class Evidence:
     @cached_property
     def horizon(self) -> HorizonErrors:
         """Prediction errors up to the controller's horizon. Those of an unstable model end before they must double."""
-        data, longest = self.data[:PREDICTED_SAMPLES], float(np.clip(self.steps.slowest, 20, 200))
+        data, longest = self._predicted, float(np.clip(self.steps.slowest, 20, 200))
         if self.ocp:
             longest = min(self.ocp.horizon, self.linearised[0].timing.dead + self.linearised[0].samples_to_grow(2.0))
         room = (max(map(len, data.runs)) - self.warmup) // 4
@@ -142,7 +140,7 @@ class Evidence:
     @cached_property
     def one_step(self) -> Score:
         """The predictions one sample ahead."""
-        return predict(self.model, self.data[:PREDICTED_SAMPLES], 1, self.warmup)
+        return predict(self.model, self._predicted, 1, self.warmup)
 
     @cached_property
     def residuals(self) -> Correlations:
@@ -152,7 +150,7 @@ class Evidence:
     @cached_property
     def mismatch(self) -> Mismatch:
         """The errors of the gains and the dead times that those errors show."""
-        return mismatch(self.model, self.data[:PREDICTED_SAMPLES], self.warmup, self.one_step)
+        return mismatch(self.model, self._predicted, self.warmup, self.one_step)
 
     @cached_property
     def steps(self) -> StepResponses:
@@ -166,7 +164,7 @@ class Evidence:
         if not isinstance(self.model.family, PWA):
             return []
         pairs = [(i, int(self._effects[i].argmax())) for i in self.shown[1]]
-        return partitions(self.model, self.data[:PREDICTED_SAMPLES], self.warmup, pairs)
+        return partitions(self.model, self._predicted, self.warmup, pairs)
 
     @cached_property
     def channels(self) -> tuple[Channels, Channels]:
@@ -196,6 +194,11 @@ class Evidence:
         outputs = sorted(worst[:_SHOWN_OUTPUTS].tolist())
         strongest = np.argsort(-self._effects[outputs].max(axis=0), kind="stable")
         return sorted(strongest[:_SHOWN_INPUTS].tolist()), outputs
+
+    @cached_property
+    def _predicted(self) -> Dataset:
+        """The samples for predictions. Spikes are left out, as a controller would."""
+        return without_spikes(self.data[:PREDICTED_SAMPLES])[0]
 
     @property
     def _shown_linearised(self) -> list[Linearisation]:

@@ -126,7 +126,7 @@ def plot_steps(case: Evidence, ax: Any = None) -> Any:
             axis.plot(*thinned(time, responses[:, 0]), color=BLUE, label="step up")
             axis.plot(*thinned(time, responses[:, 1]), color=INK, linestyle="--", linewidth=1.1, label="step down")
             if steps.spread is not None:
-                band = responses[:, :1] + [-2, 2] * steps.spread[:length, i, j, None]
+                band = responses[:, :1] + np.array([-2, 2]) * steps.spread[:length, i, j, None]
                 stride = 1 + length // 500
                 axis.fill_between(
                     time[::stride], *drawable(band[::stride].T), color=BLUE, alpha=0.15, linewidth=0, label="95% band"

@@ -43,8 +43,8 @@ class StepResponses:
         index = pd.MultiIndex.from_product([model.output_names, model.input_names], names=["output", "input"])
         columns = {"gain up": self.gains[..., 0], "gain down": self.gains[..., 1]}
         if model.uncertainty:
-            gains = model.gains()
-            columns["standard error"] = gains["standard_error"].mask(gains["integrates"]).to_numpy()
+            errors = model.gains()["standard_error"]
+            columns["standard error"] = np.where(np.isnan(columns["gain up"]).ravel(), np.nan, errors)
         columns["settling time"] = self.settling.max(axis=2) * model.dt
         return pd.DataFrame({name: values.ravel() for name, values in columns.items()}, index)
 

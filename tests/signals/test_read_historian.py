@@ -186,3 +186,12 @@ def test_channels_side_by_side_with_their_own_stamps(tmp_path):
         tmp_path / "log.csv", index=False
     )
     assert_holds(mh.read(tmp_path / "log.csv", "u", "y"), K // 4 * 4, K)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_step_at_a_repeated_stamp_is_kept_where_it_opens_a_run(order):
+    rows = [(0, 0, 21), (0, 50, 21), *((t, 50, 21 + t) for t in range(1, 10)), (9, 70, 30), (10, 70, 31)]
+    rows += [(500, 10, 5), *((t, 20, 5) for t in range(500, 505))]
+    data = mh.read(pd.DataFrame(rows[::order], columns=["time", "u", "y"]), inputs=["u"], outputs=["y"])
+    assert [run.u[:, 0].tolist() for run in data.runs] == [[0, *[50] * 9, 70, 70], [10, *[20] * 5]]
+    assert data.runs[0].y[:3, 0].tolist() == [21, 21, 22]

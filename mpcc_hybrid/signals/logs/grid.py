@@ -19,8 +19,8 @@ _FILTER_REACH = 4  # new samples, to each side
 _ADVICE = "Give time_format=, or dt= in place of time=."
 
 
-def _in_order(t: Array, what: str, max_gap: int, notes: list[str]) -> tuple[Rows, Mask]:
-    """(the rows to keep, in order of time; after which of them the clock starts again)."""
+def _in_order(t: Array, what: str, max_gap: int, notes: list[str]) -> tuple[Rows, Rows, Mask]:
+    """(the first and the last row of each stamp, in order of time; after which stamps the clock starts again)."""
     rows = np.flatnonzero(~np.isnan(t))
     if len(rows) < max(2, len(t) / 2):
         raise ValueError(f"{what} holds a time in only {len(rows)} of its {len(t)} rows. {_ADVICE}")
@@ -44,9 +44,7 @@ def _in_order(t: Array, what: str, max_gap: int, notes: list[str]) -> tuple[Rows
     last = np.append((np.diff(t[rows]) != 0) | (np.diff(clock) != 0), True)
     if last.sum() < max(2, (1 - _COARSE) * len(rows) - 2):
         raise ValueError(f"{what} has only {last.sum()} different stamp(s) in {len(rows)} rows. {_ADVICE}")
-    if not last.all():
-        notes.append(f"Left out {(~last).sum()} row(s) whose stamp the next row repeats.")
-    return rows[last], np.diff(clock[last]) != 0
+    return rows[np.roll(last, 1)], rows[last], np.diff(clock[last]) != 0
 
 
 def sample_time(t: Array, quantile: float = 0.5) -> tuple[float, bool]:
@@ -94,11 +92,20 @@ def on_grid(t: Array, run: Run, what: str, max_gap: int, notes: list[str]) -> tu
     if step := _coarse_sample_time(t):
         notes.append(f"The stamps are too coarse to tell rows apart; on average these are {step:.6g} s apart.")
         return [run], step
-    kept, restarts = _in_order(t, what, max_gap, notes)
-    t, u, y = t[kept], run[0][kept], run[1][kept]
-    step, even = sample_time(t)
-    counts = np.where(restarts, 1, np.rint(np.diff(t) / step))
+    firsts, kept, restarts = _in_order(t, what, max_gap, notes)
+    step, even = sample_time(t[kept])
+    counts = np.where(restarts, 1, np.rint(np.diff(t[kept]) / step))
     ends = restarts | (counts > max_gap + 1)
+    # A step that opens a run is logged as two rows at one stamp. Only the first tells what the inputs were before.
+    steps = np.flatnonzero(np.append(True, ends) & (np.abs(run[0][firsts] - run[0][kept]) > 0).any(axis=1))
+    if len(steps):
+        notes.append(
+            f"{len(steps)} run(s) open with a step at a repeated stamp. The row before it is put a sample earlier."
+        )
+    if repeats := np.count_nonzero(~np.isnan(t)) - len(kept) - len(steps):
+        notes.append(f"Left out {repeats} row(s) whose stamp the next row repeats.")
+    t, kept = np.insert(t[kept], steps, t[kept[steps]] - step), np.insert(kept, steps, firsts[steps])
+    (u, y), counts, ends = (part[kept] for part in run), np.insert(counts, steps, 1), np.insert(ends, steps, False)
     if not even:
         notes.append(f"The stamps are uneven: resampled to {step:.6g} s, holding inputs and interpolating outputs.")
         parts = zip(*(np.split(part, _starts(counts, ends, step, notes)) for part in (t, u, y)), strict=True)
