@@ -2,8 +2,10 @@
 
 import re
 import runpy
+import shutil
 from pathlib import Path
 
+import c_tools
 import matplotlib.pyplot as plt
 import pytest
 
@@ -13,8 +15,8 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def code_of(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+def code_of(page, language="python"):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
 
 
 @pytest.fixture(autouse=True)
@@ -26,7 +28,13 @@ def empty_folder(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=lambda page: page.name)
 def test_page_runs(page):
+    if page.name in ("tutorial.md", "export.md") and not shutil.which("cc"):
+        pytest.skip("no C compiler")
     exec(compile("\n".join(code_of(page)), page.name, "exec"), {"__name__": "__main__"})
+    if page.name == "export.md":
+        Path("firmware/main.c").write_text(code_of(page, "c")[0])
+        c_tools.run("cc", *c_tools.STRICT, "main.c", "tank.c", "-lm", folder="firmware")
+        assert c_tools.run("firmware/a.out", folder=".") == "level 55.0\n"
 
 
 @pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.name)
