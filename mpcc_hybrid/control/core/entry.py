@@ -1,5 +1,7 @@
 """The one call from Python into the compiled core. A second one would compile all of it a second time."""
 
+from functools import partial
+
 from mpcc_hybrid.control.core.control import conclude, control, restart, sense
 from mpcc_hybrid.control.core.controller import opened_controller
 from mpcc_hybrid.control.core.observer import start_at_rest, start_here, update
@@ -8,13 +10,14 @@ from mpcc_hybrid.control.core.start import evaluate, load_data
 from mpcc_hybrid.control.core.trajectory import linearise, run_costate
 from mpcc_hybrid.control.core.workspace import opened
 from mpcc_hybrid.symbolic.jit.cache import kernel
+from mpcc_hybrid.symbolic.jit.linking import ShortLoops
 
 CONTROL, SEARCH, LOAD, SIMULATE, SENSE, CONCLUDE, RESTART, UPDATE, START_HERE, START_AT_REST = range(10)
 USABLE, SUCCEEDED = 1, 2
 """The bits of the argument of `CONCLUDE`."""
 
 
-@kernel
+@partial(kernel, pipeline_class=ShortLoops)
 def run(command: int, controller: int, workspace: int, argument: int, deadline: float) -> int:
     """Call the function of that name on the sealed objects at these addresses. One that it does not use may be 0.
 

@@ -14,7 +14,8 @@ from mpcc_hybrid.symbolic.jit.clock import clock
 from mpcc_hybrid.symbolic.jit.machine import at, call
 from mpcc_hybrid.symbolic.jit.shared import Pointer, Positions, inner
 
-_BLOWN_UP = 1e3  # the growth of the state from the first stages to any other
+# The growth of the state from the first stages to any other. A nonlinear model may fall into another basin long before.
+_BLOWN_UP, _FALLEN = 1e3, 3.0
 
 
 @inner
@@ -33,7 +34,7 @@ def begin(w: Workspace) -> int:
     since = clock()
     evaluate(w)
     state.reserve = 3 * (clock() - since)
-    if w.unstable and w.hessian.size and not state.check_only and _blown_up(w):
+    if w.unstable and w.hessian.size and not state.check_only and _blown_up(w, _BLOWN_UP if w.affine else _FALLEN):
         _stabilise(w)
     if not np.isfinite(state.cost):
         return DIVERGED
@@ -96,7 +97,7 @@ def put_guess(w: Workspace) -> None:
 
 
 @inner
-def _blown_up(w: Workspace) -> bool:
+def _blown_up(w: Workspace, growth: float) -> bool:
     """Whether the state in the last rollout has grown far beyond its size in the first stages."""
     early = late = 0.0
     for t in range(w.horizon + 1):
@@ -107,7 +108,7 @@ def _blown_up(w: Workspace) -> bool:
             late = max(late, size)
         if t <= min(w.n, w.horizon // 2) or early == 0.0:
             early = late
-    return late > _BLOWN_UP * early
+    return late > growth * early
 
 
 @inner
@@ -118,6 +119,7 @@ def _stabilise(w: Workspace) -> None:
     gives some bounded plan, and one Newton step from that gives the nearest.
     """
     state = w.state[0]
+    before = state.cost
     put_guess(w)
     for a in range(w.size, (w.horizon + 1) * w.size):
         if a % w.size < w.n:
@@ -150,12 +152,12 @@ def _stabilise(w: Workspace) -> None:
         w.dz[a] = w.direction[a]
     state.unlimited = False
     cost = roll_out(w, 1.0, True)
-    if _blown_up(w):
+    if _blown_up(w, _BLOWN_UP):
         state.unlimited = True
         cost = roll_out(w, 1.0, True)
         state.unlimited = False
     load_data(w)
-    if np.isfinite(cost) and (w.affine or not _blown_up(w)):
+    if np.isfinite(cost) and (w.affine or not (_blown_up(w, _BLOWN_UP) or cost > before)):
         accept(w, cost)
     else:
         evaluate(w)

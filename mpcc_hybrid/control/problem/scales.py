@@ -63,9 +63,7 @@ def _gains(dynamics: Dynamics, samples: int) -> tuple[Array, Array, Array, float
     """`_responses` at the typical point. An input that has no effect there, as in a dead zone, is tried farther out."""
     points = dynamics.linearisations()
     step, reach, seen, radius = _responses(next(points), samples)
-    for slopes in points:
-        if not (dead := ~step.any(axis=0)).any():
-            break
+    while (dead := ~step.any(axis=0)).any() and (slopes := next(points, None)):
         found = _responses(slopes, samples)
         step[:, dead], reach[:, dead], seen = found[0][:, dead], found[1][:, dead], _or(seen, found[2])
     return step, reach, seen, radius

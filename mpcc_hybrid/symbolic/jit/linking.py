@@ -1,24 +1,84 @@
-"""A Numba pipeline for loops that only other loops call.
+"""Numba pipelines for a large body of small loops, which its own would take most of a minute to compile.
 
 Numba optimises each function and turns it into machine code together with all that it calls, so a loop that lies five
 calls deep is compiled five times. Here a function stays as unoptimised LLVM code until a kernel links it in.
 """
 
+import gc
 from types import SimpleNamespace
 from typing import Any
 
 import llvmlite.binding as llvm
+from numba.core import ir, typed_passes, untyped_passes
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.core.compiler_machinery import FunctionPass, PassManager, register_pass
+
+
+@register_pass(mutates_CFG=False, analysis_only=False)
+class _PlainNumbers(FunctionPass):
+    """Numba gives each integer constant a type of its own, which a variable that starts with one could not leave."""
+
+    _name = "plain_numbers"
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def run_pass(self, state: Any) -> bool:
+        for block in state.func_ir.blocks.values():
+            for statement in block.find_insts(ir.Assign):
+                if isinstance(given := statement.value, ir.Global | ir.Const) and isinstance(given.value, int | float):
+                    statement.value = ir.Const(given.value, given.loc, use_literal_type=False)
+        return True
+
+
+_PASSES = (
+    *(untyped_passes.TranslateByteCode, untyped_passes.FixupArgs, untyped_passes.IRProcessing),
+    *(untyped_passes.GenericRewrites, _PlainNumbers, typed_passes.NopythonTypeInference),
+    *(typed_passes.NativeLowering, typed_passes.NoPythonBackend),
+)
 
 
 class Deferred(Compiler):
-    """For `pipeline_class`."""
+    """The `pipeline_class` of a loop that only other loops call. It has no closures, and a name has one type."""
+
+    def define_pipelines(self) -> Any:
+        state, manager = self.state, PassManager("deferred")
+        state.library = _Library(state.targetctx.codegen(), state.func_id.func_qualname)
+        for step in _PASSES:
+            manager.add_pass(step, step.__name__)
+        manager.finalize()
+        return [manager]
+
+
+class ShortLoops(Compiler):
+    """That of a kernel whose loops are many and short. Unrolling those would double the code, and gain nothing."""
 
     def define_pipelines(self) -> Any:
         state = self.state
-        state.library = _Library(state.targetctx.codegen(), state.func_id.func_qualname)
+        state.library = _Kernel(state.targetctx.codegen(), state.func_id.func_qualname)
+        state.library.enable_object_caching()
         return super().define_pipelines()
+
+    def compile_extra(self, function: Any) -> Any:
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile_extra(function)
+        finally:
+            if collecting:
+                gc.enable()
+
+
+class _Kernel(JITCodeLibrary):
+    def _optimize_final_module(self) -> None:
+        options = llvm.create_pipeline_tuning_options(2)
+        options.loop_unrolling = options.loop_interleaving = options.slp_vectorization = False
+        builder = llvm.create_pass_builder(self._codegen._tm, options)
+        for function in self._final_module.functions:
+            if function.linkage == llvm.Linkage.linkonce_odr:  # Its only callers are here.
+                function.linkage = "internal"
+        builder.getModulePassManager().run(self._final_module, builder)
 
 
 class _Library(JITCodeLibrary):

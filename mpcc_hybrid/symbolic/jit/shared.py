@@ -38,11 +38,7 @@ _OPTIONS = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrappe
 
 def inner(function: Function) -> Function:
     """Compile a loop that allocates nothing and that only other loops call. It is cached as a part of them."""
-    dispatcher = numba.njit(pipeline_class=Deferred, **_OPTIONS)(function)
-    template = dispatcher.get_call_template
-    # Numba would compile one more copy for each constant that an argument is given as.
-    dispatcher.get_call_template = lambda given, named: template(tuple(map(types.unliteral, given)), named)
-    return dispatcher
+    return numba.njit(pipeline_class=Deferred, **_OPTIONS)(function)
 
 
 class Shared:
