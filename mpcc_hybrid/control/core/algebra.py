@@ -8,6 +8,7 @@ from mpcc_hybrid.control.core.program import Program
 from mpcc_hybrid.control.core.reading import NotForSqpError
 from mpcc_hybrid.control.core.stage import LARGEST_UNROLLED, Stage
 from mpcc_hybrid.control.core.workspace import Workspace
+from mpcc_hybrid.symbolic.jit.cholesky import PANEL
 
 MAX_DENSE = 2_000
 """The most free variables in a problem that is condensed."""
@@ -72,18 +73,23 @@ def add_algebra(w: Workspace, stage: Stage, program: Program, method: Method) ->
     second = (w.size * np.arange(w.horizon + 1)[:, None] + np.append(w.second_row, w.second_column)).ravel()
     used = np.arange(len(w.z)) if every else np.unique(np.concatenate([w.q_row, w.column, w.gradient_at, second]))
     rows = _add_basis_rows(w, stage, used) if dense else _no_basis(w)
-    free, batch = w.free * dense, min(_BATCH, w.free // 2 + 2) * method.invariant
-    capacity, scratch = free + batch, (len(w.read) + len(w.computed)) * dense
-    w.basis, w.image = np.zeros((rows, free)), np.zeros((max(len(w.begins), capacity, scratch), free))
-    w.dense, w.least, w.reduced = np.zeros((capacity, capacity)), np.zeros(capacity), np.zeros(free)
+    batch, scratch = min(_BATCH, w.free // 2 + 2) * method.invariant, (len(w.read) + len(w.computed)) * dense
+    w.wide, capacity = (-(-count * dense // PANEL) * PANEL for count in (w.free, w.free + batch))
+    w.basis, w.image = _aligned(rows, w.wide), _aligned(max(len(w.begins), capacity, scratch), w.wide)
+    w.dense, w.least, w.reduced = _aligned(capacity, capacity), _aligned(capacity), _aligned(w.wide)
     w.nonzero_from, w.by_row = w.begins.copy(), np.zeros(len(w.begins))
 
     static, members = w.static_rows * method.invariant, capacity * method.invariant
-    w.group_of, w.dual = program.groups.owners[:static].astype(np.uint32), np.zeros(static)
-    w.standing, w.candidate = (np.zeros(static, dtype=np.int64) for _ in range(2))
+    w.dual, (w.standing, w.candidate) = np.zeros(static), (np.zeros(static, dtype=np.int64) for _ in range(2))
     w.member, w.member_from, w.pool_slot = (np.zeros(members, dtype=np.int64) for _ in range(3))
     w.residual, w.pending = np.zeros(members), np.zeros(members)
-    w.panel, w.gram = np.zeros(free * batch), np.zeros((members, batch))
+    w.panel, w.gram = _aligned(w.wide * batch), _aligned(members, members)
+
+
+def _aligned(*shape: int) -> Any:
+    """Zeros that start on a cache line."""
+    room = np.zeros(int(np.prod(shape)) + 8)
+    return room[-room.ctypes.data % 64 // 8 :][: len(room) - 8].reshape(shape)
 
 
 def _add_riccati(w: Workspace, stage: Stage, method: Method) -> None:

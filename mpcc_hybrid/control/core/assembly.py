@@ -160,7 +160,8 @@ def _add_rows(w: Workspace, stage: Stage, program: Program) -> None:
     w.group_start = _indices(program.groups.starts, w.static_rows + times * w.pieces + np.cumsum(stage.term_sizes))
     w.kind, w.stage_of = _indices(program.kind), _indices(program.stage_of, np.repeat(times, w.terms))
     w.movable = np.concatenate([np.ones(w.static_rows, bool), stage.movable(w.horizon)[1].ravel()])
-    clips = program.clips
+    w.group_of, clips = _positions(program.groups.owners), program.clips
+    w.alike = _positions(_first_alike(w), w.static_groups + np.tile(np.arange(w.terms), len(times)))
     w.clip_start = _indices(np.searchsorted(clips[:, 0], np.arange(w.horizon + 2)))
     w.clip_row, w.clip_entry = _indices(clips[:, 1]), _indices(clips[:, 2])
 
@@ -175,6 +176,17 @@ def _add_rows(w: Workspace, stage: Stage, program: Program) -> None:
     w.promise, w.width = np.zeros(w.pieces), np.zeros(w.terms)
     w.active = np.zeros(rows, dtype=bool)
     w.mode = _indices(np.full(w.static_groups, -1), w.group_start[w.static_groups : -1])
+
+
+def _first_alike(w: Workspace) -> Any:
+    """Of each static group. Their entries are told apart by sums of random numbers. A nonlinear one has no like."""
+    entries = w.row_start[w.static_rows]
+    number = np.append(-1 - np.arange(entries - len(w.coefficient_number)), w.coefficient_number)
+    kinds = np.unique(number * len(w.scale) + w.channel[w.column[:entries]], return_inverse=True)[1]
+    owner = np.repeat(w.group_of, np.diff(w.row_start[: w.static_rows + 1]))
+    marks = np.bincount(owner, np.random.default_rng(0).random(entries)[kinds], w.static_groups)
+    _, first, label = np.unique(marks, return_index=True, return_inverse=True)
+    return first[label]
 
 
 def _positions(*parts: Any) -> Any:

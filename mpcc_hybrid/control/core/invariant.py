@@ -14,14 +14,15 @@ from mpcc_hybrid.control.core.condensing import (
     factorise_hessian,
     is_due,
 )
+from mpcc_hybrid.control.core.dual import solve_dual
 from mpcc_hybrid.control.core.newton import set_basis_gains
 from mpcc_hybrid.control.core.qp import leave_room
 from mpcc_hybrid.control.core.steps import damp, keep_if_best, set_resolution, try_unfinished
 from mpcc_hybrid.control.core.timing import is_late
 from mpcc_hybrid.control.core.trajectory import accept, excess_of, roll_out
-from mpcc_hybrid.control.core.working_set import OUT, SATURATED, WORKING, first_nonzero, solve_dual
+from mpcc_hybrid.control.core.working_set import OUT, SATURATED, WORKING, first_nonzero, forget
 from mpcc_hybrid.control.core.workspace import FEASIBLE, FIXED, SOFT, Workspace
-from mpcc_hybrid.symbolic.jit.cholesky import solve_lower
+from mpcc_hybrid.symbolic.jit.cholesky import PANEL, solve_lower
 from mpcc_hybrid.symbolic.jit.machine import at
 from mpcc_hybrid.symbolic.jit.shared import inner
 from mpcc_hybrid.symbolic.jit.vectors import dot
@@ -42,8 +43,8 @@ def solve_invariant(w: Workspace) -> bool:
     _take_up_caps(w)
     _linear_term(w)
     for tolerance in _TOLERANCES:
-        if state.iterations == state.max_iterations:
-            break
+        if state.late or state.iterations == state.max_iterations:
+            return False
         state.iterations += 1
         solved = solve_dual(w, tolerance)
         if state.late:  # Within the limits of the inputs, the dual iterate may be of use. Its working set stays.
@@ -60,17 +61,11 @@ def solve_invariant(w: Workspace) -> bool:
         accept(w, cost)
         keep_if_best(w)
         _linear_term(w)
-        if _is_optimal(w):
+        if not state.late and _is_optimal(w):
             return True
-    _forget(w)
+    if not state.late:
+        forget(w)
     return False
-
-
-@inner
-def _forget(w: Workspace) -> None:
-    w.state[0].working = 0
-    w.standing.fill(OUT)
-    w.pending.fill(0.0)
 
 
 @inner
@@ -84,7 +79,7 @@ def _factorised(w: Workspace) -> bool:
         state.pieces_done, state.factorised, state.singular = 0, False, False
     if state.factorised or state.singular:
         return state.factorised
-    _forget(w)
+    forget(w)
     state.piece, state.has_basis = 0, False
     build_basis(w)
     clear_image(w)
@@ -97,8 +92,8 @@ def _factorised(w: Workspace) -> bool:
             first = w.begins[row]
             while first < w.free and w.basis[row, first] == 0.0:
                 first += 1
-            solve_lower(at(w.dense, 0), w.dense.shape[1], first, w.free, at(w.basis, row * w.free))
-            w.nonzero_from[row] = first
+            solve_lower(at(w.dense, 0), w.dense.shape[1], first, w.free, at(w.basis, row * w.wide))
+            w.nonzero_from[row] = first // PANEL * PANEL if first < w.free else w.wide
     state.factorised = state.has_basis = not (state.late or state.singular)
     return state.factorised
 
@@ -147,7 +142,7 @@ def _is_optimal(w: Workspace) -> bool:
             if force > w.cap[g] * (1 + 1e-12):
                 return False
             gap += abs(force * excess - work) + 0.01 * (w.cap[g] - force) * max(excess - 1e-13 * w.length[g], 0.0)
-        elif excess > 0.1 * FEASIBLE * w.length[g] and first_nonzero(w, w.group_start[g]) < w.free:
+        elif excess > 0.1 * FEASIBLE * w.length[g] and first_nonzero(w, w.group_start[g]) < w.wide:
             return False
         else:
             gap += abs(work)

@@ -15,6 +15,7 @@ from mpcc_hybrid.control.core.condensing import (
 )
 from mpcc_hybrid.control.core.sweeps import add_to_stage, sweep_back, sweep_forward
 from mpcc_hybrid.control.core.timing import is_late
+from mpcc_hybrid.control.core.working_set import forget
 from mpcc_hybrid.control.core.workspace import Workspace
 from mpcc_hybrid.symbolic.jit.cholesky import solve_lower, solve_upper
 from mpcc_hybrid.symbolic.jit.machine import at
@@ -109,8 +110,8 @@ def set_basis_gains(w: Workspace) -> None:
 def _condensed_step(w: Workspace) -> None:
     """Any basis serves, also one that `invariant` has made orthonormal. Its working set is lost."""
     state, pitch = w.state[0], w.dense.shape[1]
-    state.piece = state.pieces_done = state.working = 0
-    w.standing.fill(0)
+    state.piece = state.pieces_done = 0
+    forget(w)
     set_basis_gains(w)
     if not state.has_basis:
         for row in range(len(w.begins)):

@@ -33,7 +33,7 @@ def begin(w: Workspace) -> int:
         return BAD_INPUT
     since = clock()
     evaluate(w)
-    state.reserve = 3 * (clock() - since)
+    state.reserve = 4 * (clock() - since)
     if w.unstable and w.hessian.size and not state.check_only and _blown_up(w, _BLOWN_UP if w.affine else _FALLEN):
         _stabilise(w)
     if not np.isfinite(state.cost):

@@ -11,6 +11,7 @@ from mpcc_hybrid.symbolic.jit.shared import inner
 
 _MOST_DAMPING = 1e5
 _CURVED_TRIES = 3
+_SHARES = (1.0, 0.7, 0.5, 0.3, 0.15, 0.05, 0.01)
 
 
 @inner
@@ -101,9 +102,26 @@ def set_resolution(w: Workspace) -> None:
 
 @inner
 def try_unfinished(w: Workspace, feedback: bool) -> None:
-    """At the deadline: what there is of the step may still lower the merit."""
-    if not try_step(w, 1.0, feedback, 0.0):
-        try_step(w, 0.25, feedback, 0.0)
+    """At the deadline: try as much of the step as its own rows say is best, and then the rest of it."""
+    slope = bend = length = least = 0.0
+    for k in range(len(w.gradient_at)):
+        slope += w.gradient[w.gradient_at[k]] * w.dz[w.gradient_at[k]]
+    for k in range(w.damped, len(w.q_value)):
+        bend += w.q_value[k] * w.dz[w.q_row[k]] * w.dz[w.q_column[k]]
+    if slope == 0.0 and bend == 0.0:
+        return
+    for share in _SHARES:
+        merit = share * (slope + 0.5 * share * bend)
+        for row in range(w.static_rows):
+            if max(w.value[row], w.level[row]) > 0.0 and w.kind[w.group_of[row]] != CLIPPED:
+                there = w.value[row] + share * (w.level[row] - w.value[row])
+                merit += w.cap[w.group_of[row]] * (max(there, 0.0) - max(w.value[row], 0.0))
+        if merit < least:
+            length, least = share, merit
+    if not (length > 0.0 and try_step(w, length, feedback, 0.0)):
+        length = 0.0
+    if length < 1.0:
+        try_step(w, 1.0 - length, feedback, 0.0)
 
 
 @inner

@@ -92,12 +92,11 @@ def clip(w: Workspace, t: int, snap: bool) -> None:
 @inner
 def penalised(w: Workspace, value: Floats, weight: Floats) -> float:
     """The sum over static groups of weight * max(0, rows)."""
-    total = 0.0
-    for g in range(w.static_groups):
-        for row in range(w.group_start[g], w.group_start[g + 1]):
-            if value[row] > 0.0:
-                total += weight[g] * excess_of(w, value, g)
-                break
+    total, g = 0.0, -1
+    for row in range(w.static_rows):
+        if value[row] > 0.0 and w.group_of[row] != g:
+            g = w.group_of[row]
+            total += weight[g] * excess_of(w, value, g)
     return total
 
 
@@ -126,16 +125,15 @@ def accept(w: Workspace, cost: float) -> None:
 def appraise(w: Workspace) -> None:
     """Note the plan's objective and its worst hard constraint."""
     state = w.state[0]
-    state.objective, state.violation = state.cost, 0.0
-    for g in range(w.static_groups):
-        for row in range(w.group_start[g], w.group_start[g + 1]):
-            if w.value[row] > 0.0:
-                excess = excess_of(w, w.value, g)
-                if w.kind[g] == SOFT:
-                    state.objective += w.cap[g] * excess
-                elif excess / w.length[g] > state.violation:
-                    state.violation = excess / w.length[g]
-                break
+    state.objective, state.violation, g = state.cost, 0.0, -1
+    for row in range(w.static_rows):
+        if w.value[row] > 0.0 and w.group_of[row] != g:
+            g = w.group_of[row]
+            excess = excess_of(w, w.value, g)
+            if w.kind[g] == SOFT:
+                state.objective += w.cap[g] * excess
+            elif excess > state.violation * w.length[g]:
+                state.violation = excess / w.length[g]
 
 
 @inner

@@ -203,6 +203,7 @@ class Workspace(Shared):
     column: Positions
     coefficient: Floats
     constant: Floats
+    group_of: Positions  # of a static row
     movable: Flags
     value: Floats  # at the plan
     trial_value: Floats
@@ -221,6 +222,7 @@ class Workspace(Shared):
 
     # Groups.
     group_start: Integers
+    alike: Positions  # the first group with the same slopes in the same channels
     kind: Integers
     stage_of: Integers  # -1 if it spans distant stages
     cap: Floats
@@ -279,6 +281,7 @@ class Workspace(Shared):
     used: Positions  # the entries of z that the cost or a row has. Their rows come first.
     begins: Positions  # for each of those rows
     nonzero_from: Positions  # the same by its numbers
+    wide: int  # `free`, rounded up to whole vectors
     by_row: Floats
     basis: Matrix
     image: Matrix
@@ -286,9 +289,8 @@ class Workspace(Shared):
     least: Floats
     reduced: Floats
 
-    # For `working_set`: by static row, and then by row of the working set.
+    # For `dual` and `working_set`: by static row, and then by row of the working set.
     factorised_for: Floats  # the first `numbers`, on which the Hessian and the rows' coefficients depend
-    group_of: Positions
     dual: Floats
     standing: Integers
     candidate: Integers

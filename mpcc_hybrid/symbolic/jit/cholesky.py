@@ -41,18 +41,29 @@ def factorise(matrix: Pointer, pitch: int, top: int, bottom: int, first: int, co
 @inner
 def solve_lower(factor: Pointer, pitch: int, first: int, size: int, vector: Pointer) -> None:
     """Divide by U', in place. The entries before `first` are zero."""
-    for i in range(first, size):
-        vector[i] /= factor[i * pitch + i]
-        if vector[i] != 0.0:
-            add_multiple(at(vector, i + 1), at(factor, i * pitch + i + 1), -vector[i], size - i - 1)
+    for panel in range(first // PANEL * PANEL, size, PANEL):  # By panels, so that few steps wait for the one before.
+        end = min(panel + PANEL, size)
+        for i in range(panel, end):
+            total, inverse = vector[i], 1.0 / factor[i * pitch + i]
+            for k in range(panel, i):
+                total -= factor[k * pitch + i] * vector[k]
+            vector[i] = total * inverse
+        for i in range(panel, end):
+            add_multiple(at(vector, end), at(factor, i * pitch + end), -vector[i], size - end)
 
 
 @inner
 def solve_upper(factor: Pointer, pitch: int, size: int, vector: Pointer) -> None:
     """Divide by U, in place."""
-    for i in range(size - 1, -1, -1):
-        row = at(factor, i * pitch + i)
-        vector[i] = (vector[i] - dot(at(row, 1), at(vector, i + 1), size - i - 1)) / row[0]
+    for count in range((size + PANEL - 1) // PANEL, 0, -1):
+        panel, end = (count - 1) * PANEL, min(count * PANEL, size)
+        for i in range(panel, end):
+            vector[i] -= dot(at(factor, i * pitch + end), at(vector, end), size - end)
+        for i in range(end - 1, panel - 1, -1):
+            total, inverse = vector[i], 1.0 / factor[i * pitch + i]
+            for k in range(end - 1, i, -1):
+                total -= factor[i * pitch + k] * vector[k]
+            vector[i] = total * inverse
 
 
 @inner

@@ -91,6 +91,10 @@ class _Library(JITCodeLibrary):
 
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
+        passes = llvm.create_new_module_pass_manager()  # They leave a fraction of the code to link.
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+        passes.run(module, llvm.create_pass_builder(self._codegen._tm, llvm.create_pipeline_tuning_options(1)))
 
     def finalize(self) -> None:
         self._finalized = True
