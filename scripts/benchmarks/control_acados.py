@@ -90,7 +90,7 @@ def timed(function, *arguments, **named):
     return result, time.perf_counter() - wall, time.thread_time() - cpu
 
 
-def ours(case):
+def problem(case):
     bounds = {"y_bounds": (-case.limit, case.limit), "soft": False} if case.limit else {}
     weights = {"output_weight": 1.0, "input_weight": case.weight, "move_weight": 0.0, "terminal_weight": 0.0}
     ocp = mh.OCP(case.model, case.horizon, u_bounds=(-1, 1), **weights, **bounds)
@@ -101,7 +101,11 @@ def ours(case):
             times, rule=lambda m, t: m.x[t, 0] ** 2 + (m.x[t, 1] - SIDE) ** 2 + m.hit[t] >= RADIUS**2
         )
         ocp.add_cost(TRESPASS * sum(m.hit.values()))
-    solver, guess = ocp.prepare("sqp"), np.zeros((case.horizon, len(ocp.input_names)))
+    return ocp
+
+
+def ours(case):
+    solver, guess = problem(case).prepare("sqp"), np.zeros((case.horizon, len(case.model.inputs)))
 
     def control(x, reference):
         plan, wall, cpu = timed(solver.solve, x, reference=reference, guess=guess, refresh=False)

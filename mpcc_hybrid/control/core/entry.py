@@ -11,6 +11,7 @@ from mpcc_hybrid.control.core.trajectory import linearise, run_costate
 from mpcc_hybrid.control.core.workspace import opened
 from mpcc_hybrid.symbolic.jit.cache import kernel
 from mpcc_hybrid.symbolic.jit.linking import ShortLoops
+from mpcc_hybrid.symbolic.jit.shared import inner
 
 CONTROL, SEARCH, LOAD, SIMULATE, SENSE, CONCLUDE, RESTART, UPDATE, START_HERE, START_AT_REST = range(10)
 USABLE, SUCCEEDED = 1, 2
@@ -23,6 +24,11 @@ def run(command: int, controller: int, workspace: int, argument: int, deadline: 
 
     `SIMULATE` makes the guess the plan, with `input_gradient` if the argument is 1, and says if that is finite.
     """
+    return _dispatch(command, controller, workspace, argument, deadline)
+
+
+@inner
+def _dispatch(command: int, controller: int, workspace: int, argument: int, deadline: float) -> int:
     c, w = opened_controller(controller), opened(workspace)
     if controller:
         c.memory[0].deadline = deadline

@@ -5,6 +5,7 @@ calls deep is compiled five times. Here a function stays as unoptimised LLVM cod
 """
 
 import gc
+from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -61,11 +62,18 @@ class ShortLoops(Compiler):
         return super().define_pipelines()
 
     def compile_extra(self, function: Any) -> Any:
-        collecting = gc.isenabled()
+        """Meanwhile, the type of an operator's result is worked out once for the same operands."""
+        context, collecting = self.state.typingctx, gc.isenabled()
+        resolve = context.resolve_function_type
+        known = cache(lambda callee, given: resolve(callee, given, {}))
+        context.resolve_function_type = lambda callee, given, named: (
+            resolve(callee, given, named) if named else known(callee, tuple(given))
+        )
         gc.disable()
         try:
             return super().compile_extra(function)
         finally:
+            del context.resolve_function_type
             if collecting:
                 gc.enable()
 
@@ -75,9 +83,6 @@ class _Kernel(JITCodeLibrary):
         options = llvm.create_pipeline_tuning_options(2)
         options.loop_unrolling = options.loop_interleaving = options.slp_vectorization = False
         builder = llvm.create_pass_builder(self._codegen._tm, options)
-        for function in self._final_module.functions:
-            if function.linkage == llvm.Linkage.linkonce_odr:  # Its only callers are here.
-                function.linkage = "internal"
         builder.getModulePassManager().run(self._final_module, builder)
 
 
