@@ -20,6 +20,13 @@ from mpcc_hybrid.symbolic.jit.machine import Compiled, at, call
 from scripts.common import ROOT, peer_python, run_sections, show
 
 MOVE_WEIGHT, LIMIT = 0.01, 2.0
+SEEDS = range(int(os.environ.get("SEED", "0")), int(os.environ.get("SEED", "0")) + 5)
+
+
+def stated(model, horizon, **more):
+    """With the weights that `Baseline` has."""
+    move_weight = MOVE_WEIGHT / model.inputs.scale ** more.get("norm", 2)
+    return mh.OCP(model, horizon, u_bounds=(-LIMIT, LIMIT), move_weight=move_weight, terminal_weight=0, **more)
 
 
 @cache
@@ -94,7 +101,7 @@ def closed_loop_problems(seed, horizon, steps, reachable):
     """
     plant, model = clip_model(seed)
     rng = np.random.default_rng(seed)
-    solver = mh.OCP(model, horizon, u_bounds=(-LIMIT, LIMIT)).prepare("sqp")
+    solver = stated(model, horizon).prepare("sqp")
     x, u, guess, problems = np.array(plant.x0), np.zeros(2), np.zeros((horizon, 2)), []
     for k in range(steps):
         if k % 20 == 0:
@@ -119,7 +126,7 @@ def timed(solve, problems):
 
 
 def through_prepare(model, horizon, solver):
-    fast = mh.OCP(model, horizon, u_bounds=(-LIMIT, LIMIT)).prepare(solver)
+    fast = stated(model, horizon).prepare(solver)
     return lambda x, reference, u, guess: fast.solve(x, reference=reference, u_prev=u, guess=guess)
 
 
@@ -151,8 +158,32 @@ def against_slsqp(solver, horizon, seeds, steps, reachable):
 
 
 def sqp():
-    rows = [against_slsqp("sqp", T, range(5), 100, reachable) for reachable in (True, False) for T in (7, 20, 50)]
+    rows = [against_slsqp("sqp", T, SEEDS, 100, reachable) for reachable in (True, False) for T in (7, 20, 50)]
     show("sqp against SLSQP: 5 clip systems, 100 closed-loop steps each, same warm starts", rows)
+
+
+def whole_step():
+    """SLSQP gets the problem of each step from the controller, with its warm start."""
+    rows = []
+    for reachable in (True, False):
+        ours, theirs = [], []
+        for seed in SEEDS:
+            plant, (model, problems) = clip_model(seed)[0], closed_loop_problems(seed, 7, 100, reachable)
+            mpc, baseline = mh.MPC(stated(model, 7), u_prev=[0, 0], offset_free=False, adaptation=0.15), Baseline(model, 7)
+            x, guess, solved = np.array(plant.x0), np.zeros((7, 2)), []
+            for _, reference, _, _ in problems:
+                u_prev, start = mpc.u_prev, time.perf_counter()
+                step = mpc.step(x, reference)
+                ours.append(time.perf_counter() - start)
+                solved.append((step.plan.x[0].copy(), reference, u_prev, guess))
+                x, guess = plant.step(x, step.u), np.vstack([step.plan.u[1:], step.plan.u[-1:]])
+            theirs += timed(baseline.solve, solved)[1]
+        (median, slow), (their_median, their_slow) = np.percentile(ours, [50, 95]), np.percentile(theirs, [50, 95])
+        rows.append(
+            {"set-points": "reachable" if reachable else "unreachable", "median ms": 1e3 * median}
+            | {"ratio": their_median / median, "p95 ms": 1e3 * slow, "p95 ratio": their_slow / slow}
+        )
+    show("A whole MPC.step against SLSQP's solve alone, at horizon 7", rows)
 
 
 def ipopt():
@@ -169,7 +200,7 @@ def do_mpc():
         model = mh.fit(train[:2000], family, seed=0).model
         x0, u_prev = model.state_from(train[:100]), train.u[99]
         for horizon in (10, 30):
-            ocp = mh.OCP(model, horizon, u_bounds=(-LIMIT, LIMIT))
+            ocp = stated(model, horizon)
             ours = mh.closed_loop(mh.MPC(ocp, x0=x0, u_prev=u_prev), x0=x0, reference=reference, preview=False)
             settings = {name: ocp.statement.get(name) for name in ("output_weight", "move_weight", "u_min", "u_max")}
             with tempfile.TemporaryDirectory() as folder:
@@ -222,7 +253,7 @@ def global_optimum():
     rows = []
     for seed in range(10):
         model = small_model(seed)[0]
-        ocp = mh.OCP(model, 3, u_bounds=(-LIMIT, LIMIT))
+        ocp = stated(model, 3)
         for x0, reference in small_problems(seed, 10):
             given = {"reference": reference, "u_prev": [0, 0]}
             cold, single = ocp.solve(x0, **given), ocp.solve(x0, **given, explore=False)
@@ -243,7 +274,7 @@ def horizons():
     for horizon in (2, 3, 5, 10, 20, 50):
         row = {"horizon": horizon}
         for solver, norm in list(solvers.items()):
-            fast = mh.OCP(model, horizon, u_bounds=(-LIMIT, LIMIT), norm=norm).prepare(solver)
+            fast = stated(model, horizon, norm=norm).prepare(solver)
             plans, seconds = timed(
                 lambda x0, r, fast=fast: fast.solve(x0, reference=r, time_limit=4), small_problems(0, 3)
             )
@@ -268,10 +299,10 @@ def forms():
     model, rows = clip_model(0)[1], []
     states = clip_model(0)[0].data(1)[1].y
     problems = states[np.random.default_rng(0).integers(len(states), size=(20, 2))]
-    ocp = mh.OCP(model, 7, u_bounds=(-LIMIT, LIMIT))
+    ocp = stated(model, 7)
     best = np.array([ocp.solve(x0, reference=r).objective for x0, r in problems])
     for form in ("chain", "paper"):
-        fast = mh.OCP(model, 7, u_bounds=(-LIMIT, LIMIT), form=form).prepare("ipopt")
+        fast = stated(model, 7, form=form).prepare("ipopt")
         plans, seconds = timed(lambda x0, r, fast=fast: fast.solve(x0, reference=r), problems)
         ratios = [plan.objective for plan in plans] / best
         rows.append(
@@ -284,7 +315,7 @@ def forms():
 
 def endurance():
     plant, model = clip_model(0)
-    mpc, rng, rows = mh.MPC(mh.OCP(model, 10, u_bounds=(-LIMIT, LIMIT), move_limit=0.5)), np.random.default_rng(0), []
+    mpc, rng, rows = mh.MPC(stated(model, 10, move_limit=0.5)), np.random.default_rng(0), []
     targets = [plant.simulate(np.tile(rng.uniform(-1.5, 1.5, 2), (200, 1)))[-1] for _ in range(20)]
     x, seconds = np.array(plant.x0), np.empty(20_000)
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
@@ -307,4 +338,4 @@ def endurance():
 
 
 if __name__ == "__main__":
-    run_sections(__doc__, sqp, ipopt, do_mpc, global_optimum, horizons, iterations, forms, endurance)
+    run_sections(__doc__, sqp, whole_step, ipopt, do_mpc, global_optimum, horizons, iterations, forms, endurance)
