@@ -43,8 +43,8 @@ class Case:
         return range(0 if self.D.any() else 1, self.horizon + 1)
 
 
-def draw_case(rng, horizon):
-    n, m, p = rng.integers(1, 5), rng.integers(1, 3), rng.integers(1, 3)
+def draw_case(rng, horizon, sizes=None):
+    n, m, p = sizes or (rng.integers(1, 5), rng.integers(1, 3), rng.integers(1, 3))
     A, B, C = rng.normal(size=(n, n)), rng.normal(size=(n, m)), rng.normal(size=(p, n)) / np.sqrt(n)
     if rng.random() < 0.25:  # lags in a row, or loops side by side
         A = np.diag(rng.uniform(0.5, 1, n)) + rng.choice([0, 0.2]) * np.eye(n, k=-1)
@@ -91,7 +91,9 @@ def draw_start(rng, case):
     """(x0, reference, u_prev). An unstable plant starts near its equilibrium."""
     (n, m), unstable = case.B.shape, np.abs(np.linalg.eigvals(case.A)).max() > 1.001
     u_prev = np.clip(rng.normal(0, 0.1 if unstable else 0.5, m), case.u_min, case.u_max)
-    return rng.normal(0, 0.1 if unstable else 0.5, n), rng.normal(size=len(case.C)), u_prev
+    x0, reference = rng.normal(0, 0.1 if unstable else 0.5, n), rng.normal(size=len(case.C))
+    regulator = rng.random() < 0.15  # Then only the state says how large the signals are.
+    return (x0, 0 * reference, 0 * u_prev) if regulator else (x0, reference, u_prev)
 
 
 class Stated:

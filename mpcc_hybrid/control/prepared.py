@@ -4,6 +4,7 @@ import time
 from typing import Any
 
 import numpy as np
+from pyomo.common.gc_manager import PauseGC
 
 from mpcc_hybrid.control.core.reading import NotForSqpError
 from mpcc_hybrid.control.engines.engine import Engine
@@ -44,7 +45,8 @@ class PreparedOCP(Independent):
             if stale or self._engine is None:
                 self._dynamics = statement.dynamics
                 self._engine, self.data = None, StepData(self._dynamics, statement.horizon)
-                self._engine = self._solver.engine(statement, self.data)
+                with PauseGC():  # Each collection would walk the whole Pyomo model.
+                    self._engine = self._solver.engine(statement, self.data)
             self._revision = statement.revision
             return self._engine
 

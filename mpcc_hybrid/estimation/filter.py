@@ -13,9 +13,10 @@ from mpcc_hybrid.models.parametric import Parametric
 from mpcc_hybrid.models.rest import Sizes
 from mpcc_hybrid.signals.arrays import Array, as_finite
 from mpcc_hybrid.symbolic.jit.compact import Compact, apply
+from mpcc_hybrid.symbolic.jit.layers import Layered, Layers, accumulate, no_layers, put_slopes
 from mpcc_hybrid.symbolic.jit.machine import at, call, compiled_once
 from mpcc_hybrid.symbolic.jit.routine import Routine
-from mpcc_hybrid.symbolic.jit.shared import Flags, Floats, Matrix, Pointer, Positions, Shared, inner, opener
+from mpcc_hybrid.symbolic.jit.shared import Flags, Floats, Matrix, Pointer, Positions, inner, opener
 from mpcc_hybrid.symbolic.jit.vectors import add_multiple, dot, multiply
 
 # The default process noise, as seen at the outputs: half the measurement noise, but at least this share of the
@@ -40,7 +41,7 @@ class Kalman:
     measurement: ArrayLike | None = None
 
 
-class FilterArrays(Shared):
+class FilterArrays(Layered):
     """What the loops work on. The states after the first `uncertain` are past inputs, which are known exactly."""
 
     n: int  # states
@@ -98,6 +99,7 @@ class Filter:
         f.seen, f.settled = np.zeros(p, dtype=bool), np.zeros(1, dtype=bool)
         self.arrays, self._parametric = f, model.parametric
         self._compile()
+        vars(f).update(no_layers())
         if f.linear:
             compact, (A, B, C, D) = _compact(model.parametric), model.slopes(f.x, 0 * model.inputs.mean)
             whole, origin = np.block([[A, B], [C, D]]), model.parametric.graph(f.x, 0, model.numbers)
@@ -109,11 +111,15 @@ class Filter:
         else:
             compact, f.slopes = Compact.dense(0, 0), np.zeros((k + p, k + len(model.inputs)))
             f.step_constants, f.linearise_constants = (routine.constants(model.numbers) for routine in self._routines)
+            if layers := _routines(model.parametric, k)[2]:
+                vars(f).update(
+                    layers.arrays(model.numbers, _held(model.parametric, k), *np.indices(f.slopes.shape).reshape(2, -1))
+                )
         f.read, f.source, f.buffer = compact.read, compact.source, compact.buffer()
 
     def _compile(self) -> None:
         f = self.arrays
-        self._routines = () if f.linear else _routines(self._parametric, f.uncertain)
+        self._routines = () if f.linear else _routines(self._parametric, f.uncertain)[:2]
         f.step, f.linearise = [routine.code.address for routine in self._routines] or (0, 0)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -156,14 +162,16 @@ def _compact(parametric: Parametric) -> Compact:
 
 
 @compiled_once
-def _routines(parametric: Parametric, uncertain: int) -> tuple[Routine, Routine]:
-    """(x, u) -> (x+, y), and (x, u) -> `slopes`."""
+def _routines(parametric: Parametric, uncertain: int) -> tuple[Routine, Routine, Layers | None]:
+    """(x, u) -> (x+, y), and (x, u) -> `slopes`, or with layers their partial derivatives."""
     x, u, numbers = parametric.graph.sx_in()
     following, y = parametric.differentiable(x, u, numbers)
     held = ca.sparsify(ca.DM(_held(parametric, uncertain)))
-    slopes = ca.jacobian(ca.vertcat(following[:uncertain, 0], y), ca.vertcat(x, u)) @ held
+    results, point = ca.vertcat(following[:uncertain, 0], y), ca.vertcat(x, u)
+    slopes = ca.jacobian(results, point) @ held
+    layers = Layers.if_cheaper(slopes, held.size2(), numbers, [x, u], point, results)
     step = Routine(numbers, [x, u], [ca.densify(part) for part in parametric.graph(x, u, numbers)], packed=True)
-    return step, Routine(numbers, [x, u], [ca.densify(slopes.T)], packed=True)
+    return step, layers.partials if layers else Routine(numbers, [x, u], [ca.densify(slopes.T)], packed=True), layers
 
 
 @inner
@@ -188,7 +196,11 @@ def predict(f: FilterArrays, x: Pointer, u: Pointer) -> None:
 @inner
 def linearise_at(f: FilterArrays, u: Pointer) -> None:
     """The `slopes` at the estimate."""
-    if not f.linear:
+    if len(f.wanted):
+        call(f.linearise, (f.linearise_constants, f.x, u, f.term_weights))
+        accumulate(f)
+        put_slopes(f, at(f.slopes, 0), 0, f.slopes.size)
+    elif not f.linear:
         call(f.linearise, (f.linearise_constants, f.x, u, f.slopes))
 
 

@@ -49,12 +49,9 @@ class Tape:
         nodes: list[Node] = []
         outputs = [[0] * function.nnz_out(i) for i in range(function.n_out())]
         held: dict[int, int] = {}  # CasADi reuses its work slots; this is the node that each holds now.
-        for k in range(function.n_instructions()):
-            code, operands, targets = (
-                function.instruction_id(k),
-                function.instruction_input(k),
-                function.instruction_output(k),
-            )
+        parts = (function.instruction_id, function.instruction_input, function.instruction_output)
+        steps = range(function.n_instructions())
+        for k, code, operands, targets in zip(steps, *(map(part, steps) for part in parts), strict=True):
             if code == ca.OP_OUTPUT:
                 outputs[targets[0]][targets[1]] = held[operands[0]]
                 continue
@@ -126,7 +123,7 @@ def with_flat_roots(index: int, op: str, *operands: ca.SX) -> ca.SX:
 
 def flat_at_roots(function: ca.Function) -> ca.Function:
     """The same function, with the slope of each root at zero taken as zero."""
-    if not any(function.instruction_id(k) in _ROOTS for k in range(function.n_instructions())):
+    if set(map(function.instruction_id, range(function.n_instructions()))).isdisjoint(_ROOTS):
         return function
     symbols = function.sx_in()
     return ca.Function(function.name(), symbols, Tape.of(function).graph(symbols, with_flat_roots))

@@ -121,8 +121,9 @@ def test_an_unstable_plant_rides_on_its_input_bound(norm):
     assert plan.y[20:100, 0] == pytest.approx(5, abs=1e-3)
 
 
-def test_a_constraint_across_the_horizon_of_an_unstable_plant():
-    ocp = mh.OCP(mh.LinearModel(1.5, 1, 1), 100, u_bounds=(-5, 5))
+@pytest.mark.parametrize("move_weight", [None, 0.01])
+def test_a_constraint_across_the_horizon_of_an_unstable_plant(move_weight):
+    ocp = mh.OCP(mh.LinearModel(1.5, 1, 1), 100, u_bounds=(-5, 5), move_weight=move_weight)
     ocp.pyomo.budget = pyo.Constraint(expr=sum(ocp.pyomo.u.values()) >= -1)
     ours = ocp.solve([1], reference=0, u_prev=0, solver="sqp")
     assert (ours.success, ours.objective) == (True, pytest.approx(mh.solve(ocp.pyomo).objective, rel=1e-5))

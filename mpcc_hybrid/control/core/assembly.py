@@ -86,6 +86,7 @@ def _add_stage_code(w: Workspace, stage: Stage, sweeps: tuple[Any, Any], model: 
     for name, routine in routines.items():
         setattr(w, name, routine.code.address if routine else 0)
         setattr(w, f"{name}_constants", routine.constants(model.numbers) if routine else np.zeros(0))
+    vars(w).update(stage.layered(model.numbers))
     compact, stages = stage.compact, w.horizon + 1
     w.read, w.computed, w.source, w.buffer = (
         compact.read,

@@ -17,6 +17,7 @@ from mpcc_hybrid.control.core.condensing import (
 from mpcc_hybrid.control.core.dual import solve_dual
 from mpcc_hybrid.control.core.newton import set_basis_gains
 from mpcc_hybrid.control.core.qp import leave_room
+from mpcc_hybrid.control.core.scaling import rescale
 from mpcc_hybrid.control.core.steps import damp, keep_if_best, set_resolution, try_unfinished
 from mpcc_hybrid.control.core.timing import is_late
 from mpcc_hybrid.control.core.trajectory import accept, excess_of, roll_out
@@ -36,7 +37,7 @@ def solve_invariant(w: Workspace) -> bool:
     """Whether the plan is now the optimum."""
     state = w.state[0]
     if w.unstable:
-        damp(w, 1.0)
+        damp(w, 0.0)
         set_basis_gains(w)
     if not _factorised(w) or is_late(w):
         return False
@@ -59,6 +60,8 @@ def solve_invariant(w: Workspace) -> bool:
         if not np.isfinite(cost):
             break
         accept(w, cost)
+        if rescale(w, False):
+            _take_up_caps(w)
         keep_if_best(w)
         _linear_term(w)
         if not state.late and _is_optimal(w):

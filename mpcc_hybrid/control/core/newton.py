@@ -89,13 +89,16 @@ def _add_curvature(w: Workspace, dense: bool) -> None:
 
 @inner
 def set_basis_gains(w: Workspace) -> None:
-    """For an unstable model, put into `gain` the LQ gains of the damping alone, under which the basis stays bounded."""
+    """For an unstable model, put into `gain` the LQ gains of the typical sizes, under which the basis stays bounded."""
     state = w.state[0]
     if w.stabiliser.size and not state.has_stabiliser:
         w.hessian.fill(0.0)
+        weight = 1.0  # The damping is the least pivot, so it must be no more than this.
+        for k in range(w.m):
+            weight = max(weight, w.q_value[k] * w.typical[w.n + w.p + k] ** 2)
         for k in range(w.damped):
             if not len(w.slot) <= k < w.free:
-                add_to_stage(w, w.q_stage[k], w.q_row[k], w.q_row[k], w.q_value[k])
+                add_to_stage(w, w.q_stage[k], w.q_row[k], w.q_row[k], weight / w.typical[w.channel[w.q_row[k]]] ** 2)
         sweep_back(w)
         state.has_stabiliser = not state.late
         for t in range(len(w.gain)):

@@ -18,10 +18,11 @@ from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.models.parametric import Parametric
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.symbolic.jit.compact import Compact
+from mpcc_hybrid.symbolic.jit.layers import Layers, no_layers
 from mpcc_hybrid.symbolic.jit.machine import compiled_once
 from mpcc_hybrid.symbolic.jit.routine import Routine
 from mpcc_hybrid.symbolic.modes import Modes, has_jumps
-from mpcc_hybrid.symbolic.tape import column_of
+from mpcc_hybrid.symbolic.tape import column_of, take
 
 LARGEST_UNROLLED = 25
 """The length of v up to which a linear model gets machine code of its own."""
@@ -58,6 +59,7 @@ class Stage:
         self.step: Routine | None = None
         self.linearise: Routine | None = None
         self.adjoint: Routine | None = None
+        self._layers: Layers | None = None
         self.term_sizes: list[int] = []
         self.margin_pattern, self.has_cusps = ca.Sparsity(n + m, 0), False
         self.affine = self.invariant = self.continuous = True
@@ -87,7 +89,11 @@ class Stage:
         computed, read = self.compact.computed, (self.compact.read.astype(int) - m) % (n + m)
         if not self.invariant:
             kept = ca.densify(slopes[computed.tolist(), read.tolist()].T)
-            self.linearise = Routine(numbers, point, [kept, margin_slopes], packed=True)
+            ends = ca.vertcat(take(ca.vertcat(*modes.outputs), computed), modes.margins)
+            ends = ca.substitute(ends, offset, ca.SX.zeros(offset.shape))
+            both = ca.vertcat(ca.vec(kept), margin_slopes.nz[:])
+            layers = self._layers = Layers.if_cheaper(both, len(read), numbers, point, xu, at_rest(ends))
+            self.linearise = layers.partials if layers else Routine(numbers, point, [kept, margin_slopes], packed=True)
 
         self.stored, self.live = ca.SX.sym("slopes", len(computed) * len(read)), ca.SX.sym("live", m)
         places = np.zeros(slopes.shape, dtype=int)
@@ -126,6 +132,19 @@ class Stage:
         upper = ca.triu(ca.jacobian(gradient, xu))
         entries = np.array(upper.sparsity().get_triplet(), dtype=np.int64)
         return Routine(self.numbers, inputs, [upper]), np.where(entries < self.n, entries, entries + self.p + self.m)
+
+    def layered(self, numbers: Array) -> dict[str, Any]:
+        """The fields of `Layered`. With layers, `linearise` gives their partial derivatives, and not the slopes."""
+        if not self._layers:
+            return no_layers()
+        n, m, count = self.n, self.m, len(self.compact.computed)
+        directions = np.eye(n + m)[:, (self.compact.read.astype(int) - m) % (n + m)]
+        entry, piece = (np.array(part, dtype=int) for part in self.margin_pattern.get_triplet())
+        wanted = (
+            np.indices((count, directions.shape[1])).reshape(2, -1),
+            [count + piece, directions.argmax(axis=1)[entry]],
+        )
+        return self._layers.arrays(numbers, directions, *np.hstack(wanted))
 
     def affine_map(self, model: Model) -> tuple[Array, Array]:
         """For an invariant model: the dense part of its slopes, and [x+, y] at the origin."""

@@ -7,7 +7,7 @@ from mpcc_hybrid.control.core.newton import newton_step
 from mpcc_hybrid.control.core.regions import follow
 from mpcc_hybrid.control.core.scaling import rescale
 from mpcc_hybrid.control.core.smooth import linearise_program
-from mpcc_hybrid.control.core.steps import damp, keep_if_best
+from mpcc_hybrid.control.core.steps import keep_if_best
 from mpcc_hybrid.control.core.trajectory import accept, linearise, roll_out
 from mpcc_hybrid.control.core.workspace import BAD_INPUT, DIVERGED, RUNNING, Workspace
 from mpcc_hybrid.symbolic.jit.clock import clock
@@ -129,13 +129,12 @@ def _stabilise(w: Workspace) -> None:
                 w.z[a] = w.z[a - w.size]
         elif a % w.size >= w.n + w.p:
             w.z[a] = w.z[a - w.size + w.m]
-    w.value.fill(0.0)
-    w.gradient.fill(0.0)
     w.total.fill(0.0)
-    rescale(w, True)
     set_widths(w, 0)
-    damp(w, 1.0)
     linearise(w)
+    w.q_value.fill(0.0)
+    for k in range(w.damped):
+        w.q_value[k] = 1.0 / w.typical[w.channel[w.q_row[k]]] ** 2
     newton_step(w)
     state.unlimited = True
     accept(w, roll_out(w, 0.0, True))

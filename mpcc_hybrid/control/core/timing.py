@@ -4,7 +4,7 @@ from mpcc_hybrid.control.core.workspace import Workspace
 from mpcc_hybrid.symbolic.jit.clock import answer_signals, clock
 from mpcc_hybrid.symbolic.jit.shared import inner
 
-_POLL = 0.05  # seconds
+_POLL, _RETURN = 0.05, 2e-4  # seconds between two looks for Ctrl-C; the most that is left for the caller
 
 
 @inner
@@ -12,6 +12,7 @@ def start_timing(w: Workspace) -> None:
     state = w.state[0]
     state.late, state.reserve, state.last_asked = False, 0.0, clock()
     state.next_poll = state.last_asked + _POLL
+    state.deadline -= min(0.05 * max(state.deadline - state.last_asked, 0.0), _RETURN)
 
 
 @inner

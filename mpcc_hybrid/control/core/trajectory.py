@@ -5,6 +5,7 @@ import numpy as np
 from mpcc_hybrid.control.core.smooth import linearise_program
 from mpcc_hybrid.control.core.workspace import SOFT, Workspace
 from mpcc_hybrid.symbolic.jit.compact import apply, apply_transposed
+from mpcc_hybrid.symbolic.jit.layers import accumulate, put_slopes
 from mpcc_hybrid.symbolic.jit.machine import at, call
 from mpcc_hybrid.symbolic.jit.shared import Floats, Pointer, inner
 from mpcc_hybrid.symbolic.jit.vectors import dot, put_multiple
@@ -147,8 +148,14 @@ def linearise(w: Workspace) -> None:
         row = w.static_rows + t * w.pieces
         x, u, v = at(w.z, t * w.size), at(w.z, (t + 1) * w.size - w.m), at(w.step_data, _disturbance(w, t))
         point = (x, u, v, at(w.selected, row), w.width)
-        slopes = (at(w.slopes, t * w.slope_pitch), at(w.coefficient, w.row_start[row]))
-        call(w.linearise, (w.linearise_constants, *point, *slopes))
+        slopes, margins = at(w.slopes, t * w.slope_pitch), at(w.coefficient, w.row_start[row])
+        if len(w.wanted):
+            call(w.linearise, (w.linearise_constants, *point, w.term_weights))
+            accumulate(w)
+            put_slopes(w, slopes, 0, w.slope_pitch)
+            put_slopes(w, margins, w.slope_pitch, len(w.wanted) - w.slope_pitch)
+        else:
+            call(w.linearise, (w.linearise_constants, *point, slopes, margins))
     w.state[0].has_basis = w.state[0].has_stabiliser = False
 
 

@@ -16,7 +16,8 @@ import numba
 import numpy as np
 
 from mpcc_hybrid.mpcc.result import Status
-from mpcc_hybrid.symbolic.jit.shared import Flags, Floats, Integers, Matrix, Positions, Shared, opener
+from mpcc_hybrid.symbolic.jit.layers import Layered
+from mpcc_hybrid.symbolic.jit.shared import Flags, Floats, Integers, Matrix, Positions, opener
 
 SOFT, HARD, CLIPPED, FIXED = range(4)
 """Kinds of static group. The last two are hard as well. A clipped one limits a single input, given the one before,
@@ -107,7 +108,7 @@ OUTCOME = np.dtype(
 _CARRIED = ("pieces_done", "working", "factorised", "singular", "has_stabiliser")
 
 
-class Workspace(Shared):
+class Workspace(Layered):
     """Sizes, compiled code and arrays. In a loop, `opened(address)` gives it."""
 
     state: Annotated[Any, numba.from_dtype(STATE)[::1]]

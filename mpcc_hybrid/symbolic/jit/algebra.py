@@ -6,7 +6,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import get_cython_function_address, intrinsic
 
-from mpcc_hybrid.symbolic.jit.shared import Floats, Matrix, inner
+from mpcc_hybrid.symbolic.jit.shared import Floats, Matrix, Pointer, inner
 
 SYRK = get_cython_function_address("scipy.linalg.cython_blas", "dsyrk")
 """For `call`: BLAS's update of a symmetric matrix."""
@@ -49,6 +49,17 @@ def combine(typing_context: Any, target: Any, source: Any, stride: Any, weights:
 
     floats = types.CPointer(types.float64)
     return types.void(floats, floats, types.intp, floats, types.CPointer(types.int64), types.intp), generate
+
+
+def _combine(target: Pointer, source: Pointer, stride: int, weights: Pointer, rows: Pointer, count: int) -> None:
+    for j in range(BLOCK):
+        target[j] = 0.0
+    for e in range(count):
+        for j in range(BLOCK):
+            target[j] += weights[e] * source[rows[e] * stride + j]
+
+
+combine.plain = _combine
 
 
 @intrinsic

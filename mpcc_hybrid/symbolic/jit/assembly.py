@@ -43,6 +43,7 @@ _TEMPLATES = {
     "copysign": ("call double @llvm.copysign.f64(double {0}, double {1})",),
     **{op: (f"call double @llvm.{op}.f64(double {{0}})",) for op in ("sqrt", "fabs", "floor", "ceil")},
 }
+_ONE_LINE = {op: _TEMPLATES[op][0].format for op in ("add", "sub", "mul", "neg", "sq", "twice")}
 _VECTOR = f"<{LANES} x double>"
 _PACKED_FROM = 200  # nodes. In a smaller graph, moving numbers between lanes costs what the lanes gain.
 _COPIED_FROM = 64  # constants in one result, which are then copied from a table and not stored one by one
@@ -69,8 +70,11 @@ class Assembly:
             for entry, node in enumerate(result):
                 if not (copied and tape.nodes[node][0] == "const"):
                     self._places[node].append((argument, entry))
-        for node, (op, *_) in enumerate(tape.nodes):
+        for node, (op, *operands) in enumerate(tape.nodes):
             if op in LEAVES:
+                self._store(node)
+            elif not self._packs and op in _ONE_LINE:  # most nodes, so they take a short cut
+                self._values[node,] = self._define(_ONE_LINE[op](*[self._value((i,)) for i in operands]))
                 self._store(node)
             elif not self._packs:
                 self._emit((node,))
