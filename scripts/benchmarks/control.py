@@ -169,7 +169,10 @@ def whole_step():
         ours, theirs = [], []
         for seed in SEEDS:
             plant, (model, problems) = clip_model(seed)[0], closed_loop_problems(seed, 7, 100, reachable)
-            mpc, baseline = mh.MPC(stated(model, 7), u_prev=[0, 0], offset_free=False, adaptation=0.15), Baseline(model, 7)
+            mpc, baseline = (
+                mh.MPC(stated(model, 7), u_prev=[0, 0], offset_free=False, adaptation=0.15),
+                Baseline(model, 7),
+            )
             x, guess, solved = np.array(plant.x0), np.zeros((7, 2)), []
             for _, reference, _, _ in problems:
                 u_prev, start = mpc.u_prev, time.perf_counter()
