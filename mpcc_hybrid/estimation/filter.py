@@ -18,6 +18,7 @@ from mpcc_hybrid.symbolic.jit.machine import at, call, compiled_once
 from mpcc_hybrid.symbolic.jit.routine import Routine
 from mpcc_hybrid.symbolic.jit.shared import Flags, Floats, Matrix, Pointer, Positions, inner, opener
 from mpcc_hybrid.symbolic.jit.vectors import add_multiple, dot, multiply
+from mpcc_hybrid.symbolic.tape import KINKS, has_any
 
 # The default process noise, as seen at the outputs: half the measurement noise, but at least this share of the
 # state's variance, so that a precise model still follows a disturbance at once.
@@ -168,6 +169,8 @@ def _routines(parametric: Parametric, uncertain: int) -> tuple[Routine, Routine,
     following, y = parametric.differentiable(x, u, numbers)
     held = ca.sparsify(ca.DM(_held(parametric, uncertain)))
     results, point = ca.vertcat(following[:uncertain, 0], y), ca.vertcat(x, u)
+    if has_any(parametric.graph, KINKS):  # Plans ride on kinks. Just beside one, rounding does not choose its side.
+        results = ca.substitute(results, point, point * ca.DM(1 + 1e-8 * np.cos(np.arange(point.numel()))))
     slopes = ca.jacobian(results, point) @ held
     layers = Layers.if_cheaper(slopes, held.size2(), numbers, [x, u], point, results)
     step = Routine(numbers, [x, u], [ca.densify(part) for part in parametric.graph(x, u, numbers)], packed=True)

@@ -25,7 +25,6 @@ KINKS = ("fmax", "fmin", "fabs")
 JUMPS = ("sign", "floor", "ceil", "not", "fmod", "copysign", "lt", "le", "eq", "ne", "and", "or", "if_else_zero")
 
 _CODES = {name: getattr(ca, f"OP_{name.upper()}") for name in UNARY + BINARY}
-_ROOTS = (ca.OP_SQRT, ca.OP_POW, ca.OP_CONSTPOW)
 _NAMES = {code: name for name, code in _CODES.items()}
 
 Node = tuple[Any, ...]
@@ -121,9 +120,16 @@ def with_flat_roots(index: int, op: str, *operands: ca.SX) -> ca.SX:
     return (base != 0) * casadi_operation(index, op, base + (base == 0), *exponent)
 
 
+def has_any(function: ca.Function, operations: Sequence[str]) -> bool:
+    """Whether the graph has one of these operations."""
+    return not {_CODES[op] for op in operations}.isdisjoint(
+        map(function.instruction_id, range(function.n_instructions()))
+    )
+
+
 def flat_at_roots(function: ca.Function) -> ca.Function:
     """The same function, with the slope of each root at zero taken as zero."""
-    if set(map(function.instruction_id, range(function.n_instructions()))).isdisjoint(_ROOTS):
+    if not has_any(function, ("sqrt", "pow", "constpow")):
         return function
     symbols = function.sx_in()
     return ca.Function(function.name(), symbols, Tape.of(function).graph(symbols, with_flat_roots))
