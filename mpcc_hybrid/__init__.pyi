@@ -42,7 +42,9 @@ from .mpcc.exact.highs import Highs as Highs
 from .mpcc.exact.scip import Scip as Scip
 from .mpcc.kkt import add_kkt as add_kkt
 from .mpcc.local.reformulations import FischerBurmeister as FischerBurmeister
+from .mpcc.local.reformulations import Path as Path
 from .mpcc.local.reformulations import Penalty as Penalty
+from .mpcc.local.reformulations import PenaltyPath as PenaltyPath
 from .mpcc.local.reformulations import Product as Product
 from .mpcc.local.reformulations import Scholtes as Scholtes
 from .mpcc.local.solvers import NLP as NLP

@@ -14,7 +14,7 @@ import mpcc_hybrid as mh
 KINDS = {
     "linear": ("ipopt", "highs", "scip"),
     "bilevel": ("ipopt", "highs", "scip"),
-    "equilibrium": ("ipopt", "highs", "scip"),
+    "equilibrium": ("newton", "ipopt", "highs", "scip"),
     "convex": ("ipopt", "highs", "scip"),
     "quadratic": ("ipopt", "scip"),
     "nonlinear": ("ipopt", "scip"),
@@ -160,13 +160,13 @@ def fault(case, best, result, x):
     return None
 
 
-def trial(seed, solvers=("ipopt", "highs", "scip")):
+def trial(seed, solvers=("newton", "ipopt", "highs", "scip")):
     """A row for each solver and form of one case: natural, rescaled, and both rescaled and widened."""
     rng, kind = np.random.default_rng(seed), list(KINDS)[seed % len(KINDS)]
     case = random_case(kind, rng)
     best = case.optimum()
     wide = case if best is None else case.widened(best, rng)
-    for solver in (name for name in KINDS[kind] if name in solvers):
+    for solver in (name for name in KINDS[kind] if name in solvers and not (name == "newton" and len(case.A))):
         plain = None
         for form, stated in (("natural", case), ("rescaled", case), ("widened", wide)):
             result, x = stated.solved(solver, None if form == "natural" else np.random.default_rng([seed, len(form)]))

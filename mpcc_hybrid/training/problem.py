@@ -18,6 +18,7 @@ from mpcc_hybrid.models.kernels.simulation import run
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.models.state import known_states, past_samples
 from mpcc_hybrid.mpcc.exact.highs import Highs
+from mpcc_hybrid.mpcc.local.reformulations import Path
 from mpcc_hybrid.mpcc.local.reformulations import Penalty as RisingPenalty
 from mpcc_hybrid.mpcc.local.solvers import Ipopt
 from mpcc_hybrid.mpcc.result import Result
@@ -78,8 +79,8 @@ class TrainingProblem:
         m.cost = pyo.Objective(expr=sum(self._losses) / count + self._add_penalties())
 
     def solve(self, solver: Any = "ipopt", *, time_limit: float | None = None) -> Result:
-        """`mh.solve` of the Pyomo model. "ipopt" here is the rising penalty alone, since the start is a good one."""
-        near = Ipopt(method=RisingPenalty(), nodes=0)
+        """`mh.solve` of the Pyomo model. "ipopt" here searches no distant branches, since the start is a good one."""
+        near = Ipopt(method=(Path(), RisingPenalty()), nodes=0)
         result = solve(self.pyomo, near if solver == "ipopt" else solver, time_limit=time_limit)
         self._failure = "" if result.feasible else str(result)
         return result

@@ -12,17 +12,18 @@ from mpcc_hybrid.control.engines.sqp import SqpEngine
 from mpcc_hybrid.control.plan import Plan, Setting
 from mpcc_hybrid.control.problem.statement import Statement
 from mpcc_hybrid.control.problem.step_data import StepData
-from mpcc_hybrid.mpcc.local.reformulations import Penalty, Product
-from mpcc_hybrid.mpcc.local.solvers import Ipopt
+from mpcc_hybrid.mpcc.local.reformulations import Path, Penalty
+from mpcc_hybrid.mpcc.local.solvers import NLP, Ipopt
 from mpcc_hybrid.mpcc.result import Proof, Result, Status
 from mpcc_hybrid.mpcc.solve import Prepared, prepare
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.symbolic.from_pyomo import UnsupportedError
 
+_STARTS = 12  # of sqp, where there is no guess
 _AGREEMENT = 1e-4  # of an output's size: how far a solver's trajectory may lie from the simulation of its inputs
 
 
-class _OwnBranch(Product):
+class _OwnBranch(Path):
     """No relaxation at all: only the last solve, on the branch that the start lies on."""
 
     def schedule(self) -> list[float]:
@@ -39,7 +40,7 @@ class MpccEngine:
         self._statement, self._data, m = statement, data, statement.model
         statement.block.fill()
         try:
-            self._checker: SqpEngine | None = SqpEngine(statement, data, relaxed=True)
+            self._checker: SqpEngine | None = SqpEngine(statement, data, starts=_STARTS, relaxed=True)
         except NotForSqpError:
             self._checker = None
         self._on_branch: Prepared | None = None
@@ -49,10 +50,14 @@ class MpccEngine:
             except UnsupportedError:
                 self._prepared = prepare(m, "scip")
         else:
-            rising = Ipopt(method=Penalty(0.1, 1e4), certify=self._checker is None, nodes=0)
+            rising = Ipopt(method=(Path(), Penalty(0.1, 1e4)), certify=self._checker is None, nodes=0)
             self._prepared = prepare(m, rising if solver in (None, "ipopt") else solver)
             if solver in (None, "ipopt") and self._checker and self._prepared.problem.pairs:
                 self._on_branch = self._prepared.for_solver(Ipopt(method=_OwnBranch(), certify=False, nodes=0))
+        # sqp works on the stages, and finds a good region sooner than a search over all the pairs does.
+        problem = self._prepared.problem
+        given_method = isinstance(solver, Ipopt | NLP)
+        self._sqp_first = bool(problem.pairs) and not (given_method or problem.integer.any())
         self.setting = Setting.of(statement, self._prepared.solver.name)
 
     def stale(self) -> bool:
@@ -74,6 +79,8 @@ class MpccEngine:
         if not np.isfinite(start.y).all():
             start.status = Status.INVALID_NUMBER
             return start
+        if self._checker and self._sqp_first and (found := self._checker.solve(explore, deadline)).feasible:
+            start, explore = self._simulated(found.u), False
         if self._on_branch and not explore:
             # A good guess lies in the region of its optimum, and then the rising penalty has nothing to find.
             plan = self._solve_from(start, self._on_branch, deadline)

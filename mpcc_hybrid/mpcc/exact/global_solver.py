@@ -23,6 +23,7 @@ from mpcc_hybrid.signals.arrays import Array
 
 _OPTIMAL_GAP = 1e-4
 _POLISH_SECONDS = 1.0
+_FEW_PAIRS = 10
 _FEW_NODES = 10  # A smaller tree takes less time than a local solve from the start, and only its point is tested.
 
 
@@ -65,7 +66,7 @@ class GlobalSolver(Solver):
 
     gap: float = 1e-6
 
-    # Whether a local solve comes first. Its point prunes the tree, and is what a time limit falls back on.
+    # Whether a local solve comes first even for a few pairs.
     starts_locally: ClassVar[bool] = False
     # Of the back end's options: those that set a gap, those in the objective's units, and those of a second try.
     gap_options: ClassVar[tuple[str, ...]]
@@ -115,13 +116,14 @@ class GlobalSolver(Solver):
             return Answer(status, point, Proof.GLOBAL_OPTIMUM, bound=point.f)
         self.check_data(instance)
         local, known = LocalSearch(programs, instance), Answer(Status.FAILED)
-        if self.starts_locally:
+        # A known point prunes the tree, bounds the variables, and is what a time limit falls back on.
+        if first := self.starts_locally or len(functions.G) > _FEW_PAIRS:
             known = local.solve(x0, Budget(budget.remaining() / 4), certify=False)
         size = min(instance.gradient_size(x0, 0.1), 1.0)
         for solver in (self, replace(self, options={**self.careful_options, **self.options})):
             claim = solver.search(local, known.point.x if known.point and known.feasible else x0, 1 / size, budget)
             branched = claim.status is Status.CONVERGED and claim.details.get("iterations", 0) > _FEW_NODES
-            if not self.starts_locally and (claim.status is Status.INFEASIBLE or (branched and instance.problem.pairs)):
+            if not first and (claim.status is Status.INFEASIBLE or (branched and instance.problem.pairs)):
                 known = better(known, local.solve(x0, budget, certify=False))
             answer = self._checked(claim, known, local, size, budget)
             if answer.status is not Status.FAILED:

@@ -1,8 +1,8 @@
 """A primal-dual interior-point method, whose caller may change the problem each time that the barrier falls.
 
 It has Waechter and Biegler's filter line search and inertia correction. Both diagonals of its systems are regularised,
-so they need no pivoting and dependent constraints do no harm. Where the filter accepts no step, it minimises Chen and
-Goldfarb's l2 penalty until the violation has halved.
+so they need no pivoting and dependent constraints do no harm. Where the filter accepts no step, or
+the multipliers explode, a quadratic penalty restores feasibility.
 """
 
 from typing import NamedTuple
@@ -19,8 +19,12 @@ LAST_MU = 1e-10
 _CENTRED = 10.0  # the error, over mu, at which a barrier problem counts as solved
 _DAMPING = 1e-3  # Along a ray of solutions, a variable drifts to about the inverse of this.
 _PRIMAL, _DUAL, _LEAST_DUAL = 1e-9, 1e-8, 1e-13
+_ACCEPTABLE, _IDLE = 1e-6, 3  # an error that will do, once so many iterations have not halved it
+_SETTLED, _ROUGH = 8, 40  # iterations
+_FEASIBLE = 1e-7
 _HALVINGS = 10
-_FIRST_PENALTY, _LARGEST_PENALTY = 1e3, 1e9
+_JAMMED = 1e5  # a multiplier
+_RESTORING_ROUNDS, _ROUND = 6, 15
 
 
 class _Trial(NamedTuple):
@@ -42,11 +46,15 @@ def next_mu(mu: float) -> float:
 class Barrier:
     """One run, from x moved `push` inside its bounds. A far bound is left to the check of the answer.
 
+    With multipliers `y`, the start is taken to be close to the solution.
+
     Attributes:
         y: The multipliers of C, with gradient + J' y = those of the bounds.
     """
 
-    def __init__(self, form: SlackForm, x: Array, budget: Budget, mu: float, push: float) -> None:
+    def __init__(
+        self, form: SlackForm, x: Array, budget: Budget, mu: float, push: float, y: Array | None = None
+    ) -> None:
         self._form, self._budget, self._mu, self.iterations = form, budget, mu, 0
         layout, low, high = form.layout, form.low, form.high
         self._system, (self._rows, self._columns), self._size = layout.system, layout.jacobian, layout.size
@@ -60,37 +68,58 @@ class Barrier:
         self._now = self._trial(form.start(x, push))
         self.y, self._v = np.zeros(layout.equations), np.minimum(1.0, mu / self._now.room)
         self._ceiling = 100 * max(1.0, self._now.violation)
+        if y is not None:
+            gradient, J = form.derivatives(self.z)
+            reduced = self._sign * (gradient + np.bincount(self._columns, J * y[self._rows], self._size))[self._at]
+            self.y, self._v = (
+                y.copy(),
+                np.maximum(np.where(self._now.room < 10 * push, reduced, 0.0), mu / self._now.room),
+            )
+            self._ceiling = 10 * max(push, self._now.violation)
         self._filter: list[tuple[float, float]] = []
-        self._shift = self._penalty = self._goal = 0.0
-        self._stuck = False
+        self._shift, self._jammed = 0.0, _JAMMED * max(1.0, abs(self.y).max(initial=0.0) / 1e3)
 
     @property
     def z(self) -> Array:
         return self._now.z
 
-    def solve(self, mu: float, patience: int) -> Status:
-        """Go on to the solution of the form as it is now, with this barrier, in at most `patience` iterations."""
-        self._mu, self._filter, self._penalty = mu, [], 0.0
+    def solve(self, mu: float, patience: int, *, rough: bool = False) -> Status:
+        """Go on to the solution of the form as it is now, with this barrier, in at most `patience` iterations.
+
+        If `rough`, a feasible point will do after a while.
+        """
+        self._mu, self._filter, last = mu, [], self.iterations + patience
         if self._form.layout.pairs.size:
             self._now = self._trial(self._now.z)
+        least, idle, values = np.inf, 0, []
         while True:
             now, v = self._now, self._v
             gradient, J = self._form.derivatives(now.z)
-            pull = np.bincount(self._columns, J * self.y[self._rows], self._size)
+            pull = np.bincount(self._columns, J * self.y[self._rows], self._size).astype(float)
             rest = (gradient + pull - self._scatter(v - mu * self._damping)) * self._free
             unit = max(1.0, (abs(self.y).sum() + v.sum()) / (100 * max(len(self.y) + len(v), 1)))
             dual = max(abs(rest).max(), abs(now.room * v - mu).max(initial=0.0)) / unit
             if not dual + now.violation < np.inf:
                 return Status.INVALID_NUMBER
-            if dual <= _CENTRED * mu and abs(now.C).max(initial=0.0) <= _CENTRED * mu:
+            primal = abs(now.C).max(initial=0.0)
+            least, idle = (max(primal, dual), 0) if max(primal, dual) < least / 2 else (least, idle + 1)
+            values.append(now.f)
+            # Where no multipliers exist, or the way is long, the dual error does not vanish in good time.
+            settled = len(values) > _SETTLED and np.ptp(values[-_SETTLED:]) <= mu + 1e-9 * abs(now.f)
+            enough = settled or (idle > _IDLE and dual <= _ACCEPTABLE) or (rough and len(values) > _ROUGH)
+            if max(primal, dual) <= _CENTRED * mu or (enough and primal <= max(mu, _FEASIBLE)):
                 return Status.CONVERGED
-            if (patience := patience - 1) < 0 or not self._budget.take_iteration():
+            if self.iterations >= last or not self._budget.take_iteration():
                 return Status.ITERATION_LIMIT
             if abs(now.z).max() > FAR**2:
                 return Status.UNBOUNDED
             self.iterations += 1
-            if failure := self._step(gradient - self._scatter(mu / now.room - mu * self._damping), J, pull, dual):
+            stepped = abs(self.y).max(initial=0.0) <= self._jammed and self._step(gradient, J, pull)
+            if not stepped and (failure := self._restore()):
                 return failure
+
+    def _with_barrier(self, gradient: Array) -> Array:
+        return gradient - self._scatter(self._mu / self._now.room - self._mu * self._damping)
 
     def _scatter(self, values: Array) -> Array:
         return np.bincount(self._at, self._sign * values, self._size)  # type: ignore[return-value]
@@ -100,28 +129,37 @@ class Barrier:
         room = self._sign * (z[self._at] - self._bound)
         return _Trial(z, f, C, room, float(C @ C) ** 0.5, float(self._damping @ room - np.log(room).sum()))
 
-    def _step(self, gradient: Array, J: Array, pull: np.ndarray, dual: float) -> Status | None:
-        """`gradient` is that of the barrier function, and `pull` is J' y. Returns why there is no step, if so."""
-        now = self._now
-        if not self._penalty or now.violation <= self._goal:
-            self._penalty = 0.0
-            if not self._factor(J, min(_DUAL, max(1e-2 * self._mu, _LEAST_DUAL))):
-                return Status.FAILED
-            if self._filter_step(gradient, -(gradient + pull) * self._free):
+    def _step(self, gradient: Array, J: Array, pull: Array) -> bool:
+        """A Newton step, if the filter accepts one. `pull` is J' y."""
+        if not self._factor(J, min(_DUAL, max(1e-2 * self._mu, _LEAST_DUAL))):
+            return False
+        gradient = self._with_barrier(gradient)
+        if self._filter_step(gradient, descent := -(gradient + pull) * self._free):
+            return True
+        if not self._filter or abs(self._now.C).max(initial=0.0) > _CENTRED * self._mu:
+            return False
+        self._filter = []  # Points long past bar the way.
+        return self._filter_step(gradient, descent)
+
+    def _restore(self) -> Status | None:
+        """Lower the violation under a barrier that is strong enough to free a jammed point. Returns why not, if so."""
+        mu, start = self._mu, self._now
+        worst = max(abs(start.C).max(initial=0.0), mu)
+        softness, self._mu, self._shift = worst / 100, max(mu, min(worst, 1.0)), 0.0
+        self._v, self.y = np.minimum(self._mu / start.room, 1e3), np.zeros(len(self.y))
+        for _ in range(_RESTORING_ROUNDS):
+            for _ in range(_ROUND):
+                if not self._budget.take_iteration():
+                    return Status.ITERATION_LIMIT
+                self.iterations += 1
+                if not self._penalty_step(softness):
+                    break
+            if self._now.violation < start.violation / 5 or abs(self._now.C).max(initial=0.0) < mu:
+                self._mu, self._filter = mu, []
+                self.y *= abs(self.y).max(initial=0.0) < self._jammed / 10
                 return None
-            self._filter.append((now.violation, now.f + self._mu * now.barrier))
-            self._penalty, self._goal = _FIRST_PENALTY, now.violation / 2
-        elif self._stuck or dual < 1e-2 * self._penalty * min(now.violation, 1.0):
-            self._penalty *= 10
-            if self._penalty > _LARGEST_PENALTY:
-                return Status.LOCALLY_INFEASIBLE
-        shrink = min(1.0, self._penalty / max(float(np.linalg.norm(self.y)), 1e-300))
-        self.y *= shrink
-        softness = max(now.violation / self._penalty, _LEAST_DUAL)
-        if not self._factor(J, softness):
-            return Status.FAILED
-        self._penalty_step(-(gradient + shrink * pull) * self._free, softness)
-        return None
+            softness, self._mu = softness / 5, max(mu, self._mu / 3)
+        return Status.LOCALLY_INFEASIBLE
 
     def _factor(self, J: Array, softness: float) -> bool:
         """With the least shift of the Hessian that makes it definite along the constraints."""
@@ -186,17 +224,23 @@ class Barrier:
                     return True
         return False
 
-    def _penalty_step(self, descent: Array, softness: float) -> None:
-        now, mu, penalty = self._now, self._mu, self._penalty
-        dz, dy, length = self._direction(descent, now.C - softness * self.y)
-        merit = now.f + mu * now.barrier + penalty * now.violation
-        while length > 1e-6:
-            trial = self._trial(now.z + length * dz)
-            if trial.f + mu * trial.barrier + penalty * trial.violation <= merit + 1e-14 * abs(merit):
-                self._move(trial, dz, length * dy)
-                break
-            length /= 2
-        self._stuck = not length > 1e-6
+    def _penalty_step(self, softness: float) -> bool:
+        """A step on the barrier function plus |C|^2 / (2 softness). Returns whether another is worth while."""
+
+        def merit(point: _Trial) -> float:
+            return point.f + self._mu * point.barrier + point.violation**2 / (2 * softness)
+
+        now = self._now
+        gradient, J = self._form.derivatives(now.z)
+        if not self._factor(J, softness):
+            return False
+        dz, y, longest = self._direction(-self._with_barrier(gradient) * self._free, now.C)
+        for halvings in range(2 * _HALVINGS):
+            length = longest / 2**halvings
+            if (gain := merit(now) - merit(trial := self._trial(now.z + length * dz))) >= 0:
+                self._move(trial, dz, length * (y - self.y))
+                return gain >= self._mu or length <= 0.1
+        return False
 
     def _move(self, trial: _Trial, dz: Array, dy: Array) -> None:
         v, centre = self._v, self._mu / trial.room

@@ -27,6 +27,7 @@ from mpcc_hybrid.mpcc.result import Proof, Status
 RADIUS = 1e-3
 _MAX_NODES = 200
 _LARGEST_LPEC = 2e6  # Binaries times nonzeros. A larger one would take longer than the solve that it checks.
+_LARGEST_LP = 1e8  # Rows times nonzeros, likewise. Then multipliers alone decide.
 _INF = np.inf
 _POSITIVE = (0, _INF, 0, _INF)
 _CONES = {
@@ -73,6 +74,7 @@ class Neighbourhood:
         self.branch = self._slack[G] <= self._slack[H]
         larger = np.maximum(self._slack[G], self._slack[H])
         self._near, self._biactive = np.flatnonzero(larger < 1), np.flatnonzero(larger == 0)
+        self._large = len(point.c) * jacobian.nnz > _LARGEST_LP
         self._finite = np.isfinite(jacobian.data).all() and np.isfinite(self._cost).all()
 
     @cached_property
@@ -85,22 +87,43 @@ class Neighbourhood:
 
         A solver's `duals` save the linear programs if they pass the KKT test.
         """
-        if duals is not None and self._least_slope(duals / self._unit) >= -self._tolerance:
+        if duals is not None and self._least_slope(duals, self._near) >= -self._tolerance:
             return Certificate("S", True), None
+        if duals is not None and self._large:
+            return self._by_multipliers(duals)
         certificate, branch = self._test(self._near)
         if branch is None and not certificate.stationarity and len(self._near) > len(self._biactive):
             return self._test(self._biactive)  # The smaller problem may be settled where the larger was not.
         return certificate, branch
 
-    def _least_slope(self, duals: np.ndarray) -> float:
-        """By weak duality, a lower bound on the first linear program, whatever the multipliers are."""
-        rest, rows = self._cost - self._jacobian.T @ duals, np.clip(self._held(self._near), -1.0, 1.0)
+    def _by_multipliers(self, duals: np.ndarray) -> tuple[Certificate, np.ndarray | None]:
+        """The branch on which a side with a negative multiplier is let go, for the pairs that are biactive."""
+        if self._least_slope(duals, self._biactive) >= -self._tolerance:
+            return Certificate("S", True), None
+        if self._least_slope(duals, self._biactive[:0], both=True) < -self._tolerance:
+            return Certificate(), None
+        mu, nu = (duals[side[self._biactive]] for side in (self._G, self._H))
+        branch = self.branch.copy()
+        branch[self._biactive] = mu > nu
+        return Certificate("W"), branch
+
+    def _least_slope(self, duals: np.ndarray, free: np.ndarray, *, both: bool = False) -> float:
+        """By weak duality, a lower bound on a linear program, whatever the multipliers are.
+
+        The `free` pairs may leave their branch. With `both`, each biactive pair holds both its sides.
+        """
+        duals, rows = duals / self._unit, np.clip(self._held(free), -1.0, 1.0)
+        if both:
+            rows[1, self._G[self._biactive]] = rows[1, self._H[self._biactive]] = 0.0
+        rest = self._cost - self._jacobian.T @ duals
         return float(
             (rest * np.array(self._columns)).min(axis=0).sum() + (duals * self._reach * rows).min(axis=0).sum()
         )
 
     def classify(self) -> Certificate:
         """The certificate of a point that `descent` did not clear, from the pairs that are biactive."""
+        if self._large:
+            return Certificate()
         certificate, branch = self._test(self._biactive)
         if certificate.stationarity or not self._finite:
             return certificate

@@ -111,17 +111,21 @@ class FischerBurmeister(_Homotopy):
 
 @dataclass(frozen=True)
 class Path(Scholtes):
-    """G H <= t within one run of the package's own interior-point method, where t falls with the barrier."""
+    """G H <= t within one run of the package's own interior-point method, where t falls with the barrier.
+
+    `weight` is on the objective. A small one finds a feasible point more surely, and a good one less often.
+    """
 
     first: float = 10.0
     last: float = 1e-9
+    weight: float = 1.0
 
 
 @dataclass(frozen=True)
 class PenaltyPath(Penalty):
     """The penalty within one run of that method. t rises when a barrier problem ends too far from complementarity."""
 
-    objective_weight: ClassVar[float] = 1.0
+    weight: float = 0.03
 
 
 BY_NAME = {

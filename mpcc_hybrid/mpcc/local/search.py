@@ -28,6 +28,7 @@ _DIVERGED = 1e12
 _WIDE = 1e3
 _MAX_FAILURES = 2
 _TRIAL_ITERATIONS = 60  # A branch that takes more is likely the wrong one, and tightening further is cheaper.
+_NODE_SHARE = 4  # iterations for each node, in a nonlinear problem that has a solution already
 _NODE_ITERATIONS = 30  # Most nodes take a third of this. One that takes more is seldom feasible.
 
 
@@ -157,7 +158,8 @@ class Search:
             self._method = method.name
             path = isinstance(method, Path | PenaltyPath)
             self._subproblems.own = path
-            attempt = self._descend(self._follow_path(method, x) if path else self._follow(method, x))
+            follow = self._follow_path if path and method.schedule() else self._follow
+            attempt = self._descend(follow(method, x))
             if attempt.solved and self._best.solved:
                 break
         self._subproblems.own = self._own
@@ -187,8 +189,20 @@ class Search:
         """
         instance, weight, self._method = self._instance, self._weight(x), "branch search"
         sides = np.array([instance.functions.G, instance.functions.H])
+        duals = self._best.duals
+        if (
+            self._best.solved
+            and duals is not None
+            and duals[sides].min() >= -_EXACT
+            and instance.has_convex_objective()
+        ):
+            return  # The solution stays one when complementarity is dropped.
         queue: list[tuple[float, list[int]]] = [(-np.inf, [])]
+        # Only on convex branches do the bounds hold, so that the whole tree is worth its cost.
+        patience = np.inf if instance.functions.affine else self._subproblems.iterations + _NODE_SHARE * nodes
         for _ in range(nodes):
+            if self._best.solved and self._subproblems.iterations > patience:
+                break
             if not queue or self._is_beaten(queue[0][0], weight) or self._finished() or self._budget.spent():
                 break
             bound, held = heappop(queue)
@@ -198,7 +212,7 @@ class Search:
             self._report(f"node, {len(held)} held", outcome, point)
             if outcome.status is Status.CONVERGED:
                 bound = point.f
-            elif held and outcome.status is not Status.UNBOUNDED and point.violation > _CLOSE:
+            elif held and outcome.status is not Status.UNBOUNDED and point.violation > 10 * _CLOSE:
                 continue
             if self._is_beaten(bound, weight):
                 continue
@@ -226,27 +240,27 @@ class Search:
     def _follow_path(self, method: Any, x: Array) -> Attempt:
         """Follow a reformulation in one run, until the branch nearest to it is solved."""
         instance, tried = self._instance, np.empty(0)
-        attempt = Attempt(point := instance.point(x), Status.FAILED)
-        for t, outcome, duals in self._subproblems.path(method, x, method.objective_weight * self._weight(x)):
+        attempt, duals = Attempt(point := instance.point(x), Status.FAILED), 0 * instance.lower
+        for t, outcome, duals in self._subproblems.path(method, x, method.weight * self._weight(x)):
             point = instance.relaxed_point(outcome.iterate.x)
             self._report(f"{method.name}, t = {t:.0e}", outcome, point)
             if outcome.status is not Status.CONVERGED:
                 break
             branch = instance.nearest_branch(point)
-            if point.residual <= _CLOSE and not np.array_equal(tried, branch):
+            if outcome.iterations and point.residual <= _CLOSE and not np.array_equal(tried, branch):
                 tried, attempt = branch, self._from_near(point, duals)
                 if attempt.solved:
                     return attempt
-        if point.residual > _NEAR_A_BRANCH:
-            self._offer(Attempt(instance.point(point.x), Status.FAILED))
-            return attempt
-        return self._on_branch(instance.nearest_branch(point), point.x, trial=True)
+        if point.residual <= _NEAR_A_BRANCH:
+            attempt = self._on_branch(instance.nearest_branch(point), point.x, trial=point.residual > 10 * _CLOSE)
+        ending = self._offer(Attempt(instance.point(point.x), Status.FAILED, duals=duals, method=self._method))
+        return attempt if attempt.solved or not ending.point.feasible else ending
 
     def _from_near(self, point: Point, duals: Array) -> Attempt:
         if (attempt := self._exact(point.x, duals)) and attempt.solved:
             return attempt
         with self._budget.limited_to(_TRIAL_ITERATIONS):
-            return self._on_branch(self._instance.nearest_branch(point), point.x, trial=True)
+            return self._on_branch(self._instance.nearest_branch(point), point.x, trial=True, duals=duals)
 
     def _follow(self, method: Reformulation, x: Array) -> Attempt:
         """Tighten a reformulation until the branch nearest to its solution is solved."""
@@ -284,9 +298,9 @@ class Search:
                     return attempt
         return self._on_branch(self._instance.nearest_branch(point), self._tame(point, x))
 
-    def _on_branch(self, branch: np.ndarray, x: Array, *, trial: bool = False) -> Attempt:
+    def _on_branch(self, branch: np.ndarray, x: Array, *, trial: bool = False, duals: Array | None = None) -> Attempt:
         weight = 1 / min(self._instance.gradient_size(self._inside(x), 1e-2), 1.0)
-        outcome, duals = self._subproblems.on_branch(branch, x, weight, trial=trial)
+        outcome, duals = self._subproblems.on_branch(branch, x, weight, trial=trial, duals=duals)
         point = self._instance.point(outcome.iterate.x)
         attempt = Attempt(point, outcome.status, outcome.message, duals, method=self._method)
         self._report("branch", outcome, point)

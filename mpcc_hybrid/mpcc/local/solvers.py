@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from typing import Literal
 
 import casadi as ca
+import numpy as np
 
 from mpcc_hybrid.mpcc.budget import Budget
 from mpcc_hybrid.mpcc.local.ipopt import Cyipopt
@@ -25,6 +26,8 @@ from mpcc_hybrid.signals.arrays import Array, as_count
 from mpcc_hybrid.symbolic.from_pyomo import UnsupportedError
 
 Method = Reformulation | str
+_MOVED = 0.2  # of a variable's size
+_SEARCHES, _SEARCH_SHARE = 2.0, 0.25
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,8 +35,9 @@ class LocalSolver(Solver):
     """Follows each reformulation from the Vars' values, and ends on one branch, so that the pairs hold exactly.
 
     Attributes:
-        method: A reformulation, its name ("scholtes", "penalty", "product", "fischer-burmeister"), or several.
-            They are tried in order until one gives a solution.
+        method: A reformulation, its name ("path", "penalty-path", "scholtes", "penalty", "product",
+            "fischer-burmeister"), or several, which are tried in order until one gives a solution. None is the default
+            list.
         certify: Whether to test the point's stationarity, and to go on along any branch that descends.
         nodes: The size of a branch-and-bound search for a better branch further away. It is left out where there
             are more pairs than this, and so with 0.
@@ -82,7 +86,11 @@ class LocalSolver(Solver):
 
 
 class _Session(Session):
-    """It keeps the last solution and its duals, in the model's units. A solve that starts there tries them first."""
+    """It keeps the last solution and its duals, in the model's units. A solve that starts there tries them first.
+
+    A better branch may open up elsewhere meanwhile. So a small problem is searched again when its solution has moved
+    far, but in a long series only in a share of the solves.
+    """
 
     def __init__(self, settings: LocalSolver, functions: Functions) -> None:
         super().__init__(self._run)
@@ -90,6 +98,7 @@ class _Session(Session):
         self._programs = Programs(functions, settings.backend)
         self._own = any(isinstance(method, Path | PenaltyPath) for method in self._methods)
         self._last: tuple[Array, Array] | None = None
+        self._searched_at, self._credit = np.zeros(functions.problem.x.numel()), _SEARCHES
 
     def _run(self, instance: Instance, x0: Array, budget: Budget) -> Answer:
         if bad := instance.bad_data():
@@ -103,15 +112,31 @@ class _Session(Session):
         last, answer = self._last, None
         if last and settings.starts == 1 and (abs(x0 - (x := last[0] / scales.x))[:own] <= 1e-9 * abs(x[:own])).all():
             answer = search().resumed(x, last[1] * scales.c / scales.f)
-        answer = answer or search().run(x0, self._methods, settings.starts, settings.seed, settings.nodes)
+        if answer is None or self._is_due(instance, answer):
+            start = answer.point.x if answer and answer.point else x0
+            found = search().run(start, self._methods, settings.starts, settings.seed, settings.nodes)
+            answer = found if answer is None or found.status is Status.CONVERGED else answer
+            if answer.point:
+                self._searched_at = instance.unscaled(answer.point.x)
         if self._own and answer.status is Status.CONVERGED and answer.point and answer.duals is not None:
             self._last = instance.unscaled(answer.point.x), answer.duals * scales.f / scales.c
         return answer
 
+    def _is_due(self, instance: Instance, resumed: Answer) -> bool:
+        """Whether to search again, which uses up credit."""
+        self._credit = min(self._credit + _SEARCH_SHARE, _SEARCHES)
+        if not (resumed.point and 0 < len(instance.problem.pairs) <= self._settings.nodes and self._credit >= 1):
+            return False
+        if due := bool(abs(resumed.point.x - self._searched_at / instance.scales.x).max() > _MOVED):
+            self._credit -= 1
+        return due
+
 
 @dataclass(frozen=True, kw_only=True)
 class Ipopt(LocalSolver):
-    """IPOPT with exact sparse derivatives. See `LocalSolver` and `Solver` for the other settings.
+    """IPOPT with exact sparse derivatives, by default after the faster `Path` and `PenaltyPath`.
+
+    See `LocalSolver` and `Solver` for the other settings.
 
     Attributes:
         adapter: "cyipopt", or "casadi" for the IPOPT inside CasADi. None takes cyipopt where it is installed.

@@ -25,8 +25,9 @@ from mpcc_hybrid.signals.arrays import Array
 _THIN = 1e-9
 _FIRST_MU, _PUSH = 1.0, 0.1
 _NEAR = 1e-4  # the barrier and the push for a start that is close to its solution
+_WARM = 1e-6  # and for one with multipliers
 _NODE_MU = 1e-7
-_PATH_PATIENCE, _PATIENCE = 300, 50  # iterations for one barrier problem
+_PATH_PATIENCE, _PATIENCE = 200, 50  # iterations for one barrier problem
 
 
 class Programs:
@@ -116,7 +117,7 @@ class Subproblems:
             return
         run, mu = Barrier(form, x, self._budget, _FIRST_MU, _PUSH), _FIRST_MU
         while True:
-            outcome = self._advanced(run, [mu], _PATH_PATIENCE)
+            outcome = self._advanced(run, [mu], _PATH_PATIENCE, rough=True)
             yield form.t, outcome, self._duals(outcome.iterate, upper, weight)
             if outcome.status is not Status.CONVERGED:
                 return
@@ -139,23 +140,25 @@ class Subproblems:
         layout = self._programs.layout(instance.upper - instance.lower < _THIN, products)
         return SlackForm(layout, instance, (lbx, np.where(ubx - lbx < _THIN, lbx, ubx)), upper, weight, t)
 
-    def _advanced(self, run: Barrier, barriers: list[float], patience: int) -> NlpResult:
+    def _advanced(self, run: Barrier, barriers: list[float], patience: int, *, rough: bool = False) -> NlpResult:
         before, status = run.iterations, Status.CONVERGED
         for mu in barriers:
-            if (status := run.solve(mu, patience)) is not Status.CONVERGED:
+            if (status := run.solve(mu, patience, rough=rough)) is not Status.CONVERGED:
                 status = Status.TIME_LIMIT if self._budget.spent() else status
                 break
         self.iterations += (iterations := run.iterations - before)
         iterate = Iterate(run.z[: len(self.lbx)], None, run.y[: len(self._programs.general)])
         return NlpResult(iterate, status, iterations)
 
-    def _by_barrier(self, upper: Array, x: Array, weight: float, first: float, last: float) -> NlpResult | None:
+    def _by_barrier(
+        self, upper: Array, x: Array, weight: float, first: float, last: float, y: Array | None = None
+    ) -> NlpResult | None:
         if (form := self._form(Products.DROPPED, upper, weight)) is None:
             return None
         barriers = [first]
         while barriers[-1] > last:
             barriers.append(max(min(0.1 * barriers[-1], barriers[-1] ** 1.5), last))
-        return self._advanced(Barrier(form, x, self._budget, first, first), barriers, _PATIENCE)
+        return self._advanced(Barrier(form, x, self._budget, first, first, y), barriers, _PATIENCE)
 
     def by_active_set(self, start: Solution, *, switch: bool) -> tuple[NlpResult, Array] | None:
         """The exact solution near a start and its duals, if a few pivots find it."""
@@ -179,29 +182,38 @@ class Subproblems:
             return outcome
         return self._solve(_Dropped(), 0.0, Iterate(x), weight, self._instance.lower, upper, final=False)
 
-    def _own_branch(self, branch: np.ndarray, upper: Array, x: Array, weight: float) -> tuple[NlpResult, Array] | None:
+    def _own_branch(
+        self, branch: np.ndarray, upper: Array, x: Array, weight: float, duals: Array | None
+    ) -> tuple[NlpResult, Array] | None:
         """A QP is tried by pivots alone. Otherwise they make the interior-point solution exact, where they can."""
         instance, affine = self._instance, self._instance.functions.affine
         quadratic = affine and instance.functions.degree == 2
-        if quadratic and (found := self.by_active_set(self.guess(x, 0 * instance.lower, branch), switch=False)):
+        if quadratic and (
+            found := self.by_active_set(
+                self.guess(x, 0 * instance.lower if duals is None else duals, branch), switch=False
+            )
+        ):
             return found
         first = _NEAR if instance.relaxed_point(x).residual < 1e-2 else _PUSH
-        if (outcome := self._by_barrier(upper, x, weight, first, LAST_MU)) is None:
+        y = None if duals is None else -weight * duals[self._programs.general]
+        if (outcome := self._by_barrier(upper, x, weight, first if y is None else _WARM, LAST_MU, y)) is None:
             return None
         duals = self._duals(outcome.iterate, upper, weight)
         if affine and outcome.status is Status.CONVERGED:
             return self.by_active_set(self.guess(outcome.iterate.x, duals, branch), switch=False) or (outcome, duals)
         return outcome, duals
 
-    def on_branch(self, branch: np.ndarray, x: Array, weight: float, *, trial: bool = False) -> tuple[NlpResult, Array]:
+    def on_branch(
+        self, branch: np.ndarray, x: Array, weight: float, *, trial: bool = False, duals: Array | None = None
+    ) -> tuple[NlpResult, Array]:
         """Solve on a branch, accurately. Also returns the derivative of f by the active bound of each row.
 
-        In a `trial`, the back end does not take over from the package's own methods.
+        In a `trial`, the back end does not take over from the package's own methods. Those can start from `duals`.
         """
         functions = self._instance.functions
         upper = self._instance.upper.copy()
         upper[np.where(branch, functions.G, functions.H)] = 0.0
-        if self.own and (found := self._own_branch(branch, upper, x, weight)):
+        if self.own and (found := self._own_branch(branch, upper, x, weight, duals)):
             outcome = found[0]
             if trial or (outcome.status is Status.CONVERGED and self._instance.point(outcome.iterate.x).feasible):
                 return found

@@ -130,12 +130,13 @@ class Functions:
     def lagrangian(self) -> Lagrangian:
         x, curved = self.problem.x, np.flatnonzero(self.nonlinear).tolist()
         weight, multipliers = ca.SX.sym("w"), ca.SX.sym("y", self.rows.numel())
-        gradient = weight * self._gradient
+        hessian = weight * self._hessian
         if curved:
-            gradient += ca.gradient(ca.dot(ca.vec(multipliers.nz[curved]), ca.vec(self.rows.nz[curved])), x)
-        hessian = ca.triu(jacobian_of(gradient, x))
-        rows, starts = pattern_of(hessian)
-        entries = rows.astype(int), np.repeat(np.arange(x.numel()), np.diff(starts))
+            rows = ca.dot(ca.vec(multipliers.nz[curved]), ca.vec(self.rows.nz[curved]))
+            hessian += jacobian_of(ca.densify(ca.gradient(rows, x)), x)
+        hessian = ca.triu(hessian)
+        first, starts = pattern_of(hessian)
+        entries = first.astype(int), np.repeat(np.arange(x.numel()), np.diff(starts))
         return Lagrangian(Evaluator([x, self.problem.p, weight, multipliers], [hessian]), entries)
 
     @cached_property
@@ -154,10 +155,15 @@ class Functions:
         return self.degree <= 2 and not self.nonlinear.any()
 
     @cached_property
+    def _hessian(self) -> ca.SX:
+        """Of the objective."""
+        return jacobian_of(self._gradient, self.problem.x)
+
+    @cached_property
     def curvature(self) -> tuple[Evaluator, tuple[Any, Any], np.ndarray]:
         """The objective's Hessian, its pattern, and the column of each nonzero."""
         problem = self.problem
-        hessian = jacobian_of(self._gradient, problem.x)
+        hessian = self._hessian
         pattern = pattern_of(hessian)
         columns = np.repeat(np.arange(problem.x.numel()), np.diff(pattern[1]))
         return Evaluator([problem.x, problem.p], [hessian]), pattern, columns

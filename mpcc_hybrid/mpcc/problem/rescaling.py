@@ -21,6 +21,7 @@ _TIGHTENINGS = 3
 def solve_scaled(run: Run, model: Instance, instance: Instance, x: Array, budget: Budget) -> tuple[Instance, Answer]:
     """The answer from the start x, and the scaled problem that it refers to. `instance` has the first sizes."""
     iterations = 0
+    methods: list[str] = []
 
     def solved(instance: Instance, start: Array) -> Answer:
         nonlocal iterations
@@ -29,6 +30,7 @@ def solve_scaled(run: Run, model: Instance, instance: Instance, x: Array, budget
         except BackendError as error:
             return Answer(Status.FAILED, message=str(error))
         iterations += answer.details.get("iterations", 0)
+        methods.extend(filter(None, [answer.details.get("method")]))
         return answer
 
     answer = solved(instance, x)
@@ -72,7 +74,8 @@ def solve_scaled(run: Run, model: Instance, instance: Instance, x: Array, budget
             if point.feasible
         ]
         instance, answer = smaller, replace(again, others=others or again.others)
-    return instance, replace(answer, details=answer.details | {"iterations": iterations})
+    totals = {"iterations": iterations, "method": methods[0] if methods and answer.feasible else ""}
+    return instance, replace(answer, details=answer.details | totals)
 
 
 def _far_point(instance: Instance, answer: Answer) -> Array | None:

@@ -3,7 +3,17 @@ import pyomo.environ as pyo
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from mpcc_models import GLOBAL, bard, hard_linear, max_chain, needs_scip, random_linear, two_variables, values_of
+from mpcc_models import (
+    GLOBAL,
+    bard,
+    bidding,
+    hard_linear,
+    max_chain,
+    needs_scip,
+    random_linear,
+    two_variables,
+    values_of,
+)
 
 import mpcc_hybrid as mh
 from mpcc_hybrid import Proof, Status
@@ -147,3 +157,24 @@ def test_a_long_sum_of_squares_is_proved_optimal_in_a_few_nodes():
         pytest.approx(1e6 * np.sum(wanted[wanted < 0] ** 2)),
         Proof.GLOBAL_OPTIMUM,
     )
+
+
+@pytest.mark.parametrize("solver", GLOBAL)
+def test_a_start_reaches_the_solver_with_its_integers(solver):
+    """An equality knapsack, in which the search finds nothing before its limit but for the start."""
+    rng, m = np.random.default_rng(0), pyo.ConcreteModel()
+    weights, start = rng.integers(1, 1000, (6, 50)), rng.integers(2, size=50)
+    m.b = pyo.Var(range(50), domain=pyo.Binary, initialize=dict(enumerate(start.tolist())))
+    b = np.array(list(m.b.values()))
+    m.exact = pyo.Constraint(range(6), rule=lambda m, i: weights[i] @ b == weights[i] @ start)
+    m.cost = pyo.Objective(expr=rng.random(50) @ b)
+    result = mh.solve(m, solver, time_limit=0.5)
+    assert (result.feasible, result.objective) == (True, pytest.approx(pyo.value(m.cost)))
+
+
+def test_a_market_stopped_at_its_first_node_has_the_local_solution():
+    m = bidding(8, 3, seed=0)
+    local = mh.solve(m, mh.Ipopt(nodes=0), load=False)
+    stopped = mh.solve(m, mh.Highs(options={"mip_max_nodes": 1}))
+    assert stopped.feasible
+    assert stopped.objective >= local.objective * (1 - 1e-6) > 0

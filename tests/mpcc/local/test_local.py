@@ -3,7 +3,7 @@ import pyomo.environ as pyo
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from mpcc_models import ADAPTERS, bard, random_linear, two_variables, values_of
+from mpcc_models import ADAPTERS, bard, qpcc, random_linear, two_variables, values_of
 from pyomo.mpec import Complementarity, complements
 
 import mpcc_hybrid as mh
@@ -224,3 +224,54 @@ def test_a_macmpec_problem_whose_derivatives_fail_during_restoration(adapter, re
     monkeypatch.syspath_prepend(records / "macmpec")
     model = pytest.importorskip("load_macmpec").load("design-cent-3")
     assert mh.solve(model, mh.Ipopt(adapter=adapter)).objective == pytest.approx(-3.7237, abs=1e-3)
+
+
+@pytest.mark.parametrize("method", ["path", "penalty-path"])
+def test_the_paths_solve_without_ipopt(method, monkeypatch):
+    monkeypatch.setattr(mh.Ipopt, "backend", None)
+    for seed in range(3):
+        m = qpcc(seed)
+        result = mh.solve(m, mh.Ipopt(method=method, nodes=0))
+        assert (result.method, result.proof, result.complementarity < 1e-10) == (method, Proof.LOCAL_OPTIMUM, True)
+
+
+@pytest.mark.parametrize("curved", [False, True])
+def test_a_sweep_follows_its_branch_through_switches(curved):
+    m = qpcc(1, pairs=6, leaders=3)
+    if curved:
+        m.ball = pyo.Constraint(expr=sum(pyo.exp(x) for x in m.x.values()) <= 3)
+    prepared, supports, methods = mh.prepare(m, mh.Ipopt(nodes=0)), set(), []
+    prepared.solve()
+    for m.p in np.linspace(0, 3, 16):
+        result = prepared.solve()
+        again = mh.solve(m, mh.Ipopt(method=StayOnTheBranch(), nodes=0), load=False)  # by IPOPT, from that point
+        assert (result.success, result.objective) == (True, pytest.approx(again.objective, rel=1e-6))
+        supports.add(tuple(y.value > 1e-8 for y in m.y.values()))
+        methods.append(result.method)
+    assert len(supports) > 1
+    assert methods.count("last branch") >= 14
+    assert prepared.solve().iterations == 1
+
+
+def test_a_re_solve_looks_elsewhere_after_a_jump_and_honours_a_new_start():
+    m = two_variables(pair=True)
+    m.a = pyo.Param(initialize=3.0, mutable=True)
+    m.cost = pyo.Objective(expr=(m.x - m.a) ** 2 + (m.y - 2) ** 2)
+    prepared, following = mh.prepare(m), mh.prepare(m, mh.Ipopt(nodes=0))
+    assert following.solve().objective == prepared.solve().objective == pytest.approx(4)
+    m.a = 1.0
+    assert following.solve(load=False).objective == pytest.approx(4)
+    assert prepared.solve().objective == pytest.approx(1)
+    assert following.solve().objective == pytest.approx(1)
+
+
+@pytest.mark.parametrize("factor", [1e-9, 1e9])
+def test_kept_sizes_give_way_when_the_data_change_their_scale(factor):
+    m = two_variables(bounds=(0, None))
+    m.need = pyo.Param(initialize=1.0, mutable=True)
+    m.cost, m.enough = pyo.Objective(expr=m.x + 2 * m.y), pyo.Constraint(expr=m.x + m.y >= m.need)
+    for solver in ("ipopt", "highs"):
+        m.need, prepared = 1.0, mh.prepare(m, solver)
+        prepared.solve()
+        m.need = factor
+        assert prepared.solve().objective == pytest.approx(factor, rel=1e-6, abs=0)
