@@ -11,17 +11,20 @@ from pyomo.core.expr import SumExpression
 
 from mpcc_hybrid.control.observer import Observer
 from mpcc_hybrid.control.ocp import OCP
+from mpcc_hybrid.control.problem.options import INFINITE
+from mpcc_hybrid.control.problem.statement import WEIGHTS
 from mpcc_hybrid.control.solvers import SQP
 from mpcc_hybrid.estimation.filter import Kalman
 from mpcc_hybrid.models import file
 
 VERSION = 1
-SOLVERS = (None, "sqp", "ipopt", "highs", "scip", "slsqp", "direct")
+SOLVERS = (None, "sqp", "ipopt", "search", "highs", "scip", "slsqp", "direct")
 """The names that a file may hold. Any other could start a program."""
 ARRAYS = {"state": "x", "offset": "offset", "u": "u", "inputs": "inputs", "plan": "guess", "reference": "reference"}
 ARRAYS |= {"screen": "screen", "covariance": "P"}
 """The running state: its names in the file, and in the compiled controller."""
 MEMORY = ("offset_free", "started", "due", "has_prev", "has_guess", "has_reference", "updates", "wait", "patience")
+CHOSEN = ("output_chosen", "move_chosen")
 
 
 class Choices(NamedTuple):
@@ -32,7 +35,9 @@ class Choices(NamedTuple):
     kalman: Kalman | None
 
 
-def write(path: str | os.PathLike[str], ocp: OCP, observer: Observer, given: Choices, deadline: float | None) -> None:
+def write(
+    path: str | os.PathLike[str], ocp: OCP, observer: Observer, given: Choices, deadline: float | None, run_time: Any
+) -> None:
     """Whole or not at all."""
     if part := next(_own_parts(ocp), None):
         raise ValueError(
@@ -47,12 +52,15 @@ def write(path: str | os.PathLike[str], ocp: OCP, observer: Observer, given: Cho
     running = {key: getattr(c, name) for key, name in ARRAYS.items()} | {name: c.memory[name][0] for name in MEMORY}
     if not c.memory["started"][0]:  # or a state that has diverged would be in it
         running |= {key: np.zeros_like(running[key]) for key in ("state", "offset", "covariance")}
+    running |= {"schedule": c.schedule.clip(-INFINITE, INFINITE), "run_time": run_time}
+    chosen = {"adaptation": given.adaptation is None, "kalman": given.kalman is None}
+    chosen |= {name: ocp.statement.get(name) for name in CHOSEN}
     document = {
         "format": file.CONTROLLER_FORMAT,
         "version": VERSION,
         "model": ocp.given_model.document(),
         "ocp": options_of(ocp),
-        "chosen": ocp.left_out._asdict() | {"adaptation": given.adaptation is None, "kalman": given.kalman is None},
+        "chosen": ocp.left_out._asdict() | chosen,
         "solver": asdict(given.solver) if isinstance(given.solver, SQP) else given.solver,
         "deadline": deadline,
         "adaptation": observer.adaptation,
@@ -65,12 +73,13 @@ def write(path: str | os.PathLike[str], ocp: OCP, observer: Observer, given: Cho
 
 def options_of(ocp: OCP) -> dict[str, Any]:
     """The arguments that state this OCP again, as it is now. Infinity is as good as None in each."""
-    statement, now = ocp.statement, ocp.statement.get
-    options = {name: now(name) for name in ("output_weight", "terminal_weight", "move_weight", "input_weight")}
-    options |= {name: now(name) for name in ("input_target", "move_limit")}
+    statement, now, switches = ocp.statement, ocp.statement.get, ocp.statement.switches
+    options = {f"{k}_weight": statement.matrix(k) if k in statement.cross else now(f"{k}_weight") for k in WEIGHTS}
+    options |= {name: statement.present(name) for name in ("input_target", "move_limit", "price", "x_excess_weight")}
     options["excess_weight"] = np.where(now("excess_share") > 0, np.inf, now("excess_weight"))
-    for kind in ("u", "y", "terminal"):
-        options[f"{kind}_bounds"] = [now(f"{kind}_min"), now(f"{kind}_max")] if statement.has(f"{kind}_min") else None
+    for kind in ("u", "y", "x", "terminal"):
+        sides = [statement.present(f"{kind}_{side}") for side in ("min", "max")]
+        options[f"{kind}_bounds"] = sides if statement.has(f"{kind}_min") else None
     return options | {
         "horizon": ocp.horizon,
         "blocks": np.diff(ocp.moves, append=ocp.horizon).tolist(),
@@ -79,6 +88,9 @@ def options_of(ocp: OCP) -> dict[str, Any]:
         "disturbances": ocp.dynamics.measured,
         "dead_time": ocp.dead_time,
         "on_off": ocp.on_off,
+        "levels": {ocp.input_names[j]: levels for j, levels in switches.stepped.items()},
+        "min_on": switches.min_on,
+        "min_off": switches.min_off,
         "norm": "inf" if ocp.norm == np.inf else ocp.norm,
         "form": ocp.form,
     }
@@ -96,7 +108,11 @@ def _own_parts(ocp: OCP) -> Iterator[str]:
         return
     if statement.block.edited():
         yield "the block 'dynamics'"
-    ours, plain = (_contents(each.statement.model) for each in (ocp, OCP(ocp.given_model, **options_of(ocp))))
+    if statement.switches and statement.switches.edited(statement.model):
+        yield "the block 'switching'"
+    again = OCP(ocp.given_model, **options_of(ocp)).statement
+    again.take_form_of(statement)
+    ours, plain = _contents(statement.model), _contents(again.model)
     added = [name for name in ours if name not in plain]
     yield from map(repr, sorted(added, key=lambda name: ours[name] is None))  # Params come last
     yield from (repr(name) for name in plain if name not in ours or ours[name] != plain[name])
@@ -107,7 +123,7 @@ def _contents(model: Any) -> dict[str, Any]:
     contents: dict[str, Any] = {}
     for component in model.component_objects(descend_into=False):
         if component.ctype is pyo.Var:
-            contents |= {v.name: (v.fixed, v.bounds, v.is_integer()) for v in component.values()}
+            contents |= {v.name: (v.fixed, str(v.lower), str(v.upper), v.is_integer()) for v in component.values()}
         elif component.ctype is pyo.Objective:
             contents |= {o.name: (o.active, o.sense, sorted(map(str, _terms(o.expr)))) for o in component.values()}
         elif component.ctype in (pyo.Constraint, pyo.Expression):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from mpcc_hybrid.control.mpc import MPC
 from mpcc_hybrid.control.ocp import OCP
+from mpcc_hybrid.control.problem import schedules
 from mpcc_hybrid.control.problem.dynamics import Dynamics
 from mpcc_hybrid.control.problem.options import weights
 from mpcc_hybrid.control.problem.scales import Scales
@@ -38,7 +39,8 @@ class ClosedLoop:
         success: Whether each step was normal.
         outside_training: Whether a channel was outside the range of the training data at each step.
         seconds: How long each step took.
-        cost: The OCP's output, input and move costs, summed over the run from y[1] on.
+        cost: The OCP's output, input and move costs and its prices, summed over the run from y[1] on.
+        schedules: The "price", and the bounds such as "y_min", that held at each sample, where they were per step.
     """
 
     ocp: OCP
@@ -51,6 +53,7 @@ class ClosedLoop:
     outside_training: Any
     seconds: Array
     cost: float
+    schedules: dict[str, Array] = field(default_factory=dict)
 
     def to_frame(self) -> pd.DataFrame:
         """One row per step, indexed by time."""
@@ -70,16 +73,24 @@ class ClosedLoop:
         dynamics, now, units = self.ocp.dynamics, self.ocp.statement.get, self.ocp.model.units
 
         def limits(signal: str, k: int) -> list[Trace]:
-            levels = [now(f"{signal}_{side}") for side in ("min", "max")]
-            finite = [level[k] for level in levels if level is not None and np.isfinite(level[k])]
+            sides = [self.schedules.get(name, now(name)) for name in (f"{signal}_min", f"{signal}_max")]
+            rows = [np.broadcast_to(side[..., k], len(self.u)) for side in sides if side is not None]
+            finite = [np.where(np.isfinite(row), row, np.nan) for row in rows if np.isfinite(row).any()]
             style = {"color": "tab:red", "linestyle": ":"}
-            return [Trace(np.full(len(self.u), v), None if i else "bound", style=style) for i, v in enumerate(finite)]
+            return [Trace(row, None if i else "bound", True, style) for i, row in enumerate(finite)]
 
         panels = []
         for i, name in enumerate(dynamics.output_names):
             wanted = [Trace(self.reference[:, i], "reference", True, {"color": "0.3", "linestyle": "--"})]
             panels.append(
-                (label(name, units), [Trace(self.y[:, i]), *wanted * int(self.ocp.tracked[i]), *limits("y", i)])
+                (
+                    label(name, units),
+                    [
+                        Trace(self.y[:, i]),
+                        *wanted * int(self.ocp.tracked[i] and np.isfinite(self.reference[:, i]).any()),
+                        *limits("y", i),
+                    ],
+                )
             )
         for j, name in enumerate(dynamics.input_names):
             traces = [Trace(self.u[:, j], held=True), *limits("u", j)]
@@ -89,6 +100,9 @@ class ClosedLoop:
             panels.append((label(name, units), traces))
         for k, name in enumerate(dynamics.disturbance_names):
             panels.append((label(name, units), [Trace(self.disturbance[:, k], held=True)]))
+        for j, name in enumerate(dynamics.input_names if "price" in self.schedules else ()):
+            if self.schedules["price"][:, j].any():
+                panels.append((f"price of {name}", [Trace(self.schedules["price"][:, j], held=True)]))
         return plot_panels(panels, dynamics.model.dt, ax)
 
     def __repr__(self) -> str:
@@ -107,6 +121,10 @@ def closed_loop(
     x0: ArrayLike | None = None,
     output: Callable[[Any], ArrayLike] | None = None,
     disturbance: ArrayLike | None = None,
+    price: Any = None,
+    u_bounds: Any = None,
+    y_bounds: Any = None,
+    x_bounds: Any = None,
     preview: bool = True,
     noise: Any = 0.0,
     seed: int = 0,
@@ -118,20 +136,29 @@ def closed_loop(
         plant: A model, a `plants.Plant`, or a function (x, u) -> x+. It gets all of the model's inputs, measured
             disturbances too. By default the controller's own model.
         reference: (outputs,), or one row per sample. The last row is held.
-        steps: By default the rows of the reference.
+        steps: By default the most rows that are given.
         x0: The plant's first state. A function needs it. A model starts by default at rest under the last input.
         output: For a function, x -> y. By default y = x.
         disturbance: Measured disturbances, in the form of `reference`.
-        preview: Whether the controller sees both ahead over its horizon.
+        price: As for `OCP`, with one row or one per sample. The last row is held.
+        u_bounds: Likewise.
+        y_bounds: Likewise. Row k bounds the outputs at sample k.
+        x_bounds: Likewise.
+        preview: Whether the controller sees all these ahead over its horizon.
         noise: Standard deviation of the white noise on each measurement.
         seed: Of that noise.
     """
     ocp, dynamics = mpc.ocp, mpc.ocp.dynamics
     wanted, known = _rows(reference, dynamics.p, "reference"), _rows(disturbance, len(dynamics.measured), "disturbance")
-    if steps is None and max(len(wanted), len(known)) < 2:
+    planned = _schedules(ocp, {"price": price, "u_bounds": u_bounds, "y_bounds": y_bounds, "x_bounds": x_bounds})
+    longest = max(map(len, (wanted, known, *planned.values())))
+    if steps is None and longest < 2:
         raise ValueError("Give steps, or a reference with one row per sample.")
-    steps = max(len(wanted), len(known)) if steps is None else as_count(steps, "steps")
-    wanted, known = (np.pad(rows, ((0, steps + ocp.horizon), (0, 0)), mode="edge") for rows in (wanted, known))
+    steps = longest if steps is None else as_count(steps, "steps")
+    wanted, known, *padded = (
+        np.pad(rows, ((0, steps + ocp.horizon), (0, 0)), mode="edge") for rows in (wanted, known, *planned.values())
+    )
+    planned, held = dict(zip(planned, padded, strict=True)), []
     first = mpc.u_prev
     last = dynamics.u_mean if first is None else first
     advance, measure, x = _simulator(
@@ -150,22 +177,45 @@ def closed_loop(
             )
         y[k] = measured
         ahead = (wanted[k + 1 : k + 1 + ocp.horizon], known[k : k + ocp.horizon]) if preview else (wanted[k], known[k])
+        coming = _ahead(planned, k, ocp.horizon if preview else 0)
         start = time.perf_counter()
         step = mpc.step(
             y[k] + errors[k],
             None if reference is None else ahead[0],
             disturbance=None if disturbance is None else ahead[1],
+            **coming,
         )
         seconds[k], u[k], last = time.perf_counter() - start, step.u, step.u
+        held.append({name: rows[0].copy() for name, rows in mpc.prepared.data.scheduled.items()})
         flags.append((step.status, step.success, bool(step.outside_training)))
         x = advance(x, np.array(dynamics.joined(last, known[k])))
     status, success, outside = zip(*flags, strict=True)
+    tracks = not ocp.statement.priced or bool(mpc.prepared.data.has_reference[0])
     if reference is None:
-        wanted[:] = ocp.model.outputs.mean
-    cost = _cost(ocp, u, y[1:] - wanted[1:steps], first)
+        wanted[:] = ocp.model.outputs.mean if tracks or ocp.statement.needs_reference else np.nan
+    # A step's first bound on y or x is that of the next sample.
+    rows = {name: np.array([held[max(k - (name[0] in "xy"), 0)][name] for k in range(steps)]) for name in held[0]}
+    rows |= {name: each[:steps] for name, each in planned.items()}
+    cost = _cost(ocp, u, y[1:] - wanted[1:steps], first, tracks=tracks) + float((rows.get("price", 0.0) * u).sum())
     return ClosedLoop(
-        ocp, u, y, wanted[:steps], known[:steps], status, np.array(success), np.array(outside), seconds, cost
+        ocp, u, y, wanted[:steps], known[:steps], status, np.array(success), np.array(outside), seconds, cost, rows
     )
+
+
+def _schedules(ocp: OCP, given: dict[str, Any]) -> dict[str, Array]:
+    """Each as (samples, channels)."""
+    values: dict[str, Array] = {}
+    for name, option in given.items():
+        rows = schedules.read(ocp.statement, {name: option}, {}, per_step=True, length=-1)
+        values |= {key: np.atleast_2d(each) for key, each in rows.items()}
+    return values
+
+
+def _ahead(planned: dict[str, Array], k: int, horizon: int) -> dict[str, Any]:
+    """What the step at sample k is given of those. A horizon of 0 is no preview."""
+    rows = {name: each[k + (name[0] in "xy") :][:horizon] if horizon else each[k] for name, each in planned.items()}
+    pairs = {f"{kind}_bounds": (rows[f"{kind}_min"], rows[f"{kind}_max"]) for kind in "uyx" if f"{kind}_min" in rows}
+    return pairs | {"price": rows.get("price")}
 
 
 def _rows(values: ArrayLike | None, channels: int, what: str) -> Array:
@@ -203,12 +253,18 @@ def _at_rest(plant: Model, inputs: Array, horizon: int) -> Array:
     return plant.rest(inputs, sizes=sizes)[0]
 
 
-def _cost(ocp: OCP, u: Array, errors: Array, u_prev: Array | None) -> float:
+def _cost(ocp: OCP, u: Array, errors: Array, u_prev: Array | None, *, tracks: bool) -> float:
     now = ocp.statement.get
     terms = {
-        "output_weight": np.where(now("output_weight") > 0, errors, 0.0),
-        "input_weight": u - now("input_target"),
-        "move_weight": np.diff(u, axis=0, prepend=u[:1] if u_prev is None else u_prev[None]),
+        "output": np.where(now("output_weight") > 0, np.nan_to_num(errors) if not tracks else errors, 0.0),
+        "input": u - now("input_target"),
+        "move": np.diff(u, axis=0, prepend=u[:1] if u_prev is None else u_prev[None]),
     }
-    sizes = [now(name) * np.abs(term) ** (2 if ocp.norm == 2 else 1) for name, term in terms.items()]
-    return float(sum((size.max(axis=1) if ocp.norm == np.inf else size).sum() for size in sizes))
+    total = 0.0
+    for kind, term in terms.items():
+        counted = term if tracks or kind == "input" else term * (1 - now(f"{kind}_chosen"))
+        size = (
+            counted * (counted @ ocp.statement.matrix(kind)) if ocp.norm == 2 else now(f"{kind}_weight") * abs(counted)
+        )
+        total += (size.max(axis=1) if ocp.norm == np.inf else size).sum()
+    return float(total)

@@ -16,10 +16,12 @@ from mpcc_hybrid.control.core.reading import NotForSqpError
 from mpcc_hybrid.control.core.workspace import STATUSES, Workspace
 from mpcc_hybrid.control.file import Choices, has_own_parts, write
 from mpcc_hybrid.control.observer import Observer
-from mpcc_hybrid.control.ocp import OCP
+from mpcc_hybrid.control.ocp import MAX_HORIZON, OCP
 from mpcc_hybrid.control.plan import Plan
+from mpcc_hybrid.control.problem import schedules
 from mpcc_hybrid.control.problem.copying import Independent
 from mpcc_hybrid.control.problem.step_data import put
+from mpcc_hybrid.control.problem.switches import LONG
 from mpcc_hybrid.control.tuning.settings import Tuning, loop_weights, observer_for, refuse_unstable
 from mpcc_hybrid.estimation.filter import Kalman
 from mpcc_hybrid.models.model import Model
@@ -85,10 +87,12 @@ class MPC(Independent):
     Attributes:
         prepared: The solver.
         given: The arguments `solver`, `adaptation` and `kalman`.
+        schedules: The bounds and prices for the next step, where they are per step; see `StepData.scheduled`.
+        run_time: How long each switched input had been on before its last sample; see `Switches`.
         observer: The rest of the compiled controller, with its `running_state`.
     """
 
-    _remade = ("_engine", "_given", "_ending")
+    _remade = ("_engine", "_given", "_ending", "schedules")
 
     def __init__(
         self,
@@ -117,6 +121,9 @@ class MPC(Independent):
         self.observer, self._past = self._new_observer(), deque[tuple[bytes, bytes]](maxlen=_REMEMBERED)
         self.offset_free = offset_free
         self._engine: Any = None
+        self._own: dict[str, Array] = {}  # the OCP's schedules, as they were last taken up
+        self._places: dict[str, tuple[int, int]] = {}  # of each in the observer's array
+        self._revision = -1
         self.reset(u_prev=u_prev, history=history, x0=x0)
 
     def reset(
@@ -127,13 +134,15 @@ class MPC(Independent):
         if history is not None and x0 is not None:
             raise ValueError("Give history or x0, not both.")
         with self.lock:
-            self._connect()
+            self._own = {}
+            self._connect(anew=True)
             self._past.clear()
             self.observer.start(
                 None if u_prev is None else as_vector(u_prev, dynamics.m, "u_prev"),
                 None if history is None else model.matched(history).runs[-1],
                 None if x0 is None else model.initial_state(x0, None),
             )
+            self.run_time = self._run_so_far(history)
 
     def update(self, **changes: Any) -> None:
         """Change the OCP as `OCP.update` does. With `model=`, the controller goes on without a bump."""
@@ -150,7 +159,7 @@ class MPC(Independent):
         """
         with self.lock:
             self._connect()
-            write(path, self.ocp, self.observer, self.given, self.deadline)
+            write(path, self.ocp, self.observer, self.given, self.deadline, self.run_time)
 
     @property
     def tuning(self) -> Tuning:
@@ -194,6 +203,10 @@ class MPC(Independent):
         *,
         applied: ArrayLike | None = None,
         disturbance: ArrayLike | None = None,
+        price: Any = None,
+        u_bounds: Any = None,
+        y_bounds: Any = None,
+        x_bounds: Any = None,
     ) -> Step:
         """Take in a measurement, and decide the next input.
 
@@ -206,11 +219,24 @@ class MPC(Independent):
             reference: (outputs,), or (horizon, outputs) for y[1..T]. Left out, the last one goes on.
             applied: The input that was really applied since the last step, if it was not this controller's.
             disturbance: The measured disturbances now, or (horizon, disturbances) from now on.
+            price: As for `OCP`: one row, or one for each step from now on. Left out, the last rows go on, a step later.
+            u_bounds: Likewise.
+            y_bounds: Likewise, for y[1..T].
+            x_bounds: Likewise.
         """
         deadline = self.prepared.deadline(self.deadline, "deadline")
         with self.lock:
-            engine, c = self._connect(), self.observer.arrays
-            given = self._put(y, reference, applied, disturbance)
+            engine, before = self._connect(), None
+            if price is None and u_bounds is None and y_bounds is None and x_bounds is None:
+                given = self._put(y, reference, applied, disturbance)
+            else:
+                options = {"price": price, "u_bounds": u_bounds, "y_bounds": y_bounds, "x_bounds": x_bounds}
+                values = schedules.for_solve(self.ocp.statement, options, self.schedules)
+                engine, given = self._connect(), self._put(y, reference, applied, disturbance)
+                before = self.observer.arrays.schedule.copy()
+                for name, rows in values.items():
+                    self.schedules[name][:] = rows
+            c = self.observer.arrays
             if self._in_core:
                 limit = np.inf if deadline is None else deadline
                 status = STATUSES[entry.run(entry.CONTROL, self.observer.address, engine.address, given, limit)]
@@ -221,6 +247,7 @@ class MPC(Independent):
                 faults, started, refused = self._ending.item(0)
                 status = Status.INVALID_NUMBER if plan is None or faults & (MISSING | IMPLAUSIBLE) else plan.status
             if refused:
+                c.schedule[:] = c.schedule if before is None else before
                 raise ValueError("reference holds NaN or infinity.")
             self._past.append((c.measured.tobytes(), c.before.tobytes()))
             step = Step(c.u.copy(), status, plan and self.prepared.reported(plan))
@@ -247,16 +274,17 @@ class MPC(Independent):
 
         Args:
             path: Of the file, which ends in .fmu.
-            preview: Whether the reference and the disturbances have an input for each step of the horizon.
+            preview: Whether the reference, disturbances and schedules have an input for each step of the horizon.
         """
         from mpcc_hybrid.control.export.fmu import write_unit
 
         return write_unit(self, path, preview)
 
-    def _connect(self) -> Any:
+    def _connect(self, *, anew: bool = False) -> Any:
         """The engine, which is a new one after a change of the OCP's structure."""
-        engine = self.prepared.refresh()
+        engine, statement = self.prepared.refresh(), self.ocp.statement
         if engine is not self._engine:
+            running = self.observer.arrays.schedule
             if (old := self.observer).model is not self.ocp.model:
                 self.observer = self._new_observer()
                 self.observer.take_over(old, self._past)
@@ -265,7 +293,34 @@ class MPC(Independent):
             self.observer.connect(self.prepared.data, settings)
             self._given = [part.reshape(c.horizon, -1) for part in (c.given_reference, c.preview)]
             self._ending = c.memory[["faults", "started", "refused"]]
+            self.schedules, anew = self.prepared.data.split(c.schedule), True
+            for name, (start, size) in self._places.items():
+                self.schedules[name].flat = running[start : start + size]
+            self._places = {
+                name: (self.prepared.data.start[f"{name}_at"] - 1, rows.size) for name, rows in self.schedules.items()
+            }
+        if anew or statement.revision != self._revision:
+            for name, rows in statement.schedules.items():
+                if rows is not self._own.get(name):
+                    self.schedules[name][:] = rows
+            self._own, self._revision = dict(statement.schedules), statement.revision
+            self._priced, self._needs_reference = (
+                statement.priced,
+                statement.needs_reference and self.ocp.dynamics.fitted,
+            )
         return engine
+
+    def _run_so_far(self, history: Dataset | None) -> Array:
+        """Before the sample under `u_prev`. What lies before a history, or before that sample, counts as long."""
+        statement, u_prev, moved = self.ocp.statement, self.u_prev, self.ocp.dynamics.moved
+        run_time = np.zeros(len(moved))
+        if u_prev is None or not statement.switches:
+            return run_time
+        inputs = u_prev[None] if history is None else self.ocp.model.matched(history).runs[-1].u[-MAX_HORIZON:, moved]
+        run_time = LONG * statement.switches.after(statement.model, run_time, inputs[0])
+        for u in inputs[:-1]:
+            run_time = statement.switches.after(statement.model, run_time, u)
+        return run_time
 
     def _new_observer(self) -> Observer:
         ocp, (_, adaptation, kalman) = self.ocp, self.given
@@ -277,7 +332,8 @@ class MPC(Independent):
         """Check and copy what a step is given. Returns the bits that say what that is."""
         c, given = self.observer.arrays, 0
         put(c.measured, y, "y")
-        if reference is not None or not c.memory["has_reference"][0]:
+        # Beside prices, only a reference that is really given brings in the weights that were left out.
+        if reference is not None or not (c.memory["has_reference"][0] or (self._priced and not self._needs_reference)):
             put(self._given[0], self.prepared.default_reference() if reference is None else reference, "reference")
             given = REFERENCE
         if applied is not None:
@@ -294,13 +350,17 @@ class MPC(Independent):
         found = entry.run(entry.SENSE, address, 0, given, np.inf if deadline is None else deadline)
         if found == REFUSED:
             return None
+        statement, data = self.ocp.statement, self.prepared.data
+        if statement.switches:
+            self.run_time = data.has_prev * statement.switches.after(statement.model, self.run_time, data.u_prev)
+            self.prepared.allow_for(self.run_time)
         if found != BLIND:
             plan = self._engine.solve(found == COLD, deadline)
         if plan is not None and (plan.feasible or plan.violated):
             c.guess[:], c.ends[:] = plan.u.ravel(), plan.y[[0, -1]].ravel()
             ending = entry.USABLE | entry.SUCCEEDED * plan.success
         else:
-            c.guess[: c.m] = self.ocp.statement.admissible(c.inputs[None, c.moved], self.prepared.data.last_input)[0]
+            c.guess[: c.m] = statement.admissible(c.inputs[None, c.moved], data.last_input, data.scheduled)[0]
         entry.run(entry.CONCLUDE, address, 0, ending, np.inf)
         return plan
 

@@ -37,6 +37,10 @@ class Observer(Filter):
         c.mean, c.typical = np.append(model.outputs.mean, model.inputs.mean), np.append(statement.scales.y, sizes.u)
         c.lowest, c.highest = np.hstack([model.outputs.known_range(), model.inputs.known_range()])
         c.typical_state, c.state_size = (np.array(x[: c.uncertain]) for x in (model.typical_state, sizes.x))
+        discrete = model.discrete_states
+        most = max(map(len, discrete.values()), default=1)
+        c.discrete = np.array(list(discrete), dtype=np.uint32)
+        c.levels = np.reshape([np.pad(row, (0, most - len(row)), "edge") for row in discrete.values()], (-1, most))
         c.faults, unknowns = np.zeros(p + inputs, dtype=np.int64), c.uncertain + m
         shapes = {
             "measured": p,
@@ -56,6 +60,8 @@ class Observer(Filter):
             "least": unknowns,
             "stride": unknowns,
             "predicted": n,
+            "foreseen": len(discrete),
+            "likeliest": n * bool(discrete),
             "last_x": n + m,
         }
         vars(c).update({name: np.zeros(shape) for name, shape in shapes.items()})
@@ -64,13 +70,15 @@ class Observer(Filter):
         c.measured[:] = model.outputs.mean
         self._run(entry.START_AT_REST)  # lets the covariance of a linear model settle
         self._fresh = self.running_state()
+        del self._fresh["schedule"]  # whose length may change
 
     def connect(self, data: StepData, settings: Array) -> None:
         """Let steps leave their problem in `data`, and read `Statement.settings` from this array."""
         c = self.arrays
         c.step_data, c.settings, c.previous_at = data.values, settings, data.start["u_prev"]
-        for part in ("x0", "reference", "has_prev", "disturbance", "offset"):
+        for part in ("x0", "reference", "has_prev", "has_reference", "disturbance", "offset"):
             setattr(c, f"{part}_at", data.start[part])
+        c.schedule, c.later = data.schedule.copy(), data.later
         self.address = c.seal()
 
     def running_state(self) -> dict[str, Array]:

@@ -8,11 +8,12 @@ import numpy as np
 
 from mpcc_hybrid.control.plan import Plan
 from mpcc_hybrid.control.prepared import PreparedOCP
-from mpcc_hybrid.control.problem import options
+from mpcc_hybrid.control.problem import changes, options
 from mpcc_hybrid.control.problem.copying import Independent
 from mpcc_hybrid.control.problem.dynamics import Dynamics
 from mpcc_hybrid.control.problem.scales import Scales
 from mpcc_hybrid.control.problem.statement import Statement
+from mpcc_hybrid.control.problem.switches import Switches
 from mpcc_hybrid.control.tuning.settings import (
     Given,
     LeftOut,
@@ -41,6 +42,7 @@ class OCP(Independent):
 
         sum over t = 1..T of    output_weight * (y[t] - r[t])^2
         + sum over t = 0..T-1 of  input_weight * (u[t] - input_target)^2 + move_weight * (u[t] - u[t-1])^2
+        + sum over t = 0..T-1 of  price[t] * u[t]
         + terminal_weight * (y[T] - r[T])^2 + the penalty on soft bounds + the costs that were added.
 
     With feedthrough, y[0] is costed against r[1] and bounded too, and y[T] holds the last input.
@@ -50,6 +52,9 @@ class OCP(Independent):
     is a channel's standard deviation in training; it is squared only with `norm=2`. A model given by hand has its
     scales from its gains: a step of an input's scale moves the outputs by theirs within the horizon. The scale of a
     single output is 1, and that of an output with an `output_weight` is the error that costs 1.
+
+    `price`, `u_bounds`, `y_bounds` and `x_bounds` may have a row for each step: for u[0..T-1], and for y and x[1..T].
+    The four weights may be full matrices. Beside a price, those that are left out count only once there is a reference.
 
     The horizon and the move weights that are left out follow from the model: they give the quickest loop that keeps a
     robustness margin and a calm input. `tuning` has the values.
@@ -65,19 +70,25 @@ class OCP(Independent):
             free.
         terminal_weight: More weight on y[T]; 0 by default if the horizon is given.
         input_target: Where `input_weight` pulls an input; 0 by default.
+        price: The cost of a unit of an input for one sample. It may be negative.
         u_bounds: Always hard.
         move_limit: The greatest |u[t] - u[t-1]|. Always hard.
         y_bounds: Soft unless `soft` says otherwise; `plan.excess` says by how much they are exceeded.
         soft: Whether the bounds of each output are soft.
         excess_weight: The cost of a unit of excess for one sample. By default so high that a soft bound is
             exceeded only when it must be.
+        x_bounds: Soft bounds on the states, whose names are `model.state_names`.
+        x_excess_weight: The same as `excess_weight`, for those.
         terminal_bounds: Hard bounds on y[T].
         terminal_constraint: Whether y[T] must equal r[T], for each output that is tracked.
         blocks: Lengths of the stretches over which inputs are held, such as (1, 2, 7), or a number of free moves.
             The last stretch lasts to the end of the horizon.
         disturbances: The model's inputs that are measured and not moved. They are in no `u`.
         dead_time: Samples by which each of the model's inputs acts later than the model says.
-        on_off: Inputs that are at one of their two bounds, by default 0 and 1. They need "highs" or "scip".
+        on_off: Inputs that are at one of their two bounds, by default 0 and 1.
+        levels: For each input that moves in steps, its values, as in {"fan": [0, 0.5, 1]}. It is off at the lowest.
+        min_on: The fewest samples for which such an input stays on. A controller counts on from step to step.
+        min_off: The same for staying off.
         norm: 2; 1 for absolute values in place of squares; or inf for the greatest of them in each sum's term.
         form: "chain" for one pair per two-way max, or "paper" for the linear complementarity form (7).
 
@@ -97,17 +108,23 @@ class OCP(Independent):
         move_weight: Any = None,
         terminal_weight: Any = None,
         input_target: Any = None,
+        price: Any = None,
         u_bounds: Any = None,
         move_limit: Any = None,
         y_bounds: Any = None,
         soft: Any = True,
         excess_weight: Any = None,
+        x_bounds: Any = None,
+        x_excess_weight: Any = None,
         terminal_bounds: Any = None,
         terminal_constraint: bool = False,
         blocks: int | Sequence[int] | None = None,
         disturbances: Any = (),
         dead_time: Any = 0,
         on_off: Any = (),
+        levels: Any = None,
+        min_on: Any = None,
+        min_off: Any = None,
         norm: float = 2,
         form: str = "chain",
     ) -> None:
@@ -126,15 +143,25 @@ class OCP(Independent):
             self.model, options.positions(disturbances, model.inputs.names, "disturbances")
         )
         self.input_names, self.output_names = dynamics.input_names, dynamics.output_names
-        self.on_off = options.positions(on_off, self.input_names, "on_off")
+        inputs, outputs = self.input_names, self.output_names
+        switches = Switches.of(inputs, on_off, levels, min_on, min_off)
+        self.on_off, cross = switches.inputs, {}
+        output_weight, cross["output"] = options.split_matrix(output_weight, outputs, "output_weight")
+        terminal_weight, cross["terminal"] = options.split_matrix(terminal_weight, outputs, "terminal_weight")
+        input_weight, cross["input"] = options.split_matrix(input_weight, inputs, "input_weight")
+        move_weight, cross["move"] = options.split_matrix(move_weight, inputs, "move_weight")
         self.soft = np.flatnonzero(options.per_channel(soft, self.output_names, 1, "soft")).tolist()
         self._solvers: dict[Any, PreparedOCP] = {}
         power = 2 if self.norm == 2 else 1
         weighted = _costing_one(output_weight, terminal_weight, self.output_names, power)
         span = int(horizon or _SCALING_HORIZON + dynamics.n)
         scales = Scales.of(dynamics, span, weighted)
-        inputs, outputs, u_bounds = self.input_names, self.output_names, self._with_on_off_bounds(u_bounds)
-        self.tuner = Tuner(dynamics, scales, u_bounds)
+        u_bounds = options.bounds(u_bounds, inputs, (-np.inf, np.inf), "u_bounds", horizon or 0)
+        unbounded = np.isinf(options.envelope(*u_bounds)).all(axis=0)
+        u_bounds = tuple(
+            np.where(unbounded, *pair) for pair in zip(switches.default_bounds(dynamics.m), u_bounds, strict=True)
+        )
+        self.tuner = Tuner(dynamics, scales, options.envelope(*u_bounds))
         has_target = np.isfinite(options.per_channel(input_target, inputs, np.inf, "input_target"))
         given = Given(
             None if horizon is None else span,
@@ -145,16 +172,18 @@ class OCP(Independent):
             options.left_out_or_weights(move_weight, inputs, "move_weight"),
             options.weights(input_weight, inputs, 0.01 * has_target / scales.u**power, "input_weight"),
             None if response_time is None else as_positive(response_time, "response_time") / self.model.dt,
-            every_step=move_limit is not None or bool(self.on_off),
+            every_step=move_limit is not None or bool(switches),
             terminal_constraint=bool(terminal_constraint),
         )
         weights = chosen(self.tuner, given, power)
+        if horizon is None and blocks is None and (price is not None or switches):  # These act at every step.
+            weights = weights._replace(moves=np.arange(weights.horizon))
         self.horizon, self.moves = weights.horizon, weights.moves
         after = np.isnan(given.terminal) * weights.terminal / np.where(weights.output, weights.output, 1.0)
         self.left_out = LeftOut(np.isnan(given.move), after, given.response_time)
         scales = replace(scales, growth=scales.growth * self.horizon / span)
         statement = self.statement = Statement(
-            dynamics, scales, self.horizon, self.norm, _formulation(self.model, form)
+            dynamics, scales, self.horizon, self.norm, _formulation(self.model, form), switches, self.soft
         )
         statement.put(
             output_weight=weights.output,
@@ -164,22 +193,20 @@ class OCP(Independent):
             input_target=np.zeros(dynamics.m),
             excess_weight=np.zeros(dynamics.p),
             excess_share=1 / scales.y,
+            output_chosen=np.isnan(weighted) & np.isnan(given.terminal) & (not terminal_constraint),
+            move_chosen=np.isnan(given.move),
         )
-        statement.add_costs()
-        self.update(
-            input_target=input_target,
-            u_bounds=u_bounds,
-            move_limit=move_limit,
-            y_bounds=y_bounds,
-            excess_weight=excess_weight,
-            terminal_bounds=terminal_bounds,
-        )
+        values = {f"{kind}_cross": matrix for kind, matrix in cross.items() if matrix is not None}
+        rest = {"input_target": input_target, "price": price, "move_limit": move_limit, "excess_weight": excess_weight}
+        rest |= {"u_bounds": u_bounds, "y_bounds": y_bounds, "x_bounds": x_bounds, "terminal_bounds": terminal_bounds}
+        values |= changes.read(statement, rest | {"x_excess_weight": x_excess_weight}, values)
+        statement.change(values | _chosen_terminal(values | {"output_weight": weights.output}, after, statement))
         if terminal_constraint:
             statement.add_terminal_equality(np.flatnonzero(self.tracked).tolist())
         if held := np.setdiff1d(np.arange(self.horizon), self.moves).tolist():
             statement.add_blocks(held)
-        if self.on_off:
-            statement.add_on_off(self.on_off)
+        if switches:
+            switches.state(statement.model, statement.steps)
 
     @property
     def pyomo(self) -> Any:
@@ -190,40 +217,26 @@ class OCP(Independent):
             statement.shared = True
         return statement.model
 
-    def update(self, *, model: Any = None, **changes: Any) -> None:
-        """Change weights, `input_target`, bounds or `move_limit`, given as to the constructor.
+    def update(self, *, model: Any = None, **given: Any) -> None:
+        """Change weights, `input_target`, `price`, bounds or `move_limit`, given as to the constructor.
 
-        Solvers and controllers follow at no cost, except on the first use of a kind of bound. Channels that a
+        Solvers and controllers follow at no cost, except on the first use of a kind of option. Channels that a
         dictionary leaves out stay as they are, and so does an option that is None. A refused call changes nothing.
 
         A new `model` must have the same channels and sample time. The horizon, the blocks and your own constraints
         stay, and move weights that were left out are chosen again.
         """
         statement = self.statement
-        values: dict[str, Array] = {}
-        for name, given in changes.items():
-            if name not in _CHANGEABLE:
-                raise TypeError(f"{name!r} cannot be updated; these can: {', '.join(_CHANGEABLE)}.")
-            if given is not None:
-                values |= self._read_option(name, given)
         with statement.lock:
+            values = changes.read(statement, given, {})
             left_out = self.left_out.after(values, statement.get)
-            if "output_weight" in values and left_out.terminal.any():
-                terminal = values.get("terminal_weight", statement.get("terminal_weight"))
-                values["terminal_weight"] = np.where(
-                    left_out.terminal, left_out.terminal * values["output_weight"], terminal
-                )
+            values |= _chosen_terminal(values, left_out.terminal, statement)
             if model is not None:
+                if any(name.startswith("x_") for name in values):
+                    raise ValueError("Change the model and the options on its states in separate calls.")
                 values["move_weight"] = self._swap(model, values, left_out)
             self.left_out = left_out
-            new = {name for name in values if not statement.has(name)}
-            statement.put(**values)
-            if "move_limit" in new:
-                statement.add_move_limits()
-            if "y_min" in new:
-                statement.add_output_bounds(self.soft)
-            if "terminal_min" in new:
-                statement.add_terminal_bounds()
+            statement.change(values)
 
     def add_cost(self, expression: Any) -> Any:
         """Add a Pyomo expression to the cost. Returns it as a named expression; `.expr = 0` takes it out again."""
@@ -278,12 +291,14 @@ class OCP(Independent):
                 f"dt={given_model.dt:g}."
             )
         model, power = _delayed(given_model, self.dead_time), 2 if self.norm == 2 else 1
-        now = {name: values.get(name, statement.get(name)) for name in (*_CHANGEABLE, "u_min", "u_max")}
+        now = {name: values.get(name, statement.get(name)) for name in (*changes.WEIGHT_NAMES, "u_min", "u_max")}
         dynamics = Dynamics(model, self.dynamics.measured)
         if isinstance(model, Model):
             dynamics.check_reach(self.horizon)
         weighted = _costing_one(now["output_weight"], now["terminal_weight"], self.output_names, power)
-        tuner = Tuner(dynamics, Scales.of(dynamics, self.horizon, weighted), (now["u_min"], now["u_max"]))
+        tuner = Tuner(
+            dynamics, Scales.of(dynamics, self.horizon, weighted), options.envelope(now["u_min"], now["u_max"])
+        )
         costs = now["output_weight"], now["terminal_weight"], np.where(left_out.move, np.nan, now["move_weight"])
         given = Given(self.horizon, self.moves, 1, *costs, now["input_weight"], left_out.response_time)
         weights = chosen(tuner, replace(given, terminal_constraint=statement.has("terminal")), power)
@@ -292,39 +307,16 @@ class OCP(Independent):
         self.given_model, self.model, self.dynamics, self.tuner = given_model, model, dynamics, tuner
         return weights.move
 
-    def _read_option(self, name: str, given: Any) -> dict[str, Array]:
-        """The Params that an option sets."""
-        now, names = self.statement.get, self.input_names if _CHANGEABLE[name] == "u" else self.output_names
-        if name.endswith("_bounds"):
-            low, high = (name.replace("bounds", side) for side in ("min", "max"))
-            pair = options.bounds(given, names, (now(low, -np.inf), now(high, np.inf)), name)
-            if name == "u_bounds" and not np.isfinite(np.array(pair)[:, self.on_off]).all():
-                raise ValueError("An on/off input needs both bounds: they are its two levels.")
-            return {low: pair[0], high: pair[1]}
-        if name == "input_target":
-            target = options.per_channel(given, names, now(name), name)
-            if not np.isfinite(target).all():
-                raise ValueError("input_target must be finite.")
-            return {name: target}
-        if name == "excess_weight":
-            before = np.where(now("excess_share") > 0, np.inf, now(name))
-            price = options.weights(given, names, before, name, infinite=True)
-            exact = np.isinf(price)
-            return {name: np.where(exact, 0.0, price), "excess_share": exact / self.statement.scales.y}
-        return {name: options.weights(given, names, now(name, np.inf), name, infinite=name == "move_limit")}
 
-    def _with_on_off_bounds(self, u_bounds: Any) -> tuple[Array, Array]:
-        low, high = options.bounds(u_bounds, self.input_names, (-np.inf, np.inf), "u_bounds")
-        for j in self.on_off:
-            if (low[j], high[j]) == (-np.inf, np.inf):
-                low[j], high[j] = 0.0, 1.0
-        return low, high
-
-
-_CHANGEABLE = {
-    **dict.fromkeys(("output_weight", "terminal_weight", "y_bounds", "terminal_bounds", "excess_weight"), "y"),
-    **dict.fromkeys(("input_weight", "move_weight", "input_target", "u_bounds", "move_limit"), "u"),
-}
+def _chosen_terminal(values: dict[str, Array], after: Array, statement: Statement) -> dict[str, Array]:
+    """A terminal weight that was chosen stands for `after` more samples under the output weights among these values."""
+    if "output_weight" not in values or not after.any():
+        return {}
+    terminal = values.get("terminal_weight", statement.get("terminal_weight"))
+    found = {"terminal_weight": np.where(after, after * values["output_weight"], terminal)}
+    if "output_cross" in values:
+        found["terminal_cross"] = values["output_cross"] * np.sqrt(np.outer(after, after))
+    return found
 
 
 def _dead_time(dead_time: Any, names: Sequence[str]) -> list[int]:

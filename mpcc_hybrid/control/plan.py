@@ -22,7 +22,7 @@ class Setting(NamedTuple):
 
     solver: str
     dynamics: Dynamics
-    y_min: Array
+    y_min: Array  # one row, or one for each of y[1..T]
     y_max: Array
     untracked: list[int]
     values: Array  # of `Statement.settings`
@@ -49,6 +49,7 @@ class Plan(Ending):
         proof: What was shown about the plan, whatever the status.
         iterations: Of the solver.
         violated: The name of the hard constraint that is violated most, if any is.
+        bound: The objective of the relaxed plan, in which switched inputs move freely, or a global solver's bound.
         detail: What else the solver had to say of a failure.
     """
 
@@ -62,6 +63,7 @@ class Plan(Ending):
     setting: Setting = field(repr=False)
     violated: str | None = None
     detail: str = field(default="", repr=False)
+    bound: float = field(default=np.nan, repr=False)
 
     @property
     def solver(self) -> str:
@@ -69,10 +71,17 @@ class Plan(Ending):
         return self.setting.solver
 
     @property
+    def gap(self) -> float:
+        """|objective - bound| as a share of the larger. NaN without a bound."""
+        return abs(self.objective - self.bound) / (max(abs(self.objective), abs(self.bound)) or 1.0)
+
+    @property
     def excess(self) -> Array:
         """How far each output goes past its bounds at worst, (outputs,)."""
         y = self.y[0 if self.setting.dynamics.model.feedthrough else 1 :]
-        return np.maximum(y - self.setting.y_max, self.setting.y_min - y).max(axis=0, initial=0.0)
+        rows = np.arange(len(self.u) - len(y), len(self.u)).clip(0)
+        low, high = (side[rows] if np.ndim(side) == 2 else side for side in (self.setting.y_min, self.setting.y_max))
+        return np.maximum(y - high, low - y).max(axis=0, initial=0.0)
 
     @property
     def message(self) -> str:
@@ -81,6 +90,8 @@ class Plan(Ending):
         text = f"{self.status}; proved: {self.proof}. {self.detail}".rstrip()
         if self.violated:
             return f"{text} The plan violates {self.violated}."
+        if self.gap > 1e-4:
+            text += f" The gap to the bound {self.bound:.4g} is {100 * self.gap:.2g} %."
         scales = dynamics.model.outputs.scale if dynamics.fitted else np.abs(self.y).max(axis=0)
         for name, excess, scale in zip(dynamics.output_names, self.excess, scales, strict=True):
             if excess > 1e-6 * scale:

@@ -9,9 +9,11 @@ from pyomo.common.gc_manager import PauseGC
 from mpcc_hybrid.control.core.reading import NotForSqpError
 from mpcc_hybrid.control.engines.engine import Engine
 from mpcc_hybrid.control.plan import Plan
+from mpcc_hybrid.control.problem import options, schedules
 from mpcc_hybrid.control.problem.copying import Independent
 from mpcc_hybrid.control.problem.statement import Statement
 from mpcc_hybrid.control.problem.step_data import StepData, put
+from mpcc_hybrid.control.problem.switches import LONG
 from mpcc_hybrid.control.solvers import as_ocp_solver
 from mpcc_hybrid.signals.arrays import Array, as_positive
 from mpcc_hybrid.signals.dataset import Dataset
@@ -42,9 +44,9 @@ class PreparedOCP(Independent):
                 stale = self._engine is None or self._dynamics is not statement.dynamics or self._engine.stale()
             except NotForSqpError:
                 stale = True  # a Param took the problem out of this engine's reach; a new one says so, or is another
-            if stale or self._engine is None:
+            if stale or self._engine is None or self.data.scheduled.keys() != statement.schedules.keys():
                 self._dynamics = statement.dynamics
-                self._engine, self.data = None, StepData(self._dynamics, statement.horizon)
+                self._engine, self.data = None, StepData(self._dynamics, statement.horizon, statement.schedules)
                 with PauseGC():  # Each collection would walk the whole Pyomo model.
                     self._engine = self._solver.engine(statement, self.data)
             self._revision = statement.revision
@@ -58,6 +60,11 @@ class PreparedOCP(Independent):
         reference: Any = None,
         u_prev: Any = None,
         disturbance: Any = None,
+        price: Any = None,
+        u_bounds: Any = None,
+        y_bounds: Any = None,
+        x_bounds: Any = None,
+        run_time: Any = None,
         guess: Any = None,
         explore: bool | None = None,
         offset: Any = None,
@@ -72,6 +79,11 @@ class PreparedOCP(Independent):
             reference: (outputs,), or (horizon, outputs) for y[1..T]. For a model given by hand, 0 by default.
             u_prev: The last input. Without it the first move is free.
             disturbance: The measured disturbances, (disturbances,) or (horizon, disturbances).
+            price: In place of the OCP's own for this solve, as one row or one for each step.
+            u_bounds: Likewise.
+            y_bounds: Likewise.
+            x_bounds: Likewise.
+            run_time: The samples for which each switched input has been on, or off, up to `u_prev`. By default long.
             guess: Inputs to start from, (inputs,) or (horizon, inputs). By default `u_prev`, held.
             explore: Whether "sqp" tries other starts too. By default it does if there is no guess.
             offset: [dx, dy], added to x+ and to y at every step.
@@ -82,7 +94,15 @@ class PreparedOCP(Independent):
         if history is not None or x0 is None:
             x0 = self._statement.dynamics.model.initial_state(x0, history)
         with self.lock:
+            statement, values = self._statement, {}
+            if not (price is None and u_bounds is None and y_bounds is None and x_bounds is None):
+                given = {"price": price, "u_bounds": u_bounds, "y_bounds": y_bounds, "x_bounds": x_bounds}
+                revision, values = statement.revision, schedules.for_solve(statement, given, {})
+                refresh |= revision != statement.revision or not values.keys() <= self.data.scheduled.keys()
             engine, data = self._engine if self._engine and not refresh else self.refresh(), self.data
+            for name, rows in data.scheduled.items():
+                rows[:] = values.get(name, statement.schedules[name])
+            data.has_reference[0] = reference is not None
             put(data.x0, x0, "x0")
             self.put_reference(data.reference, reference)
             if u_prev is None:
@@ -99,8 +119,16 @@ class PreparedOCP(Independent):
                 put(data.offset, offset, "offset")
             held = self._dynamics.u_mean if u_prev is None else data.u_prev
             put(data.guess, held if guess is None else guess, "guess")
-            plan = engine.solve(guess is None if explore is None else explore, deadline)
-        return self.reported(plan)
+            if statement.switches:
+                samples = options.weights(run_time, self._dynamics.input_names, LONG, "run_time", infinite=True)
+                signs = statement.switches.after(statement.model, np.zeros(len(samples)), data.u_prev)
+                self.allow_for(data.has_prev * signs * samples.clip(1, LONG))
+            return self.reported(engine.solve(guess is None if explore is None else explore, deadline))
+
+    def allow_for(self, run_time: Array) -> None:
+        """Narrow this solve's bounds on the switched inputs, which have been on or off for so long; see `Switches`."""
+        scheduled = self.data.scheduled
+        self._statement.switches.narrow(self._statement.model, scheduled["u_min"], scheduled["u_max"], run_time)
 
     def deadline(self, seconds: float | None, what: str) -> float | None:
         """So many seconds from now, or the solver's own time limit, on the clock of `time.perf_counter`."""
@@ -108,7 +136,9 @@ class PreparedOCP(Independent):
         return None if seconds is None else time.perf_counter() + seconds
 
     def reported(self, plan: Plan) -> Plan:
-        """Print the outcome, if the solver is verbose."""
+        """With the band that it was solved for. Prints the outcome, if the solver is verbose."""
+        if "y_min" in (band := self.data.scheduled):
+            plan.setting = plan.setting._replace(y_min=band["y_min"].copy(), y_max=band["y_max"].copy())
         if self._solver.verbose:
             print(f"{plan.solver}: objective {plan.objective:.8g} after {plan.iterations} iterations; {plan.message}")
         return plan
@@ -123,8 +153,8 @@ class PreparedOCP(Independent):
 
     def default_reference(self) -> Array:
         dynamics = self._dynamics
-        if dynamics.fitted and self._statement.tracked.any():
-            raise ValueError(f"Give a reference for the outputs {list(dynamics.output_names)}.")
+        if dynamics.fitted and self._statement.needs_reference:
+            raise ValueError(f"Give a reference for the outputs {list(dynamics.output_names)}, or output_weight=0.")
         return dynamics.model.outputs.mean
 
     def put_reference(self, target: Array, reference: Any) -> None:

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from mpcc_hybrid.control.file import ARRAYS, MEMORY, SOLVERS, VERSION, Choices
+from mpcc_hybrid.control.file import ARRAYS, CHOSEN, MEMORY, SOLVERS, VERSION, Choices
 from mpcc_hybrid.control.mpc import MPC
 from mpcc_hybrid.control.ocp import OCP
+from mpcc_hybrid.control.problem.options import INFINITE
 from mpcc_hybrid.control.solvers import SQP
 from mpcc_hybrid.control.tuning.settings import LeftOut
 from mpcc_hybrid.estimation.filter import Kalman
@@ -28,6 +29,8 @@ def from_document(document: dict[str, Any]) -> MPC:
         as_vector(chosen["terminal"], ocp.dynamics.p, "terminal"),
     )
     ocp.left_out = LeftOut(move > 0, terminal, time)
+    statement = ocp.statement
+    statement.put(**{name: as_vector(chosen[name], len(statement.get(name)), name) > 0 for name in CHOSEN})
     if isinstance(solver, dict):
         solver = SQP(**solver)
     elif solver not in SOLVERS:
@@ -40,5 +43,8 @@ def from_document(document: dict[str, Any]) -> MPC:
         getattr(c, name)[...] = as_finite(running[key], key).reshape(getattr(c, name).shape)
     for name in MEMORY:
         c.memory[name] = np.abs(as_finite(running[name], name))
-    c.settled[:] = False
+    c.settled[:], mpc.run_time = False, as_vector(running["run_time"], c.m, "run_time")
+    schedule = as_vector(running["schedule"], len(c.schedule), "schedule")
+    c.schedule[:] = np.where(np.abs(schedule) >= INFINITE, np.copysign(np.inf, schedule), schedule)
+    statement.make_room(mpc.schedules)
     return mpc

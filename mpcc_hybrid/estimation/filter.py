@@ -319,9 +319,10 @@ def covariances(model: Model, noise: Kalman, sizes: Sizes | None = None) -> tupl
         R = np.diag(_covariance(noise.measurement, len(C), "The measurement noise")).copy()
         if not (R > 0).all():
             raise ValueError("The measurement noise must have positive variances.")
+    smooth = ~np.isin(np.arange(n), list(model.discrete_states))
     if noise.process is not None:
-        return _covariance(noise.process, n, "The process noise"), R
-    uncertain = np.array([not (isinstance(entry, Sample) and entry.signal == "u") for entry in layout])
+        return _covariance(noise.process, n, "The process noise") * np.outer(smooth, smooth), R
+    uncertain = smooth & np.array([not (isinstance(entry, Sample) and entry.signal == "u") for entry in layout])
     spread = (spread + 1e-3 * np.diag(np.diag(spread))) * np.outer(uncertain, uncertain)
     seen = np.mean(np.einsum("ia,ab,ib->i", C, spread, C) / R)
     return spread * max(share / seen if seen > 0 else 0.0, least), R

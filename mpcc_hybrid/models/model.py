@@ -25,6 +25,7 @@ from mpcc_hybrid.models.uncertainty import Uncertainty
 from mpcc_hybrid.signals.arrays import Array, as_positive, as_samples, as_vector, check_samples, frozen
 from mpcc_hybrid.signals.channels import Channels
 from mpcc_hybrid.signals.dataset import Dataset, channel_names, check_distinct
+from mpcc_hybrid.symbolic.jumps import discrete_states
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -109,6 +110,14 @@ class Model(System):
     def feedthrough(self) -> bool:
         """Whether y[k] depends on u[k]."""
         return self.equations.feedthrough
+
+    @cached_property
+    def discrete_states(self) -> dict[int, list[float]]:
+        """By position, the levels of each state that can take only a few, such as that of a relay."""
+        if self.family.scaled and (self.family.black_box or self.family.linear):
+            return {}
+        start = np.pad(self.equations.typical_state, (0, self.equations.states - self.equations.hidden))
+        return discrete_states(self.graph, start.tolist())
 
     @property
     def history_needed(self) -> int:
@@ -204,7 +213,10 @@ class Model(System):
         last = self.matched(history).runs[-1]
         if len(last) < self.history_needed:
             raise ValueError(f"This model needs a history of at least {self.history_needed} samples, not {len(last)}.")
-        return self.to_outer("x", self.state_fit.after(self.to_inner("u", last.u), self.to_inner("y", last.y)))
+        x = self.to_outer("x", self.state_fit.after(self.to_inner("u", last.u), self.to_inner("y", last.y)))
+        for i, levels in self.discrete_states.items():
+            x[i] = levels[np.abs(x[i] - np.array(levels)).argmin()]
+        return x
 
     def rest(
         self, u: Array, y: Array | None = None, unknown: Sequence[int] = (), sizes: Sizes | None = None

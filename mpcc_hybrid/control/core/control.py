@@ -117,6 +117,8 @@ def conclude(c: Controller, usable: bool, success: bool) -> None:
         c.u[j] = c.inputs[c.moved[j]] = c.guess[j]
     for k in range(len(c.guess) - c.m):
         c.guess[k] = c.guess[k + c.m]
+    for k in range(len(c.schedule)):
+        c.schedule[k] = c.schedule[c.later[k]]
     memory.has_prev, memory.has_guess, memory.faults = True, usable, 0
     for k in range(len(c.inputs)):
         _note_range(c, p + k, c.inputs[k])
@@ -187,6 +189,9 @@ def _take_disturbances(c: Controller, given: int) -> None:
 def _pose(c: Controller) -> None:
     memory, data, guess = c.memory[0], c.step_data, len(c.step_data) - len(c.guess)
     data[0], data[c.has_prev_at] = (0.0, 1.0) if memory.has_prev else (np.inf, 0.0)
+    data[c.has_reference_at] = 1.0 if memory.has_reference else 0.0
+    for k in range(len(c.schedule)):
+        data[1 + k] = c.schedule[k]
     for a in range(c.n):
         data[c.x0_at + a] = c.x[a] if memory.started else 0.0
     for a in range(c.n + c.p):

@@ -34,7 +34,7 @@ MEMORY = np.dtype(
 )
 
 RUNNING_STATE = (
-    *("memory", "x", "offset", "u", "inputs", "guess", "reference", "screen"),
+    *("memory", "x", "offset", "u", "inputs", "guess", "reference", "screen", "schedule"),
     *("P", "gain", "variances", "seen", "settled"),
 )
 """The arrays that carry over from one step to the next."""
@@ -65,6 +65,14 @@ class Controller(FilterArrays):
     guess: Floats  # (horizon, moved inputs)
     reference: Floats  # (horizon, outputs)
     screen: Matrix  # see `screen`
+    schedule: Floats  # the bounds and prices of each step, as they follow the first entry of `step_data`
+    later: Positions  # the entry of that which takes the place of each, one sample on
+
+    # For `discrete`.
+    discrete: Positions  # among the states
+    levels: Matrix  # of each, with the last one repeated
+    foreseen: Floats
+    likeliest: Floats
 
     # By channel: the outputs, and then the model's inputs.
     mean: Floats
@@ -90,6 +98,7 @@ class Controller(FilterArrays):
     reference_at: int
     previous_at: int
     has_prev_at: int
+    has_reference_at: int
     disturbance_at: int
     offset_at: int
     settings: Floats  # see `Statement.settings`

@@ -9,6 +9,7 @@ plant stays detectable, and it integrates nothing, so it cannot wind up.
 import numpy as np
 
 from mpcc_hybrid.control.core.controller import Controller
+from mpcc_hybrid.control.core.discrete import revise, snap
 from mpcc_hybrid.control.core.rest import find_rest
 from mpcc_hybrid.estimation.filter import advance, correct, predict, reset_covariance
 from mpcc_hybrid.symbolic.jit.clock import clock
@@ -25,6 +26,8 @@ def update(c: Controller) -> None:
     if memory.due:
         # Until there are enough residuals to smooth, their mean replaces what was assumed at the start.
         memory.updates += 1.0
+        if len(c.discrete) > 0:
+            revise(c)
         _observe(c, max(memory.adaptation, 1.0 / memory.updates))
     else:
         correct(c, at(c.inputs, 0), at(c.measured, 0))
@@ -36,6 +39,7 @@ def update(c: Controller) -> None:
 def start_here(c: Controller) -> None:
     """Take `x` as the state at the next measurement."""
     memory = c.memory[0]
+    snap(c)
     reset_covariance(c)
     c.offset.fill(0.0)
     memory.started, memory.due, memory.updates = True, False, 0.0
@@ -53,6 +57,7 @@ def start_at_rest(c: Controller, guessed: bool) -> None:
             within = min(max(c.inputs[k], c.lowest[c.p + k]), c.highest[c.p + k])
             c.inputs[k] = min(max(within, c.settings[j]), c.settings[c.m + j])
     find_rest(c, False, until)
+    snap(c)
     for k in range(len(c.inputs)):
         c.before[k] = c.inputs[k]
     if not c.linear:  # That of a linear model does not depend on the data, and has settled beforehand.
@@ -68,8 +73,8 @@ def start_at_rest(c: Controller, guessed: bool) -> None:
             still &= abs(c.x[a] - c.last_x[a]) <= 1e-14 * abs(c.x[a])
         if still or clock() > until:
             break
-    for a in range(c.n if guessed else 0):
-        c.offset[a] = 0.0  # it would rest on inputs that were only guessed
+    for a in range(c.n if guessed or len(c.discrete) > 0 else 0):
+        c.offset[a] = 0.0  # it would rest on inputs that were only guessed, or stop a relay that never rests
     memory.due, memory.updates = True, 0.0
     _check(c)
 

@@ -14,7 +14,7 @@ from mpcc_hybrid.symbolic.jit.shared import inner
 
 ROWS = 6
 """Of `Controller.screen`, which has a column for each output and then for each of the model's inputs."""
-_LAST, _LEVEL, _SURPRISE, _PACE, _ACCEPTED, _REJECTED = range(ROWS)
+_LAST, _LEVEL, SURPRISE, _PACE, _ACCEPTED, _REJECTED = range(ROWS)
 _PATIENCE, _LONG_PATIENCE, _ABSURD = 2, 10, 100.0  # samples that are held back; more if this far past the gate
 
 
@@ -32,7 +32,7 @@ def screen_outputs(c: Controller) -> None:
         if known and screen[_ACCEPTED, i] > 0.0:
             expected = c.y[i] + c.offset[n + i]
             screen[_PACE, i] = max(0.9 * screen[_PACE, i], abs(expected - screen[_LAST, i]))
-            gate = max(_usual(c, i, wanted), 10 * np.sqrt(screen[_SURPRISE, i]), 5 * screen[_PACE, i])
+            gate = max(_usual(c, i, wanted), 10 * np.sqrt(screen[SURPRISE, i]), 5 * screen[_PACE, i])
         else:
             expected, gate = _last(c, i), _wide(c, i, wanted)
         if _rejected(c, i, c.measured[i], expected, gate):
@@ -82,7 +82,7 @@ def _rejected(c: Controller, i: int, value: float, expected: float, gate: float)
         c.faults[i] |= IMPLAUSIBLE
         return True
     if screen[_ACCEPTED, i] > 0.0 and innovation < 1e150:
-        screen[_SURPRISE, i] += max(0.05, 1.0 / screen[_ACCEPTED, i]) * (innovation**2 - screen[_SURPRISE, i])
+        screen[SURPRISE, i] += max(0.05, 1.0 / screen[_ACCEPTED, i]) * (innovation**2 - screen[SURPRISE, i])
     screen[_LAST, i], screen[_LEVEL, i] = value, max(0.999 * screen[_LEVEL, i], abs(value))
     screen[_ACCEPTED, i] += 1.0
     screen[_REJECTED, i] = 0.0

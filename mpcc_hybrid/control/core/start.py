@@ -25,7 +25,7 @@ def begin(w: Workspace) -> int:
     state.hardness, state.force_noise = 1.0, 1e-6 if state.check_only else 1e-8
     load_data(w)
     given = True
-    for k in range(1, len(w.step_data)):
+    for k in range(w.x0_at, len(w.step_data)):
         given &= abs(w.step_data[k]) < np.inf
     for k in range(len(w.parameters)):
         given &= w.parameters[k] == w.parameters[k]

@@ -105,7 +105,7 @@ class MpccEngine:
     def _simulated(self, u: Array) -> Plan:
         """The plan of the nearest admissible inputs, with nothing proved."""
         data = self._data
-        u = self._statement.admissible(u, data.last_input)
+        u = self._statement.admissible(u, data.last_input, data.scheduled)
         x, y = self._statement.dynamics.replay(data.x0, u, data.disturbance, data.offset)
         return Plan(u, y, x, np.nan, Status.FAILED, Proof.NOTHING, 0, self.setting)
 

@@ -45,7 +45,9 @@ class ShootingEngine(SqpEngine):
 
     def solve(self, explore: bool, deadline: float | None) -> Plan:
         data, w, shape = self._data, self.arrays, self._data.guess.shape
-        low, high = (self._statement.admissible(np.full(shape, side), None).ravel() for side in (-np.inf, np.inf))
+        low, high = (
+            self._statement.admissible(np.full(shape, side), None, data.scheduled).ravel() for side in (-np.inf, np.inf)
+        )
         start = np.clip(data.guess.ravel(), low, high)
         first = self.check(start.reshape(shape), prove=False)
         if not np.isfinite(first.objective):

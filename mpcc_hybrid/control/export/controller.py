@@ -27,7 +27,7 @@ from mpcc_hybrid.symbolic.to_c import check_prefix
 
 # The names that the interface and the header define, after the prefix and without one.
 _PUBLIC = "init step set get message"
-_PRIVATE = "setting setting_table setting_places setting_named setting_value setting_put signal_put PREVIEWED"
+_PRIVATE = "setting setting_table setting_places setting_named setting_value setting_put signal_put PREVIEWED SETTING"
 _MEASURED = ["reserve", "next_poll", "last_asked"]  # times, which would make each export differ from the last
 _HEADERS = ("math", "string", "stdio", "stdlib", "stddef", "stdint", "float", "limits", "features", "strings")
 
@@ -61,7 +61,12 @@ class ExportedController:
         self._w.state[_MEASURED] = 0
         self.statuses = ["success", *map(str, STATUSES[1:])]
         self._parameters = mpc.prepared.refresh().reading.parameter_objects
-        self.settings = settings_of(self._parameters, self.ocp.input_names, self.ocp.output_names)
+        data, pyomo = mpc.prepared.data, self.ocp.statement.model
+        data.schedule[:] = self._c.schedule
+        data.store(pyomo)
+        scheduled = data.parameters(pyomo)[1 : 1 + len(data.schedule)]
+        channels = self.ocp.input_names, self.ocp.output_names, self.model.state_names
+        self.settings = settings_of(self._parameters, scheduled, *channels)
         self._starts, self._each_start = 1 + len(self._w.shares), int(self._w.state["max_iterations"][0])
         self.max_iterations = min(self._starts * self._each_start, 10**9)
         self._w.state["all_iterations"], self._w.state["deadline"] = self.max_iterations, np.inf
@@ -103,7 +108,9 @@ class ExportedController:
         firsts = accumulate((len(each.positions) for each in self.settings), initial=0)
         facts: dict[str, Any] = {"c_": self._c, "w_": self._w, "call": program.call, "place": program.place}
         facts |= {"bits": bits, "control": control, "restart": restart, "start_here": start_here}
-        facts |= {"starts": self._starts, "each_start": self._each_start, "fitted": self.ocp.dynamics.fitted}
+        facts |= {"starts": self._starts, "each_start": self._each_start, "chosen": self._chosen()}
+        statement = self.ocp.statement
+        facts["needs_reference"] = self.ocp.dynamics.fitted and (statement.needs_reference or not statement.priced)
         facts |= {"settings": self.settings, "readings": readings, "exact_penalties": self._exact_penalties()}
         facts["firsts"] = {each.name: first for each, first in zip(self.settings, firsts, strict=False)}
         made = program.translate(lambda: render("interface.c", name, **self._facts, **facts), ["given"])
@@ -125,6 +132,12 @@ class ExportedController:
             _Reading("iterations", 1, "those that it took", lambda: f"{place(w.outcome)}.iterations"),
             _Reading("max_iterations", 1, "their limit", lambda: f"{place(w.state)}.all_iterations"),
         ]
+
+    def _chosen(self) -> list[tuple[str, int]]:
+        """Beside prices: each weight's name, and where a flag is that says that it was left out."""
+        names = {"output_chosen": ("output_weight", "terminal_weight"), "move_chosen": ("move_weight",)}
+        entries = enumerate(self._parameters)
+        return [(name, k) for k, entry in entries for name in names.get(entry.parent_component().name, ())]
 
     def _exact_penalties(self) -> list[tuple[int, int, float]]:
         """For each soft bound: where its excess_weight and its excess_share are, and the share that makes it exact."""

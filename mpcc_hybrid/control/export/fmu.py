@@ -135,7 +135,10 @@ def _groups(controller: ExportedController, preview: bool) -> list[_Group]:
     for each in controller.settings:
         starts = np.clip(each.values, -INFINITE, INFINITE) if each.unlimited else each.values
         variables = [_Variable(*pair) for pair in zip(each.labels, starts, strict=True)]
-        groups.append(_Group(each.name, "parameter", "1e20 is no limit" * each.unlimited, variables, True))
+        if each.scheduled and not preview:
+            variables = [_Variable(one.label.partition(",")[2], one.start) for one in variables[: each.row]]
+        causality = "input" if each.scheduled else "parameter"
+        groups.append(_Group(each.name, causality, "1e20 is no limit" * each.unlimited, variables, True))
     for before, group in zip(groups, groups[1:], strict=False):  # noqa: RUF007
         group.first = before.first + len(before.variables)
     return groups

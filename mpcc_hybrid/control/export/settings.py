@@ -12,10 +12,12 @@ SIGNALS = ("reference", "disturbance", "applied", "max_iterations", "iterations"
 """The names that are no Params."""
 
 # These follow from the model or from another setting.
-_DERIVED = ("y_mean", "y_scale", "u_scale", "u_share", "x_seen", "v_share", "excess_share")
-_BY_INPUT = re.compile(r"(u|input|move)_\w+")
+_DERIVED: tuple[str, ...] = ("y_mean", "y_scale", "u_scale", "u_share", "x_seen", "v_share", "excess_share")
+_DERIVED += ("x_scale", "output_chosen", "move_chosen")
+_BY_INPUT = re.compile(r"price|(u|input|move)_\w+")
 _BY_OUTPUT = re.compile(r"(y|output|terminal|excess)_\w+")
-_BOUND = re.compile(r"(u|y|terminal)_(min|max)")
+_BY_STATE = re.compile(r"x_(min|max|excess_weight)")
+_BOUND = re.compile(r"(u|y|x|terminal)_(min|max)")
 _LARGEST = float(np.finfo(float).max)
 
 
@@ -31,6 +33,7 @@ class Setting:
         most: The greatest.
         opposite: The name of the bound that this one may not cross.
         unlimited: Whether 1e20 stands for infinity.
+        scheduled: Whether it has a row for each step, which the controller moves on with time.
     """
 
     name: str
@@ -42,12 +45,21 @@ class Setting:
     most: float
     opposite: str = ""
     unlimited: bool = False
+    scheduled: bool = False
 
 
-def settings_of(parameters: Sequence[Any], inputs: Sequence[str], outputs: Sequence[str]) -> list[Setting]:
-    """For the solver's parameters, which are entries of Params or fixed variables."""
-    places = {id(entry): k for k, entry in enumerate(parameters)}
+def settings_of(
+    parameters: Sequence[Any],
+    scheduled: Sequence[Any],
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    states: Sequence[str],
+) -> list[Setting]:
+    """For the solver's parameters, which are entries of Params or fixed variables, and then the schedule."""
+    places = {id(entry): k for k, entry in enumerate([*parameters, *scheduled])}
     components = {entry.parent_component().name: entry.parent_component() for entry in parameters}
+    per_step = {entry.parent_component().name.removesuffix("_at"): entry.parent_component() for entry in scheduled}
+    components |= per_step
     settings = []
     for name, component in sorted(components.items()):
         if name in _DERIVED:
@@ -56,6 +68,7 @@ def settings_of(parameters: Sequence[Any], inputs: Sequence[str], outputs: Seque
         entries = {index: entry for index, entry in component.items() if is_param or id(entry) in places}
         indices = [index if isinstance(index, tuple) else () if index is None else (index,) for index in entries]
         channels = inputs if _BY_INPUT.fullmatch(name) else outputs if _BY_OUTPUT.fullmatch(name) else ()
+        channels = states if _BY_STATE.fullmatch(name) else channels
         lasts = list(dict.fromkeys(index[-1:] for index in indices))
         named = dict(zip(lasts, channels, strict=False)) if lasts == [(k,) for k in range(len(channels))] else {}
         whole_rows = [index[-1:] for index in indices] == lasts * (len(indices) // len(lasts))
@@ -67,6 +80,7 @@ def settings_of(parameters: Sequence[Any], inputs: Sequence[str], outputs: Seque
                 [places.get(id(entry), -1) for entry in entries.values()],
                 len(lasts) if whole_rows else len(indices),
                 **_limits(name, component.domain if is_param else None, components),
+                scheduled=name in per_step,
             )
         )
     return settings
@@ -78,7 +92,7 @@ def _limits(name: str, domain: Any, components: dict[str, Any]) -> dict[str, Any
         lower, other = bound[2] == "min", f"{bound[1]}_{'max' if bound[2] == 'min' else 'min'}"
         least, most = (-math.inf, _LARGEST) if lower else (-_LARGEST, math.inf)
         return {"least": least, "most": most, "unlimited": True, "opposite": other if other in components else ""}
-    if name in ("move_limit", "excess_weight"):
+    if name in ("move_limit", "excess_weight", "x_excess_weight"):
         return {"least": 0.0, "most": math.inf, "unlimited": True}
     if name.endswith("_weight") and (_BY_INPUT.fullmatch(name) or _BY_OUTPUT.fullmatch(name)):
         return {"least": 0.0, "most": _LARGEST}

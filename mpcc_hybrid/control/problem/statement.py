@@ -1,24 +1,30 @@
 """The optimal control problem as a Pyomo model. Every solver reads this one statement."""
 
-from collections.abc import Callable, Iterable, Sequence
-from itertools import product
+from collections.abc import Callable, Mapping, Sequence
+from itertools import combinations, product
 from typing import Any
 
 import numpy as np
 import pyomo.core as pyo
-from pyomo.core.expr.numeric_expr import NPV_MaxExpression
 from pyomo.core.expr.visitor import identify_variables
 from pyomo.mpec import Complementarity
 
 from mpcc_hybrid.control.problem.copying import Independent
 from mpcc_hybrid.control.problem.dynamics import Dynamics
 from mpcc_hybrid.control.problem.model_block import ModelBlock
+from mpcc_hybrid.control.problem.options import envelope
+from mpcc_hybrid.control.problem.parts import constraint, parameter, restate
+from mpcc_hybrid.control.problem.penalty import excess_cost
 from mpcc_hybrid.control.problem.scales import Scales
+from mpcc_hybrid.control.problem.switches import Switches
 from mpcc_hybrid.models.export.pyomo_block import Formulation
 from mpcc_hybrid.signals.arrays import Array
 
 SETTINGS = ("u_min", "u_max", "output_weight", "terminal_weight")
-_EXCESS_FACTOR = 1e4
+WEIGHTS = ("output", "terminal", "input", "move")
+SCHEDULED = ("u_min", "u_max", "y_min", "y_max", "x_min", "x_max", "price")
+"""What may be given per step."""
+_NONE = {name: np.inf if name.endswith("max") else -np.inf for name in SCHEDULED} | {"price": 0.0}
 _MEANINGS = {
     "u": "u_bounds",
     "move_bound": "move_limit",
@@ -37,29 +43,43 @@ class Statement(Independent):
 
     Attributes:
         costed: The times at which outputs are costed and bounded.
-        on_off: The inputs that sit at one of their bounds.
+        switches: The inputs that take only a few levels.
+        schedules: The OCP's own values of what has been given per step, each (horizon, channels). The Param with `_at`
+            after the name has those of the last solve. That of the name alone is the envelope of the OCP's own.
+        cross: Of each full weight matrix, the entries off its diagonal.
+        bounded_states: Those that have had bounds.
         revision: Counts the calls of `put`.
         shared: Whether the user has had `model`. Until then, nothing in it changes unless `revision` does.
         lock: Held by whoever reads or writes `model`.
     """
 
     def __init__(
-        self, dynamics: Dynamics, scales: Scales, horizon: int, norm: float, formulation: Formulation | None
+        self,
+        dynamics: Dynamics,
+        scales: Scales,
+        horizon: int,
+        norm: float,
+        formulation: Formulation | None,
+        switches: Switches,
+        soft: Sequence[int],
     ) -> None:
         super().__init__()
         self.dynamics, self.scales, self.horizon, self.norm = dynamics, scales, horizon, norm
-        self.on_off: Sequence[int] = ()
-        self.soft: Sequence[int] = ()
+        self.switches, self._soft = switches, soft
+        self.schedules: dict[str, Array] = {}
+        self.cross: dict[str, Array] = {}
+        self.bounded_states: list[int] = []
+        self._stated: dict[str, Any] = {}
         self.revision, self.shared = 0, False
         self.steps, self.inputs, self.outputs = range(horizon), range(dynamics.m), range(dynamics.p)
         self.costed = range(0 if dynamics.model.feedthrough else 1, horizon + 1)
         m = self.model = pyo.ConcreteModel("OCP")
         means = {(t + 1, i): float(dynamics.model.outputs.mean[i]) for t in self.steps for i in self.outputs}
 
-        m.u_prev = _parameter(self.inputs)
-        m.reference = _parameter(range(1, horizon + 1), self.outputs, value=means)
-        m.has_prev, m.first_move_slack = _parameter(), _parameter(value=np.inf)
-        m.disturbance = _parameter(self.steps, range(len(dynamics.measured)))
+        m.u_prev = parameter(self.inputs)
+        m.reference = parameter(range(1, horizon + 1), self.outputs, value=means)
+        m.has_prev, m.has_reference, m.first_move_slack = parameter(), parameter(), parameter(value=np.inf)
+        m.disturbance = parameter(self.steps, range(len(dynamics.measured)))
         self.put(u_min=np.full(dynamics.m, -np.inf), u_max=np.full(dynamics.m, np.inf))
         m.u = pyo.Var(self.steps, self.inputs, bounds=_input_bounds)
         self._add_states()
@@ -77,8 +97,10 @@ class Statement(Independent):
             raise ValueError(f"The new model has other states, so it cannot take over {user}, which is on x.")
         if dynamics.model.feedthrough != self.dynamics.model.feedthrough:
             raise ValueError("One of the two models has feedthrough, so their costs differ. Make a new OCP.")
+        if self.bounded_states and not (same_states and _mean_the_same(self.dynamics.model, self.bounded_states)):
+            raise ValueError("The new model has other states, so it cannot take over the x_bounds. Make a new OCP.")
         self.dynamics, self.scales = dynamics, scales
-        for name in ("dynamics", "x_seen", *("x", "x0", "offset") * (not same_states)):
+        for name in ("dynamics", "x_seen", *("x", "x0", "offset", "x_excess_weight") * (not same_states)):
             m.del_component(name)
         if not same_states:
             self._add_states()
@@ -87,18 +109,86 @@ class Statement(Independent):
             self.block.fill()
         self.put(excess_share=(self.get("excess_share") > 0) / scales.y)
         if self.has("excess_cost"):
-            m.excess_cost.expr = self._excess_cost()
+            m.excess_cost.expr = excess_cost(self)
+
+    def change(self, values: Mapping[str, Array]) -> None:
+        """Set the Params of options, and state anew each part whose form that changes."""
+        rows = {name: each for name, each in values.items() if not name.endswith("_cross")}
+        always = ("price", *("u_min", "u_max") * bool(self.switches), *self.schedules)
+        for name in [name for name in SCHEDULED if name in rows and (rows[name].ndim == 2 or name in always)]:
+            self._schedule(name, rows.pop(name))
+        for kind in "uyx":
+            if (low := f"{kind}_min") in values:
+                rows[low], rows[f"{kind}_max"] = envelope(values[low], values[f"{kind}_max"])
+        for name in WEIGHTS:
+            if (cross := values.get(f"{name}_cross")) is not None and (cross.any() or name in self.cross):
+                self.cross[name], pairs = cross, list(combinations(range(len(cross)), 2))
+                self._store(f"{name}_cross", {pair: float(cross[pair]) for pair in pairs}, pairs)
+        self.put(**rows)
+        self._bound_states(values)
+        self._restate()
+
+    def make_room(self, values: Mapping[str, Array]) -> None:
+        """Let solves have these per step. What the OCP itself says stays as it is."""
+        if values.keys() <= self.schedules.keys() and "x_min" not in values:
+            return
+        with self.lock:
+            bounded = self._bound_states(values)
+            own = {
+                name: np.broadcast_to(self.present(name, _NONE[name]), (self.horizon, rows.shape[-1]))
+                for name, rows in values.items()
+                if name not in self.schedules
+            }
+            if own or bounded:
+                self.change(own)
+
+    def take_form_of(self, other: "Statement") -> None:
+        """Make room for the options that the other has had, even where their values no longer show it."""
+        self.bounded_states = other.bounded_states
+        self.cross |= other.cross
+        self.change({f"{kind}_cross": cross for kind, cross in other.cross.items()})
+
+    def present(self, name: str, default: Any = None) -> Any:
+        """The OCP's own value of a bound or of the price: one row, or one for each step."""
+        return (
+            self.schedules[name] if name in self.schedules else default if name == "price" else self.get(name, default)
+        )
+
+    def limit(self, name: str, t: int, k: int) -> Any:
+        """The Param of that bound on the channel k, in row t."""
+        return self.model.component(f"{name}_at")[t, k] if name in self.schedules else self.model.component(name)[k]
+
+    def weight(self, kind: str, k: int) -> Any:
+        """Beside prices, a weight that was not given counts only once there is a reference."""
+        m = self.model
+        weight = m.component(f"{kind}_weight")[k]
+        if not self.priced or kind == "input":
+            return weight
+        return weight * (1 - (m.move_chosen if kind == "move" else m.output_chosen)[k] * (1 - m.has_reference))
+
+    def matrix(self, kind: str) -> Array:
+        """One of the `WEIGHTS` in full."""
+        return np.diag(self.get(f"{kind}_weight")) + self.cross.get(kind, 0.0)
+
+    @property
+    def priced(self) -> bool:
+        return "price" in self.schedules
+
+    @property
+    def soft(self) -> Sequence[int]:
+        """The outputs that have soft bounds."""
+        return self._soft if self.has("y_min") else ()
+
+    @property
+    def needs_reference(self) -> bool:
+        """Whether an output is tracked even if no reference is given."""
+        return bool((self.tracked & ~(self.priced & (self.get("output_chosen") > 0))).any())
 
     def put(self, **parameters: Array) -> None:
         """Set Params with one value per channel, making those that are new."""
         self.revision += 1
         for name, values in parameters.items():
-            by_channel = dict(enumerate(map(float, values)))
-            if self.has(name):
-                self.model.component(name).store_values(by_channel)
-            else:
-                parameter = pyo.Param(range(len(values)), initialize=by_channel, mutable=True, within=pyo.Reals)
-                self.model.add_component(name, parameter)
+            self._store(name, dict(enumerate(map(float, values))), range(len(values)))
 
     def get(self, name: str, default: Any = None) -> Any:
         """The values of a Param with one per channel, or the default if it has not been made."""
@@ -110,13 +200,17 @@ class Statement(Independent):
 
     def weights(self) -> list[Any]:
         """The Params in which the OCP's own quadratic cost is linear."""
-        names = ("output_weight", "terminal_weight", "input_weight", "move_weight")
+        names = [*(f"{kind}_weight" for kind in WEIGHTS), *(f"{kind}_cross" for kind in self.cross)]
         return [entry for name in names for entry in self.model.component(name).values()]
 
     def has(self, name: str) -> bool:
         return self.model.component(name) is not None
 
     def add_cost(self, name: str, expression: Any) -> None:
+        """Add a named term, or replace its expression."""
+        if self.has(name):
+            self.model.component(name).expr = expression
+            return
         self.model.add_component(name, pyo.Expression(expr=expression))
         self.model.cost.expr = self.model.cost.expr + self.model.component(name)
 
@@ -125,56 +219,11 @@ class Statement(Independent):
         """Whether each output has a weight."""
         return self.get("output_weight") + self.get("terminal_weight") > 0
 
-    def add_costs(self) -> None:
-        m = self.model
-        self._add_norm("tracking", self.costed, self.outputs, lambda t, i: (m.output_weight[i], self._error(t, i)))
-        self._add_norm(
-            "input", self.steps, self.inputs, lambda t, j: (m.input_weight[j], m.u[t, j] - m.input_target[j])
-        )
-        self._add_norm(
-            "move",
-            self.steps,
-            self.inputs,
-            lambda t, j: (m.move_weight[j] * (1 if t else m.has_prev), self._move(t, j)),
-        )
-        self._add_norm("terminal", [self.horizon], self.outputs, lambda t, i: (m.terminal_weight[i], self._error(t, i)))
-
-    def add_move_limits(self) -> None:
-        def rule(t: int, j: int) -> Any:
-            limit = self.model.move_limit[j] + (0 if t else self.model.first_move_slack)
-            return -limit, self._move(t, j), limit
-
-        self.model.move_bound = _constraint(rule, self.steps, self.inputs)
-
     def add_blocks(self, held: Sequence[int]) -> None:
-        self.model.hold = _constraint(lambda t, j: self._move(t, j) == 0, held, self.inputs)
-
-    def add_on_off(self, inputs: Sequence[int]) -> None:
-        m, self.on_off = self.model, inputs
-        m.on = pyo.Var(self.steps, inputs, within=pyo.Binary)
-        m.on_off = _constraint(
-            lambda t, j: m.u[t, j] == m.u_min[j] + (m.u_max[j] - m.u_min[j]) * m.on[t, j], self.steps, inputs
-        )
-
-    def add_output_bounds(self, soft: Sequence[int]) -> None:
-        m, self.soft = self.model, soft
-        m.excess = pyo.Var(self.costed, soft, bounds=(0, None), initialize=0.0)
-
-        def excess(t: int, i: int) -> Any:
-            return m.excess[t, i] if i in soft else 0
-
-        m.y_upper = _constraint(lambda t, i: (None, m.y[t, i] - excess(t, i), m.y_max[i]), self.costed, self.outputs)
-        m.y_lower = _constraint(lambda t, i: (m.y_min[i], m.y[t, i] + excess(t, i), None), self.costed, self.outputs)
-        self.add_cost("excess_cost", self._excess_cost())
-
-    def add_terminal_bounds(self) -> None:
-        m = self.model
-        m.terminal_bound = _constraint(
-            lambda i: (m.terminal_min[i], m.y[self.horizon, i], m.terminal_max[i]), self.outputs
-        )
+        self.model.hold = constraint(lambda t, j: self._move(t, j) == 0, held, self.inputs)
 
     def add_terminal_equality(self, outputs: Sequence[int]) -> None:
-        self.model.terminal = _constraint(lambda i: self._error(self.horizon, i) == 0, outputs)
+        self.model.terminal = constraint(lambda i: self._error(self.horizon, i) == 0, outputs)
 
     def load(self, x: Array, y: Array, u: Array) -> None:
         """Give the variables of the trajectory, and those inside the dynamics, the values of a simulation."""
@@ -183,24 +232,31 @@ class Statement(Independent):
             for variable, value in zip(component.values(), values.ravel().tolist(), strict=True):
                 if not variable.fixed:
                     variable.set_value(value, skip_validation=True)
+        if self.switches:
+            self.switches.load(m, u)
         self.block.load()
 
-    def admissible(self, u: Array, u_prev: Array | None) -> Array:
-        """The nearest inputs, step by step, that keep the move limits, the bounds and the on/off levels.
+    def admissible(self, u: Array, u_prev: Array | None, scheduled: Mapping[str, Array] | None = None) -> Array:
+        """The nearest inputs, step by step, that keep the move limits, the bounds and the levels.
 
-        Where a bound is out of reach of the move limit, the bound wins.
+        Where a bound is out of reach of the move limit, the bound wins. `scheduled` is that of a solve's `StepData`.
         """
-        m, u = self.model, np.array(u, dtype=np.float64)
+        m, u, levels = self.model, np.array(u, dtype=np.float64), self.switches.levels(self.model)
+        scheduled = self.schedules if scheduled is None else scheduled
         limit = self.get("move_limit", np.full(self.dynamics.m, np.inf))
         for t, j in np.ndindex(u.shape):
             variable, before = m.u[t, j], u[t - 1] if t else u_prev
             low, high = (variable.value,) * 2 if variable.fixed else variable.bounds
             low, high = -np.inf if low is None else low, np.inf if high is None else high
+            if "u_min" in scheduled and not variable.fixed:
+                low = scheduled["u_min"][t, j] if variable.lower is m.u_min_at[t, j] else low
+                high = scheduled["u_max"][t, j] if variable.upper is m.u_max_at[t, j] else high
             if before is not None and self.has("move_bound") and m.move_bound[t, j].active:
                 u[t, j] = min(max(u[t, j], before[j] - limit[j]), before[j] + limit[j])
             u[t, j] = min(max(u[t, j], low), high)
-            if j in self.on_off:
-                u[t, j] = low if u[t, j] - low <= high - u[t, j] else high
+            if j in levels:
+                outside = np.abs(levels[j] - levels[j].clip(low, high)) > 1e-9 * np.ptp(levels[j])
+                u[t, j] = levels[j][np.lexsort((np.abs(levels[j] - u[t, j]), outside))[0]]
         return u
 
     def describe(self, component: Any) -> str:
@@ -214,8 +270,101 @@ class Statement(Independent):
 
     def _add_states(self) -> None:
         m, n = self.model, self.dynamics.n
-        m.x0, m.offset = _parameter(range(n)), _parameter(range(n + self.dynamics.p))
+        m.x0, m.offset = parameter(range(n)), parameter(range(n + self.dynamics.p))
         m.x = pyo.Var(range(self.horizon + 1), range(n))
+        self.put(x_excess_weight=np.full(n, np.inf))
+
+    def _store(self, name: str, values: dict[Any, float], *index: Any) -> None:
+        if self.has(name):
+            self.model.component(name).store_values(values, check=False)
+        else:
+            self.model.add_component(name, parameter(*index, value=values))
+
+    def _schedule(self, name: str, values: Array) -> None:
+        rows = self.schedules[name] = np.array(np.broadcast_to(values, (self.horizon, values.shape[-1])))
+        by_index = dict(zip(np.ndindex(rows.shape), rows.ravel().tolist(), strict=True))
+        self._store(f"{name}_at", by_index, self.steps, range(rows.shape[1]))
+
+    def _bound_states(self, values: Mapping[str, Array]) -> bool:
+        """Note which states have a bound in these values. Whether one is new."""
+        if "x_min" not in values:
+            return False
+        finite = np.atleast_2d(np.isfinite(values["x_min"]) | np.isfinite(values["x_max"])).any(axis=0)
+        before, self.bounded_states = (
+            self.bounded_states,
+            sorted({*self.bounded_states, *np.flatnonzero(finite).tolist()}),
+        )
+        return before != self.bounded_states
+
+    def _restate(self) -> None:
+        """Each part whose form is not the one in which it was last stated."""
+        scheduled, has_y = self.schedules.keys(), self.has("y_min")
+        parts: dict[Callable[[], None], Any] = {
+            self._state_costs: (self.priced, sorted(self.cross)),
+            self._state_input_bounds: "u_min" in scheduled,
+            self._state_move_limits: self.has("move_limit"),
+            self._state_output_bounds: has_y and [("y_min" in scheduled)],
+            self._state_state_bounds: self.bounded_states and ("x_min" in scheduled, self.bounded_states),
+            self._state_excess_cost: (has_y or self.bounded_states) and (has_y, self.bounded_states, sorted(scheduled)),
+            self._state_terminal_bounds: self.has("terminal_min"),
+        }
+        for state, form in parts.items():
+            if form and form != self._stated.get(state.__name__):
+                state()
+                self._stated[state.__name__] = form
+
+    def _state_costs(self) -> None:
+        m, last = self.model, [self.horizon]
+        self._add_norm("tracking", "output", self.costed, self._error)
+        self._add_norm("input", "input", self.steps, lambda t, j: m.u[t, j] - m.input_target[j])
+        self._add_norm("move", "move", self.steps, self._move)
+        self._add_norm("terminal", "terminal", last, self._error)
+        if self.priced:
+            self.add_cost("price_cost", sum(price * m.u[index] for index, price in m.price_at.items()))
+
+    def _state_input_bounds(self) -> None:
+        m = self.model
+        for (t, j), variable in m.u.items():  # A bound that the user has set on one of them stays.
+            variable.lower = m.u_min_at[t, j] if variable._lb is m.u_min[j] else variable._lb
+            variable.upper = m.u_max_at[t, j] if variable._ub is m.u_max[j] else variable._ub
+
+    def _state_move_limits(self) -> None:
+        def rule(t: int, j: int) -> Any:
+            limit = self.model.move_limit[j] + (0 if t else self.model.first_move_slack)
+            return -limit, self._move(t, j), limit
+
+        self.model.move_bound = constraint(rule, self.steps, self.inputs)
+
+    def _state_output_bounds(self) -> None:
+        if not self.has("excess"):
+            self.model.excess = pyo.Var(self.costed, self.soft, bounds=(0, None), initialize=0.0)
+        self._add_band("y", self.model.excess, self.costed, self.outputs)
+
+    def _state_state_bounds(self) -> None:
+        m, times = self.model, range(1, self.horizon + 1)
+        for name in ("x_excess", "x_upper", "x_lower"):
+            m.del_component(name)
+        m.x_excess = pyo.Var(times, self.bounded_states, bounds=(0, None), initialize=0.0)
+        self._add_band("x", m.x_excess, times, self.bounded_states)
+
+    def _add_band(self, kind: str, excess: Any, times: Sequence[int], channels: Sequence[int]) -> None:
+        signal = self.model.component(kind)
+
+        def side(t: int, i: int, sign: int) -> tuple[Any, Any]:
+            limit = self.limit(f"{kind}_{'max' if sign > 0 else 'min'}", max(t - 1, 0), i)
+            return (signal[t, i] - sign * excess[t, i] if (t, i) in excess else signal[t, i]), limit
+
+        restate(self.model, f"{kind}_upper", lambda t, i: (None, *side(t, i, 1)), times, channels)
+        restate(self.model, f"{kind}_lower", lambda t, i: (*side(t, i, -1)[::-1], None), times, channels)
+
+    def _state_excess_cost(self) -> None:
+        self.add_cost("excess_cost", excess_cost(self))
+
+    def _state_terminal_bounds(self) -> None:
+        m = self.model
+        m.terminal_bound = constraint(
+            lambda i: (m.terminal_min[i], m.y[self.horizon, i], m.terminal_max[i]), self.outputs
+        )
 
     def _user_of_states(self) -> str | None:
         """The name of a part outside the dynamics that refers to x."""
@@ -229,69 +378,39 @@ class Statement(Independent):
                     return part.name
         return next((f"the bounds of {x.name}" for x in m.x.values() if x.fixed or x.has_lb() or x.has_ub()), None)
 
-    def _excess_cost(self) -> Any:
-        m, exact = self.model, self._cost_size()
-        price = {i: m.excess_weight[i] + m.excess_share[i] * exact for i in self.soft}
-        return sum(price[i] * sum(m.excess[t, i] for t in self.costed) for i in self.soft)
-
     def _error(self, t: int, i: int) -> Any:
         return self.model.y[t, i] - self.model.reference[max(t, 1), i]
 
     def _move(self, t: int, j: int) -> Any:
         return self.model.u[t, j] - (self.model.u[t - 1, j] if t else self.model.u_prev[j])
 
-    def _add_norm(self, name: str, times: Sequence[int], channels: range, term: Callable[[int, int], Any]) -> None:
-        """Add the cost of `term(t, channel) = (weight, error)`. In the 1-norm and inf-norm that takes variables."""
-        terms = {index: term(*index) for index in product(times, channels)}
+    def _add_norm(self, name: str, kind: str, times: Sequence[int], error: Callable[[int, int], Any]) -> None:
+        """Add the cost of `error(t, channel)` under those weights. In the 1-norm and inf-norm that takes variables."""
+        m, channels = self.model, self.inputs if kind in ("input", "move") else self.outputs
+        weights, errors = [self.weight(kind, i) for i in channels], {k: error(*k) for k in product(times, channels)}
+        counts = {t: m.has_prev if kind == "move" and not t else 1 for t in times}
         if self.norm == 2:
-            self.add_cost(f"{name}_cost", sum(weight * error**2 for weight, error in terms.values()))
+            terms = [weights[i] * counts[t] * each**2 for (t, i), each in errors.items()]
+            for (i, k), cross in m.component(f"{kind}_cross").items() if kind in self.cross else ():
+                terms += [2 * cross * counts[t] * errors[t, i] * errors[t, k] for t in times]
+            self.add_cost(f"{name}_cost", sum(terms))
             return
-        size = pyo.Var(*((times, channels) if self.norm == 1 else (times,)), bounds=(0, None), initialize=0.0)
-        self.model.add_component(f"{name}_size", size)
+        if (size := m.component(f"{name}_size")) is None:
+            size = pyo.Var(*((times, channels) if self.norm == 1 else (times,)), bounds=(0, None), initialize=0.0)
+            m.add_component(f"{name}_size", size)
 
         def rule(t: int, i: int, sign: int) -> Any:
-            return sign * terms[t, i][0] * terms[t, i][1] <= size[(t, i) if self.norm == 1 else t]
+            return sign * (weights[i] * counts[t]) * errors[t, i] <= size[(t, i) if self.norm == 1 else t]
 
-        self.model.add_component(f"{name}_norm", _constraint(rule, times, channels, (1, -1)))
+        restate(m, f"{name}_norm", rule, times, channels, (1, -1))
         self.add_cost(f"{name}_cost", sum(size.values()))
-
-    def _cost_size(self) -> Any:
-        """A number far above the pull of the other costs on a scaled output, which makes the penalty exact.
-
-        It follows the weights, and in the 2-norm the size of the signals, with which their pull grows.
-        """
-        m, scales, power = self.model, self.scales, 2 if self.norm == 2 else 1
-        u_share = scales.acting[self.dynamics.moved]
-        self.put(y_mean=self.dynamics.model.outputs.mean, y_scale=scales.y)
-        self.put(u_scale=scales.u * (u_share > 0), u_share=u_share)
-        pull = sum((m.output_weight[i] + m.terminal_weight[i]) * m.y_scale[i] ** power for i in self.outputs)
-        pull += sum((m.input_weight[j] + m.move_weight[j]) * m.u_scale[j] ** power for j in self.inputs)
-        return _EXCESS_FACTOR * (0.1 + (pull * pyo.sqrt(1 + self._squared_level()) if self.norm == 2 else pull))
-
-    def _squared_level(self) -> Any:
-        """How many scales the signals lie from their means. Training says where all but the reference lie."""
-        m = self.model
-        level = sum(((r - m.y_mean[i]) / m.y_scale[i]) ** 2 for (_, i), r in m.reference.items()) / len(m.reference)
-        if self.dynamics.fitted:
-            return level
-        self.put(x_seen=self.scales.seen, v_share=self.scales.acting[self.dynamics.measured])
-        level += sum((m.x_seen[k] * x) ** 2 for k, x in m.x0.items())
-        level += sum((m.u_prev[j] ** 2 + m.input_target[j] ** 2) * m.u_share[j] ** 2 for j in self.inputs)
-        level += sum((v * m.v_share[k]) ** 2 for (_, k), v in m.disturbance.items()) / self.horizon
-        # A bound says how large a signal is only if it keeps the signal away from zero.
-        sides = [(m.y_min[i], -m.y_max[i], 1 / m.y_scale[i]) for i in self.outputs]
-        sides += [(m.u_min[j], -m.u_max[j], m.u_share[j]) for j in self.inputs]
-        return NPV_MaxExpression([level, *((NPV_MaxExpression([0, a, b]) * share) ** 2 for a, b, share in sides)])
-
-
-def _parameter(*index: Iterable[int], value: Any = 0.0) -> Any:
-    return pyo.Param(*index, initialize=value, mutable=True, within=pyo.Reals)
 
 
 def _input_bounds(m: Any, _: int, j: int) -> tuple[Any, Any]:
     return m.u_min[j], m.u_max[j]
 
 
-def _constraint(rule: Callable[..., Any], *sets: Sequence[int]) -> Any:
-    """Pyomo would keep the rule, and a local function cannot be pickled."""
-    return pyo.Constraint(*sets, rule={index if sets[1:] else index[0]: rule(*index) for index in product(*sets)})
+def _mean_the_same(model: Any, states: Sequence[int]) -> bool:
+    """Whether these states keep their meaning in another fit, which the hidden ones of a black box do not."""
+    hidden = getattr(model, "statistics", None) and model.family.scaled and model.equations.hidden
+    return not hidden or min(states) >= hidden

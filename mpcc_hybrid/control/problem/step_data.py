@@ -1,5 +1,6 @@
 """What changes from one solve to the next, as one vector."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,30 +10,51 @@ from mpcc_hybrid.signals.arrays import Array, as_floats
 
 
 class StepData:
-    """Views into `values`, whose order is that of `PARTS`. Each part is also a Param of the Pyomo model.
+    """Views into `values`: `first_move_slack`, the `schedule`, the `PARTS` and the guess.
+
+    All but the guess are also Params of the Pyomo model; that of a schedule has `_at` after its name.
 
     Attributes:
+        scheduled: The bounds and prices that are given per step, by name, each (horizon, channels).
+        schedule: All of them, flat.
+        later: The entry of that which takes the place of each, one sample on.
         x0: The state now.
         reference: (horizon, outputs), for y[1..T].
         u_prev: The last input.
         has_prev: 1 if there is a last input, and 0 if the first move is free.
+        has_reference: 1 if a reference has been given.
         first_move_slack: 0 or infinity likewise. It is added to the first move limit.
         disturbance: (horizon, measured disturbances).
         offset: The observer's [dx, dy].
         guess: (horizon, inputs), the inputs to start from. It follows the parts.
     """
 
-    PARTS = ("first_move_slack", "x0", "reference", "u_prev", "has_prev", "disturbance", "offset")
+    PARTS = ("x0", "reference", "u_prev", "has_prev", "has_reference", "disturbance", "offset")
 
-    def __init__(self, dynamics: Dynamics, horizon: int) -> None:
-        n, m, p = dynamics.n, dynamics.m, dynamics.p
-        shapes = [(1,), (n,), (horizon, p), (m,), (1,), (horizon, len(dynamics.measured)), (n + p,), (horizon, m)]
+    def __init__(self, dynamics: Dynamics, horizon: int, schedules: Mapping[str, Array] | None = None) -> None:
+        n, m, p, schedules = dynamics.n, dynamics.m, dynamics.p, dict(sorted((schedules or {}).items()))
+        self._names = ("first_move_slack", *(f"{name}_at" for name in schedules), *self.PARTS)
+        shapes = [(1,), *(rows.shape for rows in schedules.values()), (n,), (horizon, p), (m,), (1,), (1,)]
+        shapes += [(horizon, len(dynamics.measured)), (n + p,), (horizon, m)]
         ends = np.cumsum([np.prod(shape) for shape in shapes])
         self.values = np.zeros(ends[-1])
         views = [part.reshape(shape) for part, shape in zip(np.split(self.values, ends[:-1]), shapes, strict=True)]
-        self.first_move_slack, self.x0, self.reference, self.u_prev = views[:4]
-        self.has_prev, self.disturbance, self.offset, self.guess = views[4:]
-        self.start = dict(zip((*self.PARTS, "guess"), map(int, [0, *ends]), strict=False))
+        self.first_move_slack, self.scheduled = views[0], dict(zip(schedules, views[1:], strict=False))
+        self.x0, self.reference, self.u_prev, self.has_prev, self.has_reference = views[-8:-3]
+        self.disturbance, self.offset, self.guess = views[-3:]
+        self.start = dict(zip((*self._names, "guess"), map(int, [0, *ends]), strict=False))
+        self.schedule = self.values[1 : self.start["x0"]]
+        places = self.split(np.arange(len(self.schedule))).values()
+        self.later = np.concatenate([[], *(np.append(rows[1:], rows[-1]) for rows in places)]).astype(np.uint32)
+        for name, rows in schedules.items():
+            self.scheduled[name][:] = rows
+
+    def split(self, schedule: Array) -> dict[str, Array]:
+        """Views like `scheduled` into an array like `schedule`."""
+        return {
+            name: schedule[self.start[f"{name}_at"] - 1 :][: rows.size].reshape(rows.shape)
+            for name, rows in self.scheduled.items()
+        }
 
     @property
     def last_input(self) -> Array | None:
@@ -41,7 +63,7 @@ class StepData:
 
     def parameters(self, model: Any) -> list[Any]:
         """The Pyomo Params, one for each value before the guess."""
-        return [entry for part in self.PARTS for entry in model.component(part).values()]
+        return [entry for part in self._names for entry in model.component(part).values()]
 
     def store(self, model: Any) -> None:
         """Write the values to the Pyomo model."""
@@ -50,7 +72,7 @@ class StepData:
 
     def check(self) -> None:
         """Name the part that holds NaN or infinity."""
-        for part in (*self.PARTS[1:], "guess"):
+        for part in (*self.PARTS, "guess"):
             if not np.isfinite(getattr(self, part)).all():
                 raise ValueError(f"{part} holds NaN or infinity.")
 

@@ -26,6 +26,10 @@ class Weights(NamedTuple):
     terminal: Array
     move: Array
     input: Array
+    cross: dict[str, Array] | None = None  # the entries off the diagonal of each of those four that has any
+
+    def matrix(self, kind: str) -> Array:
+        return np.diag(getattr(self, kind)) + (self.cross or {}).get(kind, 0.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,12 +59,12 @@ class Law:
             ]
         seen, steps, since = linear.seen(T), linear.step_response(T), np.arange(T + 1)[:, None] - moves
         effect = np.where((since >= 0)[..., None, None], steps[since], 0.0).swapaxes(1, 2).reshape((T + 1) * p, -1)
-        cost = np.tile(weights.output, (T + 1, 1))
+        cost = np.tile(weights.matrix("output"), (T + 1, 1, 1))
         cost[0] *= linear.D.any()
-        cost[T] += weights.terminal
-        weighted = effect.T * cost.ravel()
-        held = np.kron(T - np.maximum.outer(moves, moves), np.diag(weights.input))
-        hessian = weighted @ effect + held + np.diag(np.tile(weights.move, len(moves)))
+        cost[T] += weights.matrix("terminal")
+        weighted = (cost @ effect.reshape(T + 1, p, -1)).reshape(effect.shape).T
+        held = np.kron(T - np.maximum.outer(moves, moves), weights.matrix("input"))
+        hessian = weighted @ effect + held + np.kron(np.eye(len(moves)), weights.matrix("move"))
         hessian += np.diag(1e-14 * hessian.diagonal() + (hessian.diagonal() == 0))
         first = np.linalg.solve(hessian, np.eye(len(hessian), m)).T
         pull = first @ weighted

@@ -125,11 +125,13 @@ def chosen(tuner: Tuner, given: Given, power: int) -> Weights:
 def scaled_weights(tuner: Tuner, statement: Statement, weights: Weights) -> Weights | None:
     """None where the controller is not linear, even while no bound is active."""
     y, u, tracked = tuner.scales.y**2, tuner.scales.u**2, weights.output + weights.terminal > 0
-    if statement.norm != 2 or statement.on_off or not tracked.any() or not tuner.points:
+    if statement.norm != 2 or statement.switches or not tracked.any() or not tuner.points:
         return None
     terminal = weights.terminal * y + _EQUALITY * tracked * statement.has("terminal")
+    squares = {"output": y, "terminal": y, "move": u, "input": u}
+    cross = {kind: each * np.sqrt(np.outer(squares[kind], squares[kind])) for kind, each in statement.cross.items()}
     return weights._replace(
-        output=weights.output * y, terminal=terminal, move=weights.move * u, input=weights.input * u
+        output=weights.output * y, terminal=terminal, move=weights.move * u, input=weights.input * u, cross=cross
     )
 
 
