@@ -11,6 +11,7 @@ import numpy as np
 from scipy import fft
 
 from mpcc_hybrid.models.families.process import Pair, Process
+from mpcc_hybrid.models.state import Statistics
 from mpcc_hybrid.models.uncertainty import Uncertainty
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.symbolic.jit.cache import kernel
@@ -21,6 +22,7 @@ from mpcc_hybrid.training.task import LONGEST_DELAY, Task
 from mpcc_hybrid.training.validation import Trial, judged
 
 _SWEEPS = 4
+_LASTING = 0.99  # the pole of a disturbance
 _STANDARD_ERRORS = 1.96  # to either side, in a 95 % interval
 _CLOSE = 30.0  # in score: both the lags and the integrators are improved if they begin within this
 _RATES = 10  # how many time constants a scan tries
@@ -265,5 +267,13 @@ def _trial(task: Task, samples: Samples, family: Process, loops: tuple[Loop, ...
             else:
                 named[own][...] = value
     record = samples.record(equations, task.phase(1.0).window, task.phase(0.3).samples, task.loss_address)
-    x0 = samples.initial_states(equations, theta, record)
-    return judged(task, samples, equations, theta, samples.statistics(equations, theta, record.spans, x0))
+
+    def statistics() -> Statistics:
+        return samples.statistics(equations, theta, record.spans, samples.initial_states(equations, theta, record))
+
+    # A disturbance that hardly decays can stand in for any offset. A free run needs the one that leaves it no mean.
+    seen = statistics()
+    lasting = [i for i, loop in enumerate(loops) if loop.values["a"] > _LASTING and not loop.integrates]
+    for i in lasting:
+        named[f"offset{i + 1}"][...] += seen.state_mean[i]
+    return judged(task, samples, equations, theta, statistics() if lasting else seen)

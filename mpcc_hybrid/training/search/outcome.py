@@ -11,11 +11,12 @@ from mpcc_hybrid.training.noise import with_noise, with_uncertainty
 from mpcc_hybrid.training.objective.groups import without_idle_pieces, without_zero_groups
 from mpcc_hybrid.training.objective.penalties import GroupLasso
 from mpcc_hybrid.training.search.halving import ROUNDS, Race
-from mpcc_hybrid.training.selection import charged, chosen, correlation_time, is_worse
+from mpcc_hybrid.training.selection import charged, chosen, correlation_time, free_parameters, is_worse
 from mpcc_hybrid.training.validation import DIVERGES, Trial, judged
 
 _WHITE = 1.5  # a correlation time. With errors as white as that, the two criteria are one.
 _MOST_CHANCE = 10.0  # the factor by which a model trained by simulation error can owe that error to chance
+_MOST_DRIFT = 20.0  # and that by which it can owe it to drift
 
 
 class Winner(NamedTuple):
@@ -29,7 +30,8 @@ class Winner(NamedTuple):
 def choice(race: Race) -> Trial:
     """Prediction error gives the more precise parameters, but only if the family can describe the plant.
 
-    So in open loop a linear model or a grey box is trained by it too, and wins unless its free run is clearly worse.
+    So in open loop a linear model or a grey box is trained by it too, and wins unless it is clearly worse both in a
+    free run and one step ahead.
     """
     task = race.task
     if not race.trials:
@@ -52,7 +54,13 @@ def choice(race: Race) -> Trial:
     free = judged(
         task, task.samples_for(rival.model.equations), rival.model.equations, rival.model.theta, rival.model.statistics
     )
-    return best if is_worse(free.losses, np.minimum(charged(task, [best])[0], _MOST_CHANCE * best.losses)) else rival
+    if not is_worse(free.losses, np.minimum(charged(task, [best])[0], _MOST_CHANCE * best.losses)):
+        return rival
+    # After a few steps a flexible model can explain all drift by the inputs. It then predicts no better for that.
+    if free_parameters(best) > free_parameters(rival) and free.losses.sum() < _MOST_DRIFT * best.losses.sum():
+        own, other = charged(task, [rival, with_noise(task, best.model, whole=False)])
+        return best if is_worse(own, other) else rival
+    return best
 
 
 def finished(race: Race, trial: Trial) -> Winner:

@@ -80,3 +80,14 @@ def test_its_controller_does_as_well_on_the_plant_as_that_of_the_true_model(seed
     models = mh.fit(log, mh.Process()).model, plant.model
     fitted, true = (plant_logs.in_loop(plant, plant_logs.controller(plant, model)).error for model in models)
     assert fitted < 1.25 * true
+
+
+def test_a_few_steps_under_drift_give_the_lags_and_their_level_and_no_model_of_the_drift():
+    rng, u = np.random.default_rng(0), np.zeros((630, 2))
+    for k, (time, size) in enumerate(zip(range(30, 600, 70), [1, -2, 1, 1, -2, 1, 1, 1, -1], strict=True)):
+        u[time:, k // 3 % 2] += size
+    gains, drift = np.array([[0.8, -0.8], [0.4, -0.8]]), lfilter([0.02], [1, -0.99], rng.normal(size=630))
+    y = 5 + lfilter([0, 0, 0.06], [1, -0.94], u @ gains.T + drift[:, None], axis=0) + 0.04 * rng.normal(size=(630, 2))
+    fit = mh.fit(mh.Dataset(u, y), effort=0.3)
+    assert fit.model.gains().gain.to_numpy() == pytest.approx(gains.ravel(), abs=0.2)
+    assert fit.score.bfr > 0.6
