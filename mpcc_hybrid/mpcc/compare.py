@@ -120,12 +120,20 @@ def _planned(ocp: Any, solver: Any, arguments: dict[str, Any]) -> Result:
     )
 
 
+def _name(item: Any) -> str:
+    if hasattr(item, "available"):
+        from mpcc_hybrid.mpcc.plain.driver import name_of
+
+        return name_of(item)
+    return str(item[0] if _is_posed(item) else getattr(item, "name", item))
+
+
 def _named(items: Any) -> dict[Any, Any]:
     """The items by their own names. Those that share one are numbered."""
     if isinstance(items, Mapping):
         return dict(items)
     items = list(items)
-    names = [str(item[0] if _is_posed(item) else getattr(item, "name", item)) for item in items]
+    names = list(map(_name, items))
     counts = Counter(names)
     return {
         name if counts[name] == 1 else f"{name} #{k}": item

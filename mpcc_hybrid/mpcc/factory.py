@@ -74,7 +74,8 @@ class PyomoSolver:
         given = {**self.options, **Bunch(options_string), **(options or {}), **settings}
         for name in _WITHOUT_EFFECT:
             given.pop(name, None)
-        prepared = prepare(model, given.pop("solver", None))
+        named = given.pop("solver", "ipopt" if given.keys() & {"method", "certify", "nodes", "adapter"} else None)
+        prepared = prepare(model, named)
         solver = prepared.solver
         own = {field.name: given.pop(field.name) for field in fields(solver) if field.name in given}
         logged = tee or logfile is not None

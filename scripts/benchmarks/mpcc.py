@@ -42,9 +42,12 @@ def verdict(loader, name, success, x):
 
 
 def ours(loader, name, solver):
-    model = loader.load(name)
-    result = mh.solve(model, solver)
-    return verdict(loader, name, result.success, [x.value for x in model.x.values()]), result
+    """The verdict, the result, and the CPU seconds of solving and of reading."""
+    model, began = loader.load(name), time.process_time()
+    prepared, between = mh.prepare(model, solver), time.process_time()
+    result = prepared.solve()
+    seconds = time.process_time() - between, between - began
+    return verdict(loader, name, result.success, [x.value for x in model.x.values()]), result, seconds
 
 
 def summary(solver, verdicts, seconds, reading):
@@ -57,8 +60,8 @@ def macmpec():
     loader, names, _ = collection()
     rows, missed = [], []
     for solver in {solver.name: solver for solver in (mh.Ipopt(), mh.Ipopt(adapter="casadi"))}.values():
-        verdicts, results = zip(*(ours(loader, name, solver) for name in names), strict=True)
-        rows.append(summary(solver.name, verdicts, sum(r.time for r in results), sum(r.read_time for r in results)))
+        verdicts, _, cpu = zip(*(ours(loader, name, solver) for name in names), strict=True)
+        rows.append(summary(solver.name, verdicts, *np.sum(cpu, axis=0)))
         missed.append(
             f"{solver.name} missed: {', '.join(n for n, v in zip(names, verdicts, strict=True) if v != 'solved')}"
         )
@@ -79,14 +82,14 @@ def large():
     loader, _, names = collection()
     rows = []
     for name in names:
-        judged, result = ours(loader, name, mh.Ipopt())
+        judged, result, (solving, read) = ours(loader, name, mh.Ipopt())
         best = loader.table()[name]["best_min"]
-        numbers = {"objective": result.objective, "listed": best, "solve s": result.time, "read s": result.read_time}
+        numbers = {"objective": result.objective, "listed": best, "solve s": solving, "read s": read}
         rows.append({"problem": name, "verdict": judged, "status": result.status, **numbers})
     show("MacMPEC, the larger problems (one with nothing listed is infeasible)", rows)
 
 
-def units(seeds=range(3000, 3504)):
+def units(seeds=range(7000, 7504)):
     table = pd.DataFrame([row for seed in seeds for row in trial(seed)])
     rows = []
     for (solver, form), part in table.groupby(["solver", "form"]):
@@ -159,18 +162,20 @@ def reading():
 
 
 def training():
-    train, test = plants.b_pwa().data(0, train=500)
-    began = time.perf_counter()
-    problem = mh.training_problem(train, mh.PWA(pieces=3, output_lags=1, input_lags=1))
-    m, built = problem.pyomo, time.perf_counter() - began
-    gains = [m.alpha[0, i, 2] - m.beta[0, j, 2] for i in range(3) for j in range(3)]
-    limit = max(map(pyo.value, gains)) - 0.1
-    m.gain = pyo.Constraint(range(9), rule=lambda _, k: gains[k] <= limit)
-    result = problem.solve("ipopt")
-    row = {"solver": result.solver, "status": result.status, "proof": result.proof, "build s": built}
-    row |= {"solve s": result.time + result.read_time, "slack of the limit": limit - max(map(pyo.value, gains))}
-    row |= {"test BFR": mh.evaluate(problem.model(), test).bfr}
-    show("Problem (15): 500 samples, 2 states, 3 pieces, with a limit on an input's gain", [row])
+    rows = []
+    for samples, seed in ((500, 0), (2000, 1), (2000, 2)):
+        train, test = plants.b_pwa().data(seed, train=samples)
+        began = time.perf_counter()
+        problem = mh.training_problem(train, mh.PWA(pieces=3, output_lags=1, input_lags=1))
+        m, built = problem.pyomo, time.perf_counter() - began
+        gains = [m.alpha[0, i, 2] - m.beta[0, j, 2] for i in range(3) for j in range(3)]
+        limit = max(map(pyo.value, gains)) - 0.1
+        m.gain = pyo.Constraint(range(9), rule={k: gain <= limit for k, gain in enumerate(gains)})
+        result = problem.solve("ipopt", time_limit=60)
+        row = {"samples": samples, "seed": seed, "status": result.status, "proof": result.proof, "build s": built}
+        row |= {"solve s": result.time + result.read_time, "slack of the limit": limit - max(map(pyo.value, gains))}
+        rows.append(row | {"test BFR": mh.evaluate(problem.model(), test).bfr if result.success else np.nan})
+    show("Problem (15): 2 states, 3 pieces, with a limit on an input's gain", rows)
 
 
 if __name__ == "__main__":

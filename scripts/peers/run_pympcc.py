@@ -70,15 +70,15 @@ def main(folder, output, *names):
     warnings.simplefilter("ignore")
     results = {}
     for name in names:
-        began = time.perf_counter()
+        began = time.process_time()
         try:
             problem, size = build(load_macmpec, name)
-            began = time.perf_counter()
+            began = time.process_time()
             result = pympcc.solve(problem)
             results[name] = {"success": bool(result.success), "x": result.x[:size].tolist()}
         except Exception as error:
             results[name] = {"success": False, "x": None, "error": repr(error)}
-        results[name]["time"] = time.perf_counter() - began
+        results[name]["time"] = time.process_time() - began
     Path(output).write_text(json.dumps(results))
 
 

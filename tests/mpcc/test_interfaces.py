@@ -59,6 +59,13 @@ def test_problems_and_solvers_of_one_name_are_told_apart():
     assert (table["problem"].nunique(), table["solver"].nunique(), len(table)) == (2, 2, 4)
 
 
+def test_a_square_problem_goes_to_newton_unless_a_setting_is_ipopts():
+    solver, m = pyo.SolverFactory("mpcc_hybrid"), two_variables()
+    m.total = pyo.Constraint(expr=m.x + 2 * m.y == 1)
+    assert solver.solve(m).solver.name == "newton"
+    assert solver.solve(m, method="penalty").solver.name.startswith("ipopt")
+
+
 def with_suffixes():
     m = two_variables(lambda x, y: x + 2 * y, bounds=(0, 5), pair=False)
     m.row = pyo.Constraint(expr=m.x + m.y >= 7)

@@ -110,6 +110,7 @@ class _Model:
         self.scip = scip = pyscipopt.Model()
         scip.hideOutput()
         problem, functions = instance.problem, instance.functions
+        self._has_integers = problem.integer.any()
         self.x = [
             self._variable(low, high, "I" if whole else "C")
             for low, high, whole in zip(*big_m.columns, problem.integer, strict=True)
@@ -142,6 +143,10 @@ class _Model:
         return np.array([self.scip.getVal(variable) for variable in self.x])
 
     def suggest(self, x: Array) -> None:
+        from pyscipopt import SCIP_PARAMSETTING
+
+        if not self._has_integers:  # x is a local solution, and then the costly heuristics seldom repay their time.
+            self.scip.setHeuristics(SCIP_PARAMSETTING.FAST)
         solution = self.scip.createPartialSol()
         for variable, value in zip(self.x, x, strict=True):
             self.scip.setSolVal(solution, variable, value)

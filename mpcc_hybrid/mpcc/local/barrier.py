@@ -21,7 +21,7 @@ _DAMPING = 1e-3  # Along a ray of solutions, a variable drifts to about the inve
 _PRIMAL, _DUAL, _LEAST_DUAL = 1e-9, 1e-8, 1e-13
 _ACCEPTABLE, _IDLE = 1e-6, 3  # an error that will do, once so many iterations have not halved it
 _SETTLED, _ROUGH = 8, 40  # iterations
-_FEASIBLE = 1e-7
+_FEASIBLE, _NEARLY = 1e-7, 1e-4  # of a point whose objective has settled: its violation, and its relative dual error
 _HALVINGS = 10
 _JAMMED = 1e5  # a multiplier
 _RESTORING_ROUNDS, _ROUND = 6, 15
@@ -106,6 +106,7 @@ class Barrier:
             values.append(now.f)
             # Where no multipliers exist, or the way is long, the dual error does not vanish in good time.
             settled = len(values) > _SETTLED and np.ptp(values[-_SETTLED:]) <= mu + 1e-9 * abs(now.f)
+            settled = settled and (rough or dual <= _NEARLY * max(1.0, abs(gradient).max()))
             enough = settled or (idle > _IDLE and dual <= _ACCEPTABLE) or (rough and len(values) > _ROUGH)
             if max(primal, dual) <= _CENTRED * mu or (enough and primal <= max(mu, _FEASIBLE)):
                 return Status.CONVERGED

@@ -74,7 +74,7 @@ class Neighbourhood:
         self.branch = self._slack[G] <= self._slack[H]
         larger = np.maximum(self._slack[G], self._slack[H])
         self._near, self._biactive = np.flatnonzero(larger < 1), np.flatnonzero(larger == 0)
-        self._large = len(point.c) * jacobian.nnz > _LARGEST_LP
+        self._large = len(G) > 0 and len(point.c) * jacobian.nnz > _LARGEST_LP
         self._finite = np.isfinite(jacobian.data).all() and np.isfinite(self._cost).all()
 
     @cached_property

@@ -21,6 +21,7 @@ from mpcc_hybrid.signals.arrays import Array
 
 _CLOSE = 1e-4  # Once no min(G, H) is larger, the nearest branch is worth a try.
 _NEAR_A_BRANCH = 0.1  # A path that ends further away has failed.
+_TIGHT = 1e-6  # a relaxation from which the branch is clear, but for pairs whose sides both vanish
 _EXACT = 1e-12
 _MAX_SWITCHES = 100
 _DESCENT_WORK = 1e7  # Iterations times nonzeros, after which no further branch is tried.
@@ -247,7 +248,8 @@ class Search:
             if outcome.status is not Status.CONVERGED:
                 break
             branch = instance.nearest_branch(point)
-            if outcome.iterations and point.residual <= _CLOSE and not np.array_equal(tried, branch):
+            close = point.residual <= (10 * _CLOSE if t <= _TIGHT else _CLOSE)
+            if outcome.iterations and close and not np.array_equal(tried, branch):
                 tried, attempt = branch, self._from_near(point, duals)
                 if attempt.solved:
                     return attempt

@@ -5,16 +5,19 @@ import logging
 import subprocess
 from collections.abc import Mapping
 from math import ceil, isfinite, nan
+from threading import RLock
 from typing import Any, NamedTuple
 
 import pyomo.environ as pyo
 from pyomo.common.log import LoggingIntercept
 from pyomo.opt import SolverStatus
 from pyomo.opt import TerminationCondition as Ended
+from pyomo.solvers.plugins.solvers.persistent_solver import PersistentSolver
 
 from mpcc_hybrid.mpcc.budget import Budget
 from mpcc_hybrid.mpcc.result import BackendError, Status
 
+_TURN = RLock()  # Pyomo's solvers share temporary files, loggers and the terminal.
 _STATUSES = {
     **dict.fromkeys((Ended.optimal, Ended.locallyOptimal, Ended.globallyOptimal), Status.CONVERGED),
     **dict.fromkeys((Ended.maxIterations, Ended.maxEvaluations, Ended.feasible), Status.ITERATION_LIMIT),
@@ -77,6 +80,11 @@ def run(
     solver: Any, model: Any, options: Mapping[str, Any], budget: Budget, *, tee: bool, warm: bool = False
 ) -> Outcome:
     """Solve, and load the point if there is one. The solver's own options hold unless `options` has the same."""
+    with _TURN:
+        return _run(solver, model, options, budget, tee, warm)
+
+
+def _run(solver: Any, model: Any, options: Mapping[str, Any], budget: Budget, tee: bool, warm: bool) -> Outcome:
     keywords: dict[str, Any] = {"load_solutions": False, "tee": tee, "options": dict(options)}
     if isfinite(seconds := budget.remaining()):
         keywords["timelimit"] = ceil(seconds) if hasattr(solver, "executable") else max(seconds, 1e-3)
@@ -85,7 +93,7 @@ def run(
     before = dict(solver.options)
     try:
         with LoggingIntercept(module="pyomo", level=logging.WARNING):
-            if hasattr(solver, "is_persistent") is False and hasattr(solver, "set_instance"):
+            if isinstance(solver, PersistentSolver):
                 solver.set_instance(model)
             results = solver.solve(model, **keywords)
             condition, loaded = results.solver.termination_condition, len(results.solution) > 0

@@ -46,6 +46,10 @@ class External(LocalSolver):
         LocalSolver.__post_init__(self)
         pyomo_solver(self.solver)
 
+    def __deepcopy__(self, _: Any) -> "External":
+        """A copy shares the Pyomo solver, which may hold handles that cannot be copied."""
+        return self
+
     def _methods(self) -> list[Any]:
         return [] if self.method in EXACT else LocalSolver._methods(self)
 

@@ -1,4 +1,5 @@
 import pickle
+from copy import deepcopy
 
 import highspy
 import pyomo.environ as pyo
@@ -145,6 +146,14 @@ def test_the_homotopy_runs_on_an_ipopt_program(name):
     assert m.kkt in m.dual
     infeasible = two_variables(lambda x, y: x, bounds=(1, 2), start=(1, 1))
     assert mh.solve(infeasible, mh.External(name, nodes=0)).status is mh.Status.LOCALLY_INFEASIBLE
+
+
+def test_an_ocp_on_a_pyomo_solver_can_be_copied():
+    ocp = mh.OCP(mh.PWAModel([[[0.8, 0.5, 0], [0.3, 1, 0.1]]], [[[0, 0, 0]]]), 4, norm=1, u_bounds=(-1, 1))
+    prepared, best = ocp.prepare(pyo.SolverFactory("appsi_highs")), ocp.solve([3], reference=0.5, solver="highs")
+    for each in (prepared, None):
+        plan = (each or deepcopy(prepared)).solve([3], reference=0.5)
+        assert (plan.proof, plan.objective) == (mh.Proof.GLOBAL_OPTIMUM, pytest.approx(best.objective))
 
 
 class Careless:
