@@ -9,11 +9,17 @@ from mpcc_hybrid.control.core.workspace import STATUSES
 from mpcc_hybrid.signals.arrays import Array
 
 _STEPS, _HELD, _GAP = 50, 10, 23
+_TOLERANCE, _ROUNDING = 1e-6, 1e-12
 
 
 @dataclass(frozen=True)
 class Recording:
-    """One row for each step. `ranges` has how far each input can move, or else how far it did."""
+    """One row for each step.
+
+    Attributes:
+        tolerances: Of each input: a share of how far it can move, or else of how far it did.
+        allowed: How many steps of a replay may differ.
+    """
 
     u_prev: Array | None
     y: Array
@@ -21,7 +27,8 @@ class Recording:
     disturbance: Array
     u: Array
     status: list[int]
-    ranges: Array
+    tolerances: Array
+    allowed: int
 
 
 def record(mpc: Any) -> Recording:
@@ -49,4 +56,17 @@ def record(mpc: Any) -> Recording:
         status.append(STATUSES.index(step.status))
         x = model.graph(x, inputs)[0]
     span = ocp.statement.get("u_max") - ocp.statement.get("u_min")
-    return Recording(u_prev, y, reference, disturbance, u, status, np.minimum(span, np.ptp(u, axis=0) + 4 * scales.u))
+    tolerances = _TOLERANCE * np.minimum(span, np.ptp(u, axis=0) + 4 * scales.u)
+
+    def tipped() -> int:
+        """The steps that differ when the measurements do by mere rounding, as they can beside a cusp or a tie."""
+        mpc.reset(u_prev=u_prev)
+        count = 0
+        for k, row in enumerate(y + _ROUNDING * scales.y * rng.standard_normal(y.shape)):
+            known = {"disturbance": disturbance[k] if measured else None, "applied": u[k - 1] if k else None}
+            step = mpc.step(row, reference[k], **known)
+            count += step.status != STATUSES[status[k]] or bool((np.abs(step.u - u[k]) > tolerances).any())
+        return count
+
+    allowed = min(2 + 2 * max(tipped() for _ in range(3)), _STEPS // 2)
+    return Recording(u_prev, y, reference, disturbance, u, status, tolerances, allowed)

@@ -70,13 +70,19 @@ def settings_of(
         channels = inputs if _BY_INPUT.fullmatch(name) else outputs if _BY_OUTPUT.fullmatch(name) else ()
         channels = states if _BY_STATE.fullmatch(name) else channels
         lasts = list(dict.fromkeys(index[-1:] for index in indices))
-        named = dict(zip(lasts, channels, strict=False)) if lasts == [(k,) for k in range(len(channels))] else {}
+        named = {(k,): (channel,) for k, channel in enumerate(channels)}
+        named = named if lasts == list(named) else {}
         whole_rows = [index[-1:] for index in indices] == lasts * (len(indices) // len(lasts))
+        values = [float(entry(exception=False) or 0.0) for entry in entries.values()]
+        if name == "excess_weight":  # With a share, it follows the other costs.
+            values = [
+                math.inf if share() else v for v, share in zip(values, components["excess_share"].values(), strict=True)
+            ]
         settings.append(
             Setting(
                 f"pyomo.{name}" if name in SIGNALS else name,
-                [",".join(map(str, [*index[:-1], *map(named.get, [index[-1:]], index[-1:])])) for index in indices],
-                [float(entry(exception=False) or 0.0) for entry in entries.values()],
+                [",".join(map(str, index[:-1] + named.get(index[-1:], index[-1:]))) for index in indices],
+                values,
                 [places.get(id(entry), -1) for entry in entries.values()],
                 len(lasts) if whole_rows else len(indices),
                 **_limits(name, component.domain if is_param else None, components),
@@ -97,4 +103,4 @@ def _limits(name: str, domain: Any, components: dict[str, Any]) -> dict[str, Any
     if name.endswith("_weight") and (_BY_INPUT.fullmatch(name) or _BY_OUTPUT.fullmatch(name)):
         return {"least": 0.0, "most": _LARGEST}
     low, high = domain.bounds() if hasattr(domain, "bounds") else (None, None)
-    return {"least": -_LARGEST if low is None else float(low), "most": _LARGEST if high is None else float(high)}
+    return {"least": -math.inf if low is None else float(low), "most": math.inf if high is None else float(high)}

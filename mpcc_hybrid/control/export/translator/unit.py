@@ -16,8 +16,9 @@ WORKSPACE = "w"
 _WORDS = """auto bool break case catch char class const continue default delete do double else enum explicit export
 extern false float for friend goto if inline int long mutable namespace new operator private protected public register
 restrict return short signed sizeof static struct switch template this throw true try typedef typeof union unsigned
-using virtual void volatile while asm linux unix errno abs log2 log10 trunc isnan isinf isfinite signbit memset memcpy
-strcmp strlen size_t NULL NAN INFINITY HUGE HUGE_VAL DOMAIN SING OVERFLOW UNDERFLOW TLOSS PLOSS MAXFLOAT M_E M_PI"""
+using virtual void volatile while asm near far huge linux unix errno abs log2 log10 trunc isnan isinf isfinite signbit
+memset memcpy strcmp strlen size_t NULL NAN INFINITY HUGE HUGE_VAL DOMAIN SING OVERFLOW UNDERFLOW TLOSS PLOSS MAXFLOAT
+M_E M_PI"""
 RESERVED = frozenset([WORKSPACE, *_WORDS.split(), *UNARY, *BINARY]) - {"add", "sub", "mul", "div", "neg", "sign"}
 
 # As Python's, which C's own fmax, / and % are not.
