@@ -34,6 +34,7 @@ class Recording:
 def record(mpc: Any) -> Recording:
     """From rest, through steps of the reference and the disturbances, with noise and one missing measurement."""
     ocp, u_prev, rng = mpc.ocp, mpc.u_prev, np.random.default_rng(0)
+    start = mpc.observer.running_state()
     model, dynamics, scales = ocp.model, ocp.dynamics, ocp.statement.scales
     inputs, moved, measured = model.inputs.mean.copy(), dynamics.moved, dynamics.measured
     inputs[moved] = ocp.statement.admissible((dynamics.u_mean if u_prev is None else u_prev)[None], None)[0]
@@ -60,7 +61,7 @@ def record(mpc: Any) -> Recording:
 
     def tipped() -> int:
         """The steps that differ when the measurements do by mere rounding, as they can beside a cusp or a tie."""
-        mpc.reset(u_prev=u_prev)
+        mpc.observer.restore(start)
         count = 0
         for k, row in enumerate(y + _ROUNDING * scales.y * rng.standard_normal(y.shape)):
             known = {"disturbance": disturbance[k] if measured else None, "applied": u[k - 1] if k else None}

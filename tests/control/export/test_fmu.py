@@ -93,6 +93,19 @@ def test_a_step_that_skips_samples_and_a_bad_parameter_are_errors(unit, capsys):
     assert "move_weight" in said
 
 
+def test_an_economic_controller_follows_its_price_and_no_reference(tmp_path):
+    ocp = mh.OCP(mh.LinearModel(0.8, 0.4, 1), 4, price=1.0, u_bounds=(0, 5), y_bounds=(2, 6))
+    mpc = mh.MPC(ocp, u_prev=2.0)
+    path = mpc.to_fmu(tmp_path / "house.fmu")
+    assert validate_fmu(str(path)) == []
+    for price, reference in ((1.0, None), (-1.0, None), (0.01, 5.0)):
+        given = {"y[y1]": 4.0, "price[u1]": price, "reference[y1]": 5.0, "use_reference": reference is not None}
+        mpc.reset(u_prev=2.0)
+        expected = [mpc.step(4.0, reference, price=price).u[0] for _ in range(3)]
+        found = fmpy.simulate_fmu(path, stop_time=3, start_values=given)["u[u1]"][1:]
+        assert list(found) == pytest.approx(expected, abs=1e-6)
+
+
 def test_without_a_compiler_it_has_sources_that_build_without_a_warning(tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.warns(UserWarning, match="only its sources"):  # noqa: PT031
         patch.setenv("PATH", str(tmp_path))
