@@ -253,10 +253,17 @@ class Search:
                 tried, attempt = branch, self._from_near(point, duals)
                 if attempt.solved:
                     return attempt
+        ending = Attempt(instance.point(point.x), Status.FAILED, duals=duals, method=self._method)
         if point.residual <= _NEAR_A_BRANCH:
-            attempt = self._on_branch(instance.nearest_branch(point), point.x, trial=point.residual > 10 * _CLOSE)
-        ending = self._offer(Attempt(instance.point(point.x), Status.FAILED, duals=duals, method=self._method))
-        return attempt if attempt.solved or not ending.point.feasible else ending
+            with self._budget.limited_to(4 * _TRIAL_ITERATIONS):
+                attempt = self._on_branch(instance.nearest_branch(point), point.x, trial=True)
+        if not attempt.solved and point.residual <= 10 * _CLOSE:
+            self._subproblems.own = False
+            with self._budget.limited_to(2 * _TRIAL_ITERATIONS):
+                attempt = self._on_branch(instance.nearest_branch(point), point.x, trial=True)
+            self._subproblems.own = True
+        # A degenerate branch may have no multipliers to converge to. Then the certificate judges the path's end.
+        return self._offer(ending) if ending.beats(attempt) else attempt
 
     def _from_near(self, point: Point, duals: Array) -> Attempt:
         if (attempt := self._exact(point.x, duals)) and attempt.solved:

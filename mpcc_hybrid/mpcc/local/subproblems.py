@@ -250,7 +250,7 @@ class Subproblems:
         p = np.concatenate([self._instance.p, [weight, t]])
         outcome = self._run(backend, start, p, (lbx, ubx, lbg, ubg), final=final)
         if outcome.status is not Status.CONVERGED and self._budget.spent():
-            return NlpResult(outcome.iterate, Status.TIME_LIMIT)
+            return NlpResult(outcome.iterate, Status.TIME_LIMIT, outcome.iterations)
         return outcome
 
     def _run(self, backend: Backend, start: Iterate, p: Array, bounds: Bounds, *, final: bool) -> NlpResult:
