@@ -3,10 +3,13 @@ from .control.check import check_loop as check_loop
 from .control.experiment import Experiment as Experiment
 from .control.experiment import design_experiment as design_experiment
 from .control.load import load as load
+from .control.loop import ClosedLoop as ClosedLoop
 from .control.loop import closed_loop as closed_loop
 from .control.mpc import MPC as MPC
+from .control.mpc import Step as Step
 from .control.ocp import OCP as OCP
 from .control.plan import Plan as Plan
+from .control.prepared import PreparedOCP as PreparedOCP
 from .control.solvers import SLSQP as SLSQP
 from .control.solvers import SQP as SQP
 from .control.solvers import DirectL as DirectL
@@ -30,6 +33,7 @@ from .models.families.polynomial import Polynomial as Polynomial
 from .models.families.process import Process as Process
 from .models.families.pwa import PWA as PWA
 from .models.families.rnn import RNN as RNN
+from .models.family import Family as Family
 from .models.greybox import GreyBox as GreyBox
 from .models.lc.conditions import check_conditions as check_conditions
 from .models.lc.model import LCModel as LCModel
@@ -37,6 +41,7 @@ from .models.lc.qp_layer import QPLayer as QPLayer
 from .models.lc.qp_layer import to_lc as to_lc
 from .models.model import Model as Model
 from .models.noise import Noise as Noise
+from .models.system import Simulation as Simulation
 from .mpcc.compare import compare as compare
 from .mpcc.exact.highs import Highs as Highs
 from .mpcc.exact.scip import Scip as Scip
@@ -54,12 +59,15 @@ from .mpcc.plain.transform import transform as transform
 from .mpcc.result import Proof as Proof
 from .mpcc.result import Result as Result
 from .mpcc.result import Status as Status
+from .mpcc.solve import Prepared as Prepared
 from .mpcc.solve import prepare as prepare
 from .mpcc.solve import solve as solve
+from .mpcc.solver import Solver as Solver
 from .mpcc.square.newton import Newton as Newton
 from .report.assessment import Assessment as Assessment
 from .report.assessment import assess as assess
 from .report.page import write_report as write_report
+from .report.verdict import Verdict as Verdict
 from .signals.dataset import Dataset as Dataset
 from .signals.read import read as read
 from .training.data.findings import Findings as Findings

@@ -50,5 +50,10 @@ def test_links_lead_somewhere(page):
 
 
 def test_every_public_name_is_documented():
-    text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    text = "".join(page.read_text(encoding="utf-8") for page in PAGES if page.name != "reference.md")
     assert [name for name in mh.__all__ if not (getattr(mh, name).__doc__ and re.search(rf"\b{name}\b", text))] == []
+
+
+def test_the_reference_lists_exactly_the_public_names():
+    text = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
+    assert sorted(re.findall(r"^::: mpcc_hybrid\.(\w+)$", text, re.MULTILINE)) == sorted(mh.__all__)

@@ -1,7 +1,7 @@
 """Writing a file whole or not at all."""
 
 import os
-import tempfile
+import secrets
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +11,18 @@ def write_atomically(path: str | os.PathLike[str], text: str | bytes) -> None:
     target = Path(path).resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {os.fspath(path)!r}: its folder does not exist.")
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".writing-") as folder:
-        draft = Path(folder, target.name)
-        with draft.open("wb") as file:
+    # Beside the target: on Windows a file keeps the owner-only permissions of a temporary folder.
+    draft = target.with_name(f".writing-{secrets.token_hex(8)}")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                draft.chmod(target.stat().st_mode)
             file.write(text.encode() if isinstance(text, str) else text)
             file.flush()
             os.fsync(file.fileno())
-        if target.exists():
-            draft.chmod(target.stat().st_mode)
         draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def printable(text: object) -> str:
