@@ -4,6 +4,7 @@ import ctypes
 import re
 import subprocess
 from dataclasses import replace
+from pathlib import Path
 
 import c_tools
 import families
@@ -15,7 +16,7 @@ from exported import InC, agreement, bounded_ocp, rough_loop
 import mpcc_hybrid as mh
 
 UNKNOWN_NAME, WRONG_COUNT, BAD_VALUE = -1, -2, -3
-SANITIZED = ("-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
+SANITIZED = ("-g", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all")
 WEIGHTS = {"output_weight": 0.1, "move_weight": 0.1}
 
 
@@ -127,6 +128,8 @@ def test_bad_calls_are_refused_and_change_nothing(rich):
         held = c.step([10, 10], **missing)
         assert (held.status, held.u) == ("invalid number", 2.0)
     assert c.step([10, 10], [9, 12], disturbance=2.0).u == other.step([10, 10], [9, 12], disturbance=2.0).u != 2.0
+    bad, going_on = c.step([10, 10], [np.inf, 9], disturbance=2.0), other.step([10, 10], disturbance=2.0)
+    assert (bad.status, bad.u) == ("invalid number", going_on.u)
     assert c.step([10, 10]).status == "invalid number"  # Its disturbance is missing.
     assert c.init(np.nan) == BAD_VALUE
     assert 1 <= c.step([np.inf, 1e300], [9, 12], disturbance=2.0).u <= 3
@@ -158,8 +161,12 @@ def test_an_export_starts_afresh_or_from_a_state_and_leaves_the_controller_alone
 
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
-def test_the_self_test_passes_under_the_sanitizers(rich, compiler):
-    assert c_tools.self_test(rich[0], "tank", *SANITIZED, compiler=compiler).startswith("Passed")
+def test_the_self_test_and_wild_numbers_are_clean_under_the_sanitizers(rich, compiler):
+    folder, options = rich[0], (*c_tools.STRICT, *SANITIZED)
+    c_tools.run(compiler, *options, "-c", "tank.c", folder=folder)
+    for main in ("tank_test.c", Path(__file__).with_name("bad_input.c")):
+        c_tools.run(compiler, *options, "-I.", main, "tank.o", "-lm", folder=folder)
+        c_tools.run(str(folder / "a.out"), folder=folder)
 
 
 def test_the_self_test_fails_for_another_controller(rich, tmp_path):
