@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -58,13 +59,19 @@ def compared(name, channels):
     library = c_tools.library(exported(mpc) / "tank.c", "-O2")
     shadow, alone = (InC(library, "tank", channels, mpc.u_prev) for _ in range(2))
     python, c = rough_loop(mpc, model, band, 1000, SEED, shadow), rough_loop(alone, model, band, 1000, SEED)
+    apart, control = agreement(python.steps, c.steps), np.nan
+    if apart < 0.99:  # Is that the problem's own doing? Python against itself, with other rounding in the measurements.
+        mpc.reset(u_prev=model.inputs.mean)
+        nudged = SimpleNamespace(step=lambda y, reference: mpc.step(y * (1 + 1e-15), reference))
+        control = agreement(python.steps, rough_loop(nudged, model, band, 1000, SEED).steps)
     return {
         "family": name,
         "inputs": channels,
         "infeasible steps": sum(step.plan is not None and not step.plan.feasible for step in python.steps),
         "faulty steps": sum(bool(step.fault) for step in python.steps),
         "agree, on one plant": agreement(python.steps, python.shadow),
-        "agree, each on its own": agreement(python.steps, c.steps),
+        "agree, each on its own": apart,
+        "Python with itself": control,
         "change of cost": c.cost / python.cost - 1,
     }
 

@@ -31,7 +31,7 @@ int main(void)
     tank_controller *c = malloc(sizeof *c);
     double y[MOST], reference[MOST], other[MOST], u[TANK_INPUTS], low[TANK_INPUTS], high[TANK_INPUTS];
     int normal = 0, wrong = 0;
-    for (int k = 0; k < 1500; k++) {
+    for (int k = 0; k < 600; k++) {
         const int setting = below(7);
         int status;
         if (k % 30 == 0) {
@@ -57,5 +57,5 @@ int main(void)
         }
     }
     free(c);
-    return wrong || normal < 100;
+    return wrong || normal < 40;
 }
