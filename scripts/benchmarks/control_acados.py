@@ -1,7 +1,7 @@
 """The solver sqp beside acados, each in its own closed loop on the same references and noise.
 
 acados must be built, with `acados_template` on the path. It is tried with every entry of `settings`, and its best
-median and its best 95th percentile count, among the settings that converge about as often as any does. Its time is that
+median and its best 95th percentile count, among the `contenders` of a short trial. Its time is that
 of its own timer. Ours is that of `prepare().solve`, Python included. Each is capped by the CPU time of the call, so
 that other processes do not count. SEED draws other models, and MPCC_HYBRID_PEERS is where the generated solvers stay.
 """
@@ -123,9 +123,11 @@ def settings(case):
         "blocks of 5": partial | {"qp_solver_cond_N": case.horizon // 5},
         "full condensing": {"qp_solver": "FULL_CONDENSING_HPIPM"},
     }
+    for kind in ("blocks of 5", "full condensing"):
+        kinds[f"{kind}, warm"] = kinds[kind] | {"qp_solver_warm_start": 2, "nlp_solver_warm_start_first_qp": True}
     if not case.model.family.linear:
         for method in ("MERIT_BACKTRACKING", "FUNNEL_L1PEN_LINESEARCH"):
-            for kind in ("blocks of 2", "blocks of 5"):
+            for kind in ("blocks of 5", "full condensing"):
                 kinds[f"{kind}, {method.split('_')[0].lower()}"] = kinds[kind] | {"globalization": method}
     return kinds
 
@@ -192,11 +194,11 @@ def theirs(case, name, options):
     return control
 
 
-def closed_loop(case, control):
+def closed_loop(case, control, steps=STEPS):
     """(median seconds, 95th percentile, share of steps that converged, cost)."""
     rng, step, cost, rows = np.random.default_rng(SEED), mh.to_casadi(case.model), 0.0, []
     x = np.array(case.start or np.zeros(step.size1_in(0)), dtype=float)
-    for k in range(STEPS + 1):
+    for k in range(steps + 1):
         if k % HOLD == 0:
             reference = case.reference(rng)
         u, *row = control(x, reference)
@@ -209,14 +211,21 @@ def closed_loop(case, control):
     return *np.percentile(seconds, [50, 95]), converged.mean(), cost
 
 
+def contenders(case, kinds, steps):
+    """The runs of the settings that converge about as often as any, and are then near the best in median or tail."""
+    runs = {name: closed_loop(case, theirs(case, name, options), steps) for name, options in kinds.items()}
+    sound = {name: run for name, run in runs.items() if run[2] >= max(run[2] for run in runs.values()) - 0.04}
+    least = np.min(list(sound.values()), axis=0)[:2]
+    return {name: run for name, run in sound.items() if (run[:2] <= 1.2 * least).any()}
+
+
 def race(case):
     kinds = settings(case)
-    runs = {name: closed_loop(case, theirs(case, name, options)) for name, options in kinds.items()}
+    sound = contenders(case, kinds, 2 * HOLD + 1)
+    sound = contenders(case, {name: kinds[name] for name in sound}, STEPS)
     median, tail, converged, cost = closed_loop(case, ours(case))
-    most = max(run[2] for run in runs.values())
-    sound = {name: run for name, run in runs.items() if run[2] >= most - 0.02}
     best = min(sound, key=sound.get)
-    kind = best.split(",")[0]
+    kind = best.removesuffix(", merit").removesuffix(", funnel")
     single = closed_loop(case, theirs(case, f"{kind} rti", kinds[kind] | {"nlp_solver_type": "SQP_RTI"}))
     return {
         "problem": case.name,

@@ -170,7 +170,7 @@ def _add_rows(w: Workspace, stage: Stage, program: Program) -> None:
     w.coefficient, w.constant = np.zeros(len(w.column)), np.zeros(w.static_rows)
     for name in ("value", "trial_value", "level", "change", "multiplier", "centre", "kept", "selected"):
         setattr(w, name, np.zeros(rows))
-    for name in ("cap", "penalty", "length", "worth", "stiffness", "weight", "event"):
+    for name in ("cap", "penalty", "length", "worth", "stiffness", "weight", "event", "spare", "rise"):
         setattr(w, name, np.zeros(groups))
     for name in ("count", "saturated", "event_row", "waiting"):
         setattr(w, name, np.zeros(groups, dtype=np.int64))

@@ -30,7 +30,7 @@ def newton_step(w: Workspace) -> bool:
     """
     dense = w.coupled != 0
     for g in range(w.static_groups if w.basis.size else 0):
-        dense |= w.stage_of[g] < 0 and w.count[g] > w.saturated[g]
+        dense |= w.stage_of[g] < 0 and (w.count[g] > w.saturated[g] or w.state[0].interior)
     if dense:
         _condensed_step(w)
     else:
@@ -50,6 +50,19 @@ def newton_step(w: Workspace) -> bool:
             total += w.coefficient[k] * w.direction[w.column[k]]
         w.change[row] = total
     return not dense or w.stabiliser.size > 0
+
+
+@inner
+def bend_along(w: Workspace) -> float:
+    """The quadratic's Hessian times the step, into `bend`. Returns its second derivative along the step."""
+    for a in range(len(w.bend)):
+        w.bend[a] = 0.0
+    total = 0.0
+    for k in range(len(w.q_value)):
+        term = w.q_value[k] * w.direction[w.q_column[k]]
+        w.bend[w.q_row[k]] += term
+        total += term * w.direction[w.q_row[k]]
+    return total
 
 
 @inner
@@ -75,16 +88,35 @@ def _add_curvature(w: Workspace, dense: bool) -> None:
     for g in range(len(w.count)):
         if dense and g % 256 == 255 and is_late(w):
             return
+        if w.state[0].interior and w.cap[g] > 0.0:
+            _add_barrier(w, dense, g)
         if w.count[g] <= w.saturated[g]:
             continue
         for i in range(w.group_start[g], w.group_start[g + 1]):
             for j in range(w.group_start[g], w.group_start[g + 1]):
                 if w.active[i] and w.active[j] and (i == j or w.saturated[g]):
                     factor = w.stiffness[g] * ((i == j) - w.saturated[g] / w.count[g])
-                    for a in range(w.row_start[i], w.row_start[i + 1]):
-                        for b in range(w.row_start[j], w.row_start[j + 1]):
-                            value = factor * w.coefficient[a] * w.coefficient[b]
-                            _add(w, dense, w.stage_of[g], w.column[a], w.column[b], value)
+                    _add_product(w, dense, w.stage_of[g], i, j, factor)
+
+
+@inner
+def _add_barrier(w: Workspace, dense: bool, g: int) -> None:
+    """diag(d) - d d' / sum(d), for the weights d of `interior`. The sum has the group's own weight too."""
+    for i in range(w.group_start[g], w.group_start[g + 1]):
+        others = w.stiffness[g]
+        for j in range(w.group_start[g], w.group_start[g + 1]):
+            others += w.centre[j] if j != i else 0.0
+        share = w.centre[i] / (others + w.centre[i])
+        for j in range(w.group_start[g], w.group_start[g + 1] if share > 0.0 else 0):
+            _add_product(w, dense, w.stage_of[g], i, j, share * (others if j == i else -w.centre[j]))
+
+
+@inner
+def _add_product(w: Workspace, dense: bool, t: int, i: int, j: int, factor: float) -> None:
+    """Of the rows i and j."""
+    for a in range(w.row_start[i], w.row_start[i + 1]):
+        for b in range(w.row_start[j], w.row_start[j + 1]):
+            _add(w, dense, t, w.column[a], w.column[b], factor * w.coefficient[a] * w.coefficient[b])
 
 
 @inner

@@ -2,7 +2,7 @@
 
 Each round minimises a convex piecewise quadratic by Newton steps. The first ones are taken whole and change every
 active set at once, which from a warm start ends within a few. If it does not, the QP starts again with softer groups
-and an exact line search, which cannot cycle. A duality gap decides when it is solved.
+and an exact line search, which cannot cycle. If that takes long too, `interior` takes over. A duality gap decides when it is solved.
 """
 
 import numpy as np
@@ -18,7 +18,8 @@ from mpcc_hybrid.control.core.active_set import (
     settle,
     toggle,
 )
-from mpcc_hybrid.control.core.newton import newton_step
+from mpcc_hybrid.control.core.interior import follow_path
+from mpcc_hybrid.control.core.newton import bend_along, newton_step
 from mpcc_hybrid.control.core.timing import is_late
 from mpcc_hybrid.control.core.workspace import CLIPPED, FEASIBLE, SOFT, Workspace
 from mpcc_hybrid.symbolic.jit.shared import Floats, inner
@@ -26,6 +27,7 @@ from mpcc_hybrid.symbolic.jit.shared import Floats, inner
 # The stiffness of a group, relative to the curvature of the cost.
 _SOFT, _STIFF, _STIFFEST = 1e1, 1e7, 1e11
 _WHOLE_STEPS = 4
+_PATIENCE = 40  # Newton steps, about as many as the interior-point method takes
 _ROUNDS = 20
 _ROOM = 1e-8
 
@@ -36,17 +38,29 @@ def solve_qp(w: Workspace) -> None:
     state = w.state[0]
     rigidity, whole_steps, rounds, last_gap = _STIFF, _WHOLE_STEPS, 0, np.inf
     _restart(w, rigidity)
-    for _ in range(100 + 4 * w.free + w.static_groups):
+    tried = False
+    for steps in range(100 + 4 * w.free + w.static_groups):
+        if not tried and (steps == _PATIENCE or (state.jammed and (whole_steps < 0 or steps == _WHOLE_STEPS))):
+            tried, rigidity, whole_steps, rounds = True, _STIFF, -1, 0
+            _restart(w, rigidity)
+            state.jammed = follow_path(w)
+            _recentre(w, rigidity)
+            if state.jammed and not w.terms:  # Kinks need their active sets exactly.
+                _assess(w)
+                if _is_solved(w):
+                    return
+            if not (state.jammed or state.late):
+                rigidity = _SOFT
+                _start_empty(w, rigidity)
+            _settle_all(w)
         gather(w)
         state.feedback = newton_step(w)
         if state.late:
             break
-        bend, waiting = _bend(w), find_events(w)
+        bend, waiting = bend_along(w), find_events(w)
         if waiting and whole_steps == 0:
             rigidity, whole_steps = _SOFT, -1
-            for g in range(len(w.count)):
-                clear(w, g)
-            _restart(w, rigidity)
+            _start_empty(w, rigidity)
             _settle_all(w)
             continue
         if waiting and whole_steps > 0:
@@ -60,10 +74,7 @@ def solve_qp(w: Workspace) -> None:
         gather(w)
         _assess(w)
         rounds += 1
-        at_rest = state.gap + state.predicted <= state.enough
-        # An unstable model would blow up what the rollout clips off a step that only nearly keeps its limits.
-        exact = state.unsettled <= (0.01 if w.unstable else 0.1 if at_rest else np.inf)
-        if (exact and (at_rest or state.gap <= 0.02 * state.predicted)) or rounds == _ROUNDS or is_late(w):
+        if _is_solved(w) or rounds == _ROUNDS or is_late(w):
             return
         if rigidity < _STIFF or state.gap > 0.1 * last_gap:
             rigidity = min(100 * rigidity, _STIFF if rigidity < _STIFF else _STIFFEST)
@@ -74,6 +85,22 @@ def solve_qp(w: Workspace) -> None:
     gather(w)
     _assess(w)
     state.gap = abs(state.predicted) + abs(state.gap) + state.unit  # unsolved, so there is no bound
+
+
+@inner
+def _is_solved(w: Workspace) -> bool:
+    state = w.state[0]
+    at_rest = state.gap + state.predicted <= state.enough
+    # An unstable model would blow up what the rollout clips off a step that only nearly keeps its limits.
+    exact = state.unsettled <= (0.01 if w.unstable else 0.1 if at_rest else np.inf)
+    return exact and (at_rest or state.gap <= 0.02 * state.predicted)
+
+
+@inner
+def _start_empty(w: Workspace, rigidity: float) -> None:
+    for g in range(len(w.count)):
+        clear(w, g)
+    _restart(w, rigidity)
 
 
 @inner
@@ -135,19 +162,6 @@ def _settle_all(w: Workspace) -> None:
     w.change.fill(0.0)
     for k in range(find_events(w)):
         settle(w, w.waiting[k])
-
-
-@inner
-def _bend(w: Workspace) -> float:
-    """The quadratic's Hessian times the step, into `bend`. Returns its second derivative along the step."""
-    for a in range(len(w.bend)):
-        w.bend[a] = 0.0
-    total = 0.0
-    for k in range(len(w.q_value)):
-        term = w.q_value[k] * w.direction[w.q_column[k]]
-        w.bend[w.q_row[k]] += term
-        total += term * w.direction[w.q_row[k]]
-    return total
 
 
 @inner

@@ -85,6 +85,8 @@ STATE = np.dtype(
         ("undamped", "?"),  # the damping was dropped at this plan
         ("curved", "?"),  # `second` is a part of the Hessian
         ("feedback", "?"),  # `gain` belongs to the QP's step
+        ("interior", "?"),  # the module of that name is at work
+        ("jammed", "?"),  # and has solved the last QP of this solve that it got
         ("has_basis", "?"),  # `basis` belongs to this linearisation
     ],
     align=True,
@@ -236,6 +238,8 @@ class Workspace(Layered):
     mode: Integers  # the row of the piece that a term takes
     weight: Floats  # of a term, in the costate
     event: Floats
+    spare: Floats  # see `interior`
+    rise: Floats
     event_row: Integers
     waiting: Integers  # a list of groups
     width: Floats  # by term of a stage; see `Modes`
