@@ -16,13 +16,14 @@ HORIZONS = {1: 0.06, 2: 0.06, 3: 0.1, 5: 0.16, 10: 0.22, 20: 0.2, 30: 0.1, 50: 0
 VERDICTS = ("right", "ill-posed", "failed", "false success", "false optimum", "false cost", "false feasibility")
 
 
-def compared(solver, plants, starts, horizons, **more):
+def compared(solver, plants, starts, horizons, large=False, **more):
     """One row of counts. Each problem is solved as drawn, and in other units with wide bounds for absent ones."""
     counts = Counter(dict.fromkeys((*VERDICTS, "false infeasibility", "other status", "other proof"), 0))
     shares, apart = np.array([HORIZONS[horizon] for horizon in horizons]), 0.0
     for k in range(plants):
         rng = np.random.default_rng([SEED, k])
-        case = draw_case(rng, int(rng.choice(horizons, p=shares / shares.sum())))
+        sizes = tuple(rng.integers([6, 1, 1], [32, 5, 5])) if large else None
+        case = draw_case(rng, int(rng.choice(horizons, p=shares / shares.sum())), sizes)
         statements = Stated(case), Stated(case, rng)
         for start in range(starts):
             found, (plain, other) = verdicts(case, draw_start(rng, case), statements, solver, **more)
@@ -38,6 +39,11 @@ def compared(solver, plants, starts, horizons, **more):
 
 def convex():
     show("Convex OCPs on sqp, each in two sets of units", [compared("sqp", 1250, 4, list(HORIZONS))])
+
+
+def larger():
+    horizons = [horizon for horizon in HORIZONS if 5 <= horizon <= 50]
+    show("The same with 6 to 31 states, and up to 4 inputs and outputs", [compared("sqp", 125, 4, horizons, True)])
 
 
 def other_solvers():
@@ -114,4 +120,4 @@ def nonsmooth():
 
 
 if __name__ == "__main__":
-    run_sections(__doc__, convex, other_solvers, nonsmooth)
+    run_sections(__doc__, convex, larger, other_solvers, nonsmooth)

@@ -3,7 +3,8 @@
 A group is cap * height, with height >= 0 and height - row = slack >= 0 for each row. Its multipliers and `spare`, that
 of the first limit, sum to the cap. On the path, each product of a multiplier and its slack is a share of what the group
 is worth. With the height eliminated, a Newton step has the form of any other; see `newton`. Meanwhile a row's slack is
-in `kept` and its multiplier over that in `centre`. A group's height is in `event`, and `spare` over that in `stiffness`.
+in `kept` and its multiplier over that in `centre`. A group's height is in `event`, and `spare` over that is its
+`stiffness`.
 """
 
 import numpy as np
@@ -12,10 +13,11 @@ from mpcc_hybrid.control.core.active_set import FLIP, clear, toggle
 from mpcc_hybrid.control.core.newton import bend_along, newton_step
 from mpcc_hybrid.control.core.timing import is_late
 from mpcc_hybrid.control.core.trajectory import excess_of
-from mpcc_hybrid.control.core.workspace import CLIPPED, Workspace
+from mpcc_hybrid.control.core.workspace import CLIPPED, SOFT, Workspace
 from mpcc_hybrid.symbolic.jit.shared import inner
 
 _STEPS = 200
+_STIFFEST = 1e9
 _START, _END = 30.0, 1e-11  # the least products at the start and at the end, as shares of what their groups are worth
 
 
@@ -64,6 +66,17 @@ def _product(w: Workspace, g: int) -> float:
 
 
 @inner
+def _give(w: Workspace, g: int) -> float:
+    """How far an equality yields to a change of its multipliers. It has no interior, and would swamp the system."""
+    first = w.group_start[g]
+    if g >= w.static_groups or w.kind[g] == SOFT or w.group_start[g + 1] != first + 2:
+        return 0.0
+    if w.value[first] + w.value[first + 1] < -1e-9 * w.length[g]:
+        return 0.0
+    return w.length[g] ** 2 / (_STIFFEST * w.state[0].hardness * _product(w, g))
+
+
+@inner
 def _start(w: Workspace, g: int, product: float) -> int:
     """A row that takes no part has the multiplier zero. Returns the number of pairs."""
     height, count = (w.group_start[g + 1] - w.group_start[g] + 1) * product / _cap(w, g), 1
@@ -80,7 +93,7 @@ def _start(w: Workspace, g: int, product: float) -> int:
 
 @inner
 def _gather(w: Workspace, target: float) -> None:
-    """`total`, with the multipliers that a step would give if it left the rows as they are. Those go to `trial_value`."""
+    """`total`, with the multipliers of a step that leaves the rows as they are. Those go to `trial_value`."""
     for a in range(len(w.total)):
         w.total[a] = w.pull[a]
     for g in range(len(w.cap)):
@@ -91,8 +104,10 @@ def _gather(w: Workspace, target: float) -> None:
         excess = product / height - _cap(w, g)
         for row in range(w.group_start[g], w.group_start[g + 1]):
             if w.multiplier[row] > 0.0:
-                w.centre[row] = w.multiplier[row] / w.kept[row]
-                w.trial_value[row] = product / w.kept[row] - w.centre[row] * (height - w.level[row] - w.kept[row])
+                multiplier, slack = w.multiplier[row], w.kept[row]
+                eased = slack + _give(w, g) * multiplier
+                w.centre[row] = multiplier / eased
+                w.trial_value[row] = multiplier + (product - multiplier * (height - w.level[row])) / eased
                 weights, excess = weights + w.centre[row], excess + w.trial_value[row]
         w.rise[g] = excess / weights
         for row in range(w.group_start[g], w.group_start[g + 1]):
@@ -122,6 +137,7 @@ def _longest(w: Workspace, target: float) -> float:
             if w.multiplier[row] > 0.0:
                 w.trial_value[row] += w.centre[row] * (w.change[row] - pulled / weights) - w.multiplier[row]
                 w.centre[row] = w.rise[g] - w.change[row] + (height - w.level[row] - w.kept[row])
+                w.centre[row] += _give(w, g) * w.trial_value[row]
                 steepest = max(steepest, -w.trial_value[row] / w.multiplier[row], -w.centre[row] / w.kept[row])
         w.stiffness[g] = target * _product(w, g) / height - w.stiffness[g] * w.rise[g] - w.spare[g]
         steepest = max(steepest, -w.rise[g] / height, -w.stiffness[g] / w.spare[g])

@@ -2,7 +2,8 @@
 
 Each round minimises a convex piecewise quadratic by Newton steps. The first ones are taken whole and change every
 active set at once, which from a warm start ends within a few. If it does not, the QP starts again with softer groups
-and an exact line search, which cannot cycle. If that takes long too, `interior` takes over. A duality gap decides when it is solved.
+and an exact line search, which cannot cycle. If that takes long too, `interior` takes over.
+A duality gap decides when it is solved.
 """
 
 import numpy as np
@@ -38,17 +39,22 @@ def solve_qp(w: Workspace) -> None:
     state = w.state[0]
     rigidity, whole_steps, rounds, last_gap = _STIFF, _WHOLE_STEPS, 0, np.inf
     _restart(w, rigidity)
-    tried = False
-    for steps in range(100 + 4 * w.free + w.static_groups):
-        if not tried and (steps == _PATIENCE or (state.jammed and (whole_steps < 0 or steps == _WHOLE_STEPS))):
-            tried, rigidity, whole_steps, rounds = True, _STIFF, -1, 0
+    patience, tried_at, at_rest = _PATIENCE * (4 if w.terms else 1), -1, False
+    for steps in range(100 + patience + 4 * w.free + w.static_groups):
+        if at_rest and steps == tried_at + _PATIENCE:  # The active sets do not settle, so the path's word stands.
+            _restart(w, _STIFF)
+            state.predicted = state.gap = state.misfit = 0.0
+            return
+        if tried_at < 0 and (steps == patience or (state.jammed and not w.terms and steps == _WHOLE_STEPS)):
+            tried_at, rigidity, whole_steps, rounds = steps, _STIFF, -1, 0
             _restart(w, rigidity)
             state.jammed = follow_path(w)
             _recentre(w, rigidity)
-            if state.jammed and not w.terms:  # Kinks need their active sets exactly.
+            if state.jammed and not w.terms:  # Its step is good. A proof, or a kink, needs the active sets exactly.
                 _assess(w)
-                if _is_solved(w):
+                if (state.predicted > state.enough or state.violation > FEASIBLE) and _is_solved(w):
                     return
+                at_rest = abs(state.predicted) + abs(state.gap) <= state.enough
             if not (state.jammed or state.late):
                 rigidity = _SOFT
                 _start_empty(w, rigidity)
@@ -236,6 +242,8 @@ def _assess(w: Workspace) -> None:
         gap += w.penalty[g] * after - work
         if w.count[g]:
             rounding += 1e-15 * needed * w.length[g]
+        if g < w.static_groups and w.kind[g] != SOFT and w.saturated[g]:  # The merit of an infeasible plan is large.
+            rounding += 0.1 * state.tolerance * w.penalty[g] * min(before, after)
         if g < w.static_groups and w.cap[g] > 0.0 and (before > 0.0 or after > 0.0):
             allowed = FEASIBLE * w.length[g]
             if w.kind[g] == SOFT:  # The objective charges the whole cap, at every stage.

@@ -1,5 +1,6 @@
 """Graphs to machine code through LLVM, and the call of that code from Numba loops."""
 
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -22,6 +23,10 @@ _COMPILING = threading.RLock()
 
 BY_ADDRESS: "weakref.WeakValueDictionary[int, Compiled]" = weakref.WeakValueDictionary()
 """The code that is alive."""
+
+if sys.platform == "win32":  # for the functions of <math.h>, and the probe of a large stack
+    for library in ("ucrtbase.dll", "ntdll.dll"):
+        llvm.load_library_permanently(library)
 
 MAX_OPERATIONS = 500_000
 # LLVM's optimising code generator takes time that grows faster than the graph. Its quick one does not.

@@ -29,6 +29,16 @@ def test_larger_linear_problems_from_one_start_after_another(seed, states, norm)
         assert verdicts(case, draw_start(rng, case), statements, "sqp")[0][0] in ("right", "ill-posed")
 
 
+@pytest.mark.parametrize(("seed", "start"), [(9, 1), (39, 2), (41, 2), (78, 1)])
+def test_linear_programs_on_which_active_sets_jam(seed, start):
+    rng = np.random.default_rng([9, seed])
+    horizon = int(rng.choice([5, 10, 20, 40, 80], p=[0.2, 0.3, 0.25, 0.15, 0.1]))
+    case = draw_case(rng, horizon, (rng.integers(6, 32), rng.integers(1, 5), rng.integers(1, 5)))
+    statements, starts = [Stated(case, rng)], [draw_start(rng, case) for _ in range(3)]
+    (verdict,), (plan,) = verdicts(case, starts[start], statements, "sqp")
+    assert (case.norm != 2, verdict, plan.proof) == (True, "right", mh.Proof.GLOBAL_OPTIMUM)
+
+
 def crowded(horizon=25, states=12, inputs=3):
     rng = np.random.default_rng(0)
     A, B, C = (
