@@ -26,6 +26,7 @@ class PreparedOCP(Independent):
     """
 
     _remade = ("_engine", "data")
+    data: StepData
 
     def __init__(self, statement: Statement, solver: Any = None) -> None:
         super().__init__()

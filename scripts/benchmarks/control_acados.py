@@ -181,7 +181,7 @@ def theirs(case, name, options):
     def control(x, reference):
         states, inputs = solver.get_flat("x").reshape(horizon + 1, -1), solver.get_flat("u").reshape(horizon, -1)
         states = np.vstack([states[1:], states[-1]])
-        if first.pop() if first else solver.get_status():
+        if first.pop() if first else solver.status:
             solver.reset()
             states[:], inputs = x, 0 * inputs
         states[:, 0] += (x[0] - states[0, 0]) * case.obstacle
@@ -189,7 +189,7 @@ def theirs(case, name, options):
         for t in range(horizon + 1):
             solver.set(t, "yref", np.append(reference, np.zeros(inputs.shape[1] * (t < horizon))))
         u, _, cpu = timed(solver.solve_for_x0, x, fail_on_nonzero_status=False, print_stats_on_failure=False)
-        return np.clip(np.nan_to_num(u), -1, 1), min(solver.get_stats("time_tot"), cpu), not solver.get_status()
+        return np.clip(np.nan_to_num(u), -1, 1), min(solver.get_stats("time_tot"), cpu), not solver.status
 
     return control
 

@@ -55,7 +55,8 @@ class ShootingEngine(SqpEngine):
         # In these units the cost starts at about 1, and has about unit curvature in each input.
         unit = max(abs(first.objective), 1e-6 * w.state["unit"][0])
         size = np.tile(np.sqrt(unit * w.mobility[-w.m :]), len(data.guess))
-        best, objective = [np.inf, start], w.state["objective"]
+        best: list[Any] = [np.inf, start]
+        objective = w.state["objective"]
 
         def cost(scaled: Array, with_gradient: bool = False) -> Any:
             if deadline is not None and time.perf_counter() > deadline:
