@@ -184,21 +184,27 @@ def _test(mpc: MPC, disturbance: ArrayLike | None) -> _Test:
 
 
 def _run(mpc: MPC, plant: _Plant, test: _Test) -> ClosedLoop:
-    """The plant's state is [the sample, the inputs on their way from the newest on, the model's state]."""
-    dynamics, model = mpc.ocp.dynamics, plant.model
-    moved, (x, rest) = dynamics.moved, model.rest(test.u, test.y, dynamics.moved, mpc.ocp.tuner.scales.by_hand)
+    """The plant's state is [the sample, the inputs on their way from the newest on, the model's state].
+
+    A variant's inputs and outputs are shifted, so that it rests where the model does and has as much room.
+    """
+    ocp, model = mpc.ocp, plant.model
+    dynamics, moved, sizes = ocp.dynamics, ocp.dynamics.moved, ocp.tuner.scales.by_hand
+    first = ocp.model.rest(test.u, test.y, moved, sizes)[1]
+    x, rest = model.rest(first, test.y, moved, sizes)
+    shift = test.y - outputs_at(model, x, rest)
     line = (plant.delay + 1) * len(rest)
 
     def advance(state: Array, u: Array) -> Array:
-        u[moved] = rest[moved] + plant.gain * (u[moved] - rest[moved]) + test.load * (state[0] >= test.samples)
+        u[moved] = rest[moved] + plant.gain * (u[moved] - first[moved]) + test.load * (state[0] >= test.samples)
         waiting = np.append(u, state[1 : 1 + line])[:line]
         following = model.graph(state[1 + line :], waiting[-len(u) :])[0].full()[:, 0]
         return np.concatenate([state[:1] + 1, waiting, np.clip(following, -1e100, 1e100)])
 
     def output(state: Array) -> Array:
-        return model.graph(state[1 + line :], state[1 + line - len(rest) : 1 + line])[1].full()[:, 0]
+        return model.graph(state[1 + line :], state[1 + line - len(rest) : 1 + line])[1].full()[:, 0] + shift
 
-    mpc.reset(u_prev=rest[moved])
+    mpc.reset(u_prev=first[moved])
     reference = test.y + np.outer(np.arange(2 * test.samples) >= 3, test.step)
     x0, measured = np.concatenate([[0.0], np.tile(rest, plant.delay + 1), x]), test.u[dynamics.measured]
     given: dict[str, Any] = {"disturbance": measured} if len(measured) else {}

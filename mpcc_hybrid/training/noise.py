@@ -20,6 +20,7 @@ from mpcc_hybrid.training.validation import Trial, judged
 
 VARIANTS = 6
 _MOST_ROWS = 64  # of the covariance's root. A larger one is sampled.
+_LEAST_DRIFT = 0.05  # of an output's scale
 _PRIOR = 1e-2  # the precision of a parameter of typical size before any data. It only keeps the errors finite.
 
 
@@ -63,6 +64,9 @@ def with_uncertainty(task: Task, model: Model) -> Model:
         return model
     # The initial states follow the parameters.
     prior = _PRIOR * objective.state_unit**2 * np.eye(local.H_ss.shape[1])
+    if model.statistics:  # A lasting disturbance is no larger at first than later, or it could cancel any offset.
+        drift = np.maximum(model.statistics.error * model.output_weight, _LEAST_DRIFT)
+        prior[np.diag_indices(len(drift))] = (objective.state_unit / drift) ** 2
     following = -np.linalg.solve(half * local.H_ss + prior, half * local.H_st)
     free = bounds.lower < bounds.upper
     information = half * (local.H_tt + np.tensordot(local.H_st, following, ([0, 1], [0, 1])))[np.ix_(free, free)]

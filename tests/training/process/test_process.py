@@ -91,3 +91,4 @@ def test_a_few_steps_under_drift_give_the_lags_and_their_level_and_no_model_of_t
     fit = mh.fit(mh.Dataset(u, y), effort=0.3)
     assert fit.model.gains().gain.to_numpy() == pytest.approx(gains.ravel(), abs=0.2)
     assert fit.score.bfr > 0.6
+    assert min(mh.evaluate(variant, fit.data).bfr for variant in fit.model.variants) > 0
