@@ -13,16 +13,24 @@ from scripts.common import records_folder, run_sections, show
 SECONDS = 20.0
 
 
+def limit():
+    """Both solvers count on the wall clock. On a busy machine this stretches their limit to about SECONDS of CPU."""
+    wall, cpu = time.perf_counter(), time.process_time()
+    while time.perf_counter() < wall + 0.3:
+        pass
+    return SECONDS * (time.perf_counter() - wall) / (time.process_time() - cpu)
+
+
 def nosbench():
     """A solution has a violation of at most 1e-6 and products of at most 1e-7. Ours must be a success too."""
     sys.path.insert(0, str(records_folder() / "nosbench"))
     loader, rows = import_module("load_nosbench"), []
     for k, name in enumerate([loader.names()[0], *loader.names()]):
         functions, data = loader.read(name)
-        m, began = loader.model(functions, data), time.process_time()
-        result = mh.solve(m, time_limit=SECONDS)
+        m, seconds, began = loader.model(functions, data), limit(), time.process_time()
+        result = mh.solve(m, time_limit=seconds)
         between = time.process_time()
-        point, _ = loader.homotopy(functions, data, SECONDS)
+        point, _ = loader.homotopy(functions, data, seconds)
         row = {"problem": name, "status": result.status, "method": result.method, "success": result.success}
         row |= {"ours s": between - began, "plain s": time.process_time() - between}
         for solver, w in (("ours", [x.value for x in m.w.values()]), ("plain", point)):

@@ -137,6 +137,9 @@ def _for_the_rows(instance: Instance, point: Point, slopes: Array, lower: Array,
     rows, columns = instance.functions.entries
     below, above = abs(point.c - instance.lower), abs(point.c - instance.upper)
     distance, constant = np.minimum(below, above), abs(np.where(below < above, lower, upper))
+    # The tangent of a product such as x y = 0 has a constant that is no datum, and vanishes with the error.
+    homogeneous = instance.offsets == np.where(below < above, instance.lower, instance.upper)
+    constant[homogeneous & instance.functions.nonlinear] = 0.0
     terms = np.bincount(rows, abs(slopes * point.x[columns]), len(distance))
     rounding = ROUNDING * np.maximum(terms, 1.0)
     least = np.where(constant > rounding, constant, np.inf)

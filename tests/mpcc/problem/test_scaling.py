@@ -11,6 +11,10 @@ from pyomo.mpec import Complementarity, complements
 
 import mpcc_hybrid as mh
 from mpcc_hybrid import Proof, Status
+from mpcc_hybrid.mpcc.problem import rescaling
+from mpcc_hybrid.mpcc.problem.functions import Functions
+from mpcc_hybrid.mpcc.problem.instance import Instance
+from mpcc_hybrid.mpcc.problem.reading import read_problem
 
 EVERY = ["ipopt", *GLOBAL]
 
@@ -151,3 +155,13 @@ def test_a_convex_flow_problem_takes_as_few_iterations_in_any_units():
         return result.objective / unit
 
     assert solved(1e4) == pytest.approx(solved(1.0))
+
+
+def test_the_error_in_a_vanishing_product_is_not_taken_for_data():
+    m = pyo.ConcreteModel()
+    m.x = pyo.Var(range(4))
+    m.product = pyo.Constraint(expr=m.x[0] * m.x[1] + m.x[2] - m.x[3] == 0)
+    model = Instance(Functions(read_problem(m)))
+    point = model.point(np.array([1e-5, 1e-5, 1.0, 1.0]))
+    assert point.feasible
+    assert rescaling._tightened(model, model, point) is None
