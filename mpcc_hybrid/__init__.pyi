@@ -13,6 +13,7 @@ from .control.prepared import PreparedOCP as PreparedOCP
 from .control.solvers import SLSQP as SLSQP
 from .control.solvers import SQP as SQP
 from .control.solvers import DirectL as DirectL
+from .control.solvers import Search as Search
 from .control.tuning.settings import Tuning as Tuning
 from .estimation.filter import Kalman as Kalman
 from .estimation.prediction import predict as predict

@@ -1,7 +1,7 @@
 """`mpcc-hybrid experiment`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -38,7 +38,7 @@ def experiment(
     """
     check_outputs(out, plot=plot, inputs=[model_file])
 
-    def spans(given: str | None, option: str) -> object:
+    def spans(given: str | None, option: str) -> Any:
         found = bounds(given, option)
         return tuple(zip(*found.values(), strict=True)) if isinstance(found, dict) and 0 in found else found
 

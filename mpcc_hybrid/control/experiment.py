@@ -13,6 +13,7 @@ from scipy import fft
 
 from mpcc_hybrid.control.problem import options
 from mpcc_hybrid.control.problem.dynamics import Dynamics
+from mpcc_hybrid.control.problem.options import BoundPair, ChannelNames, PerChannel
 from mpcc_hybrid.control.problem.scales import Scales
 from mpcc_hybrid.control.tuning.points import Point, operating_points, outputs_at
 from mpcc_hybrid.models.model import Model
@@ -75,14 +76,14 @@ class Experiment:
 def design_experiment(
     model: Model | None = None,
     *,
-    u_bounds: Any = None,
+    u_bounds: BoundPair = None,
     samples: int | None = None,
     settling_time: float | None = None,
     dt: float | None = None,
-    move_limit: Any = None,
-    y_bounds: Any = None,
+    move_limit: PerChannel = None,
+    y_bounds: BoundPair = None,
     feedback: bool = False,
-    disturbances: Any = (),
+    disturbances: ChannelNames = (),
     levels: int | None = None,
     seed: int = 0,
 ) -> Experiment:

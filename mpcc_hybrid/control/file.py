@@ -13,7 +13,7 @@ from mpcc_hybrid.control.observer import Observer
 from mpcc_hybrid.control.ocp import OCP
 from mpcc_hybrid.control.problem.options import INFINITE
 from mpcc_hybrid.control.problem.statement import WEIGHTS
-from mpcc_hybrid.control.solvers import SQP
+from mpcc_hybrid.control.solvers import SQP, Search
 from mpcc_hybrid.estimation.filter import Kalman
 from mpcc_hybrid.models import file
 
@@ -21,7 +21,7 @@ VERSION = 1
 SOLVERS = (None, "sqp", "ipopt", "search", "highs", "scip", "slsqp", "direct")
 """The names that a file may hold. Any other could start a program."""
 ARRAYS = {"state": "x", "offset": "offset", "u": "u", "inputs": "inputs", "plan": "guess", "reference": "reference"}
-ARRAYS |= {"screen": "screen", "covariance": "P"}
+ARRAYS |= {"screen": "screen", "covariance": "P", "noise_factor": "noise_factor"}
 """The running state: its names in the file, and in the compiled controller."""
 MEMORY = ("offset_free", "started", "due", "has_prev", "has_guess", "has_reference", "updates", "wait", "patience")
 CHOSEN = ("output_chosen", "move_chosen")
@@ -44,9 +44,10 @@ def write(
             f"A controller file cannot hold {part}, which was added to ocp.pyomo or changed there. Save the controller "
             "before you add it, and add it again after mh.load."
         )
-    if not (given.solver in SOLVERS or isinstance(given.solver, SQP)):
+    if not (given.solver in SOLVERS or isinstance(given.solver, SQP | Search)):
         raise ValueError(
-            f"A controller file cannot hold the solver {given.solver!r}. It takes mh.SQP, and the names {SOLVERS[1:]}."
+            f"A controller file cannot hold the solver {given.solver!r}. It takes mh.SQP, mh.Search, "
+            f"and the names {SOLVERS[1:]}."
         )
     c, noise = observer.arrays, observer.noise
     running = {key: getattr(c, name) for key, name in ARRAYS.items()} | {name: c.memory[name][0] for name in MEMORY}
@@ -61,7 +62,7 @@ def write(
         "model": ocp.given_model.document(),
         "ocp": options_of(ocp),
         "chosen": ocp.left_out._asdict() | chosen,
-        "solver": asdict(given.solver) if isinstance(given.solver, SQP) else given.solver,
+        "solver": asdict(given.solver) if isinstance(given.solver, SQP | Search) else given.solver,
         "deadline": deadline,
         "adaptation": observer.adaptation,
         "kalman": noise

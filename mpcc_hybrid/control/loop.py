@@ -14,7 +14,7 @@ from mpcc_hybrid.control.mpc import MPC
 from mpcc_hybrid.control.ocp import OCP
 from mpcc_hybrid.control.problem import schedules
 from mpcc_hybrid.control.problem.dynamics import Dynamics
-from mpcc_hybrid.control.problem.options import weights
+from mpcc_hybrid.control.problem.options import BoundPair, PerChannel, PerStep, weights
 from mpcc_hybrid.control.problem.scales import Scales
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.mpcc.result import Status
@@ -121,12 +121,12 @@ def closed_loop(
     x0: ArrayLike | None = None,
     output: Callable[[Any], ArrayLike] | None = None,
     disturbance: ArrayLike | None = None,
-    price: Any = None,
-    u_bounds: Any = None,
-    y_bounds: Any = None,
-    x_bounds: Any = None,
+    price: PerStep = None,
+    u_bounds: BoundPair = None,
+    y_bounds: BoundPair = None,
+    x_bounds: BoundPair = None,
     preview: bool = True,
-    noise: Any = 0.0,
+    noise: PerChannel = 0.0,
     seed: int = 0,
 ) -> ClosedLoop:
     """Run a controller against a plant, going on from whatever the controller has seen before.

@@ -4,7 +4,7 @@ import os
 from collections import deque
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,9 +19,12 @@ from mpcc_hybrid.control.observer import Observer
 from mpcc_hybrid.control.ocp import MAX_HORIZON, OCP
 from mpcc_hybrid.control.plan import Plan
 from mpcc_hybrid.control.problem import schedules
+from mpcc_hybrid.control.problem.changes import Changes
 from mpcc_hybrid.control.problem.copying import Independent
+from mpcc_hybrid.control.problem.options import BoundPair, PerStep
 from mpcc_hybrid.control.problem.step_data import put
 from mpcc_hybrid.control.problem.switches import LONG
+from mpcc_hybrid.control.solvers import SolverChoice
 from mpcc_hybrid.control.tuning.settings import Tuning, loop_weights, observer_for, refuse_unstable
 from mpcc_hybrid.estimation.filter import Kalman
 from mpcc_hybrid.models.model import Model
@@ -97,7 +100,7 @@ class MPC(Independent):
     def __init__(
         self,
         ocp: OCP,
-        solver: Any = None,
+        solver: SolverChoice = None,
         *,
         u_prev: ArrayLike | None = None,
         history: Dataset | None = None,
@@ -144,12 +147,12 @@ class MPC(Independent):
             )
             self.run_time = self._run_so_far(history)
 
-    def update(self, **changes: Any) -> None:
+    def update(self, *, model: Model | None = None, **changes: Unpack[Changes]) -> None:
         """Change the OCP as `OCP.update` does. With `model=`, the controller goes on without a bump."""
-        if not isinstance(changes.get("model") or self.ocp.model, Model):
-            raise TypeError(f"MPC needs a model of a family, not {type(changes['model']).__name__}.")
+        if not isinstance(model or self.ocp.model, Model):
+            raise TypeError(f"MPC needs a model of a family, not {type(model).__name__}.")
         with self.lock:
-            self.ocp.update(**changes)
+            self.ocp.update(model=model, **changes)
             self._connect()
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -203,10 +206,10 @@ class MPC(Independent):
         *,
         applied: ArrayLike | None = None,
         disturbance: ArrayLike | None = None,
-        price: Any = None,
-        u_bounds: Any = None,
-        y_bounds: Any = None,
-        x_bounds: Any = None,
+        price: PerStep = None,
+        u_bounds: BoundPair = None,
+        y_bounds: BoundPair = None,
+        x_bounds: BoundPair = None,
     ) -> Step:
         """Take in a measurement, and decide the next input.
 
@@ -295,7 +298,7 @@ class MPC(Independent):
             self._ending = c.memory[["faults", "started", "refused"]]
             self.schedules, anew = self.prepared.data.split(c.schedule), True
             for name, (start, size) in self._places.items():
-                self.schedules[name].flat = running[start : start + size]
+                self.schedules[name].ravel()[:] = running[start : start + size]
             self._places = {
                 name: (self.prepared.data.start[f"{name}_at"] - 1, rows.size) for name, rows in self.schedules.items()
             }
@@ -355,6 +358,7 @@ class MPC(Independent):
             self.run_time = data.has_prev * statement.switches.after(statement.model, self.run_time, data.u_prev)
             self.prepared.allow_for(self.run_time)
         if found != BLIND:
+            data.covariance = self.observer.covariance() if self.ocp.dynamics.has_jumps else None
             plan = self._engine.solve(found == COLD, deadline)
         if plan is not None and (plan.feasible or plan.violated):
             c.guess[:], c.ends[:] = plan.u.ravel(), plan.y[[0, -1]].ravel()

@@ -60,6 +60,7 @@ class Observer(Filter):
             "least": unknowns,
             "stride": unknowns,
             "predicted": n,
+            "noise_factor": int(bool(discrete)),
             "foreseen": len(discrete),
             "likeliest": n * bool(discrete),
             "last_x": n + m,
@@ -80,6 +81,11 @@ class Observer(Filter):
             setattr(c, f"{part}_at", data.start[part])
         c.schedule, c.later = data.schedule.copy(), data.later
         self.address = c.seal()
+
+    def covariance(self) -> Array | None:
+        """That of the estimate, widened if the innovations are larger than the filter's noise would make them."""
+        c = self.arrays
+        return None if c.direct else c.P * max(1.0, (c.screen[screen.SURPRISE, : c.p] / (2 * c.R)).mean())
 
     def running_state(self) -> dict[str, Array]:
         """A copy of all that carries over from one step to the next."""

@@ -1,19 +1,22 @@
 """The optimal control problem: its options, and the way to its solvers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mpcc_hybrid.control.plan import Plan
-from mpcc_hybrid.control.prepared import PreparedOCP
+from mpcc_hybrid.control.prepared import PreparedOCP, SolveOptions
 from mpcc_hybrid.control.problem import changes, options
 from mpcc_hybrid.control.problem.copying import Independent
 from mpcc_hybrid.control.problem.dynamics import Dynamics
+from mpcc_hybrid.control.problem.options import BoundPair, ChannelNames, PerChannel, PerStep
 from mpcc_hybrid.control.problem.scales import Scales
 from mpcc_hybrid.control.problem.statement import Statement
 from mpcc_hybrid.control.problem.switches import Switches
+from mpcc_hybrid.control.solvers import SolverChoice
 from mpcc_hybrid.control.tuning.settings import (
     Given,
     LeftOut,
@@ -99,32 +102,32 @@ class OCP(Independent):
 
     def __init__(
         self,
-        model: Any,
+        model: System,
         horizon: int | None = None,
         *,
         response_time: float | None = None,
-        output_weight: Any = None,
-        input_weight: Any = None,
-        move_weight: Any = None,
-        terminal_weight: Any = None,
-        input_target: Any = None,
-        price: Any = None,
-        u_bounds: Any = None,
-        move_limit: Any = None,
-        y_bounds: Any = None,
-        soft: Any = True,
-        excess_weight: Any = None,
-        x_bounds: Any = None,
-        x_excess_weight: Any = None,
-        terminal_bounds: Any = None,
+        output_weight: PerChannel = None,
+        input_weight: PerChannel = None,
+        move_weight: PerChannel = None,
+        terminal_weight: PerChannel = None,
+        input_target: PerChannel = None,
+        price: PerStep = None,
+        u_bounds: BoundPair = None,
+        move_limit: PerChannel = None,
+        y_bounds: BoundPair = None,
+        soft: PerChannel = True,
+        excess_weight: PerChannel = None,
+        x_bounds: BoundPair = None,
+        x_excess_weight: PerChannel = None,
+        terminal_bounds: BoundPair = None,
         terminal_constraint: bool = False,
         blocks: int | Sequence[int] | None = None,
-        disturbances: Any = (),
-        dead_time: Any = 0,
-        on_off: Any = (),
-        levels: Any = None,
-        min_on: Any = None,
-        min_off: Any = None,
+        disturbances: ChannelNames = (),
+        dead_time: PerChannel = 0,
+        on_off: ChannelNames = (),
+        levels: Mapping[Any, ArrayLike] | None = None,
+        min_on: PerChannel = None,
+        min_off: PerChannel = None,
         norm: float = 2,
         form: str = "chain",
     ) -> None:
@@ -135,7 +138,8 @@ class OCP(Independent):
         if norm not in (1, 2, np.inf, "inf"):
             raise ValueError(f"norm must be 1, 2 or inf, not {norm!r}.")
         super().__init__()
-        self.norm, self.form, self.given_model = float(norm), form, model
+        self.norm, self.form = float(norm), form
+        self.given_model: Any = model
         moves, covered = (None, 1) if blocks is None else options.move_steps(blocks, horizon or MAX_HORIZON)
         self.dead_time = _dead_time(dead_time, model.input_names)
         self.model = _delayed(model, self.dead_time)
@@ -217,7 +221,7 @@ class OCP(Independent):
             statement.shared = True
         return statement.model
 
-    def update(self, *, model: Any = None, **given: Any) -> None:
+    def update(self, *, model: System | None = None, **given: Unpack[changes.Changes]) -> None:
         """Change weights, `input_target`, `price`, bounds or `move_limit`, given as to the constructor.
 
         Solvers and controllers follow at no cost, except on the first use of a kind of option. Channels that a
@@ -246,16 +250,17 @@ class OCP(Independent):
         m.cost.expr = m.cost.expr + m.added_cost[index]
         return m.added_cost[index]
 
-    def prepare(self, solver: Any = None) -> PreparedOCP:
+    def prepare(self, solver: SolverChoice = None) -> PreparedOCP:
         """A solver for many solves. It follows later changes of the Pyomo model.
 
         Args:
-            solver: "sqp", "ipopt", "highs", "scip", "slsqp", "direct", or a solver object. By default "sqp"
-                where it applies, a mixed-integer solver for integer variables, and otherwise "ipopt".
+            solver: "sqp", "search", "ipopt", "highs", "scip", "slsqp", "direct", or a solver object. By default
+                "search" for switched inputs and jumps, "sqp" where it applies, a mixed-integer solver for other
+                integer variables, and otherwise "ipopt".
         """
         return PreparedOCP(self.statement, solver)
 
-    def solve(self, x0: Any = None, *, solver: Any = None, **given: Any) -> Plan:
+    def solve(self, x0: ArrayLike | None = None, *, solver: SolverChoice = None, **given: Unpack[SolveOptions]) -> Plan:
         """Solve once, and load a feasible plan into the Pyomo model. See `prepare` and `PreparedOCP.solve`."""
         key = repr(solver)
         with self.lock:

@@ -1,9 +1,10 @@
 """A solver that is set up for one OCP, and follows its changes."""
 
 import time
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pyomo.common.gc_manager import PauseGC
 
 from mpcc_hybrid.control.core.reading import NotForSqpError
@@ -11,12 +12,32 @@ from mpcc_hybrid.control.engines.engine import Engine
 from mpcc_hybrid.control.plan import Plan
 from mpcc_hybrid.control.problem import options, schedules
 from mpcc_hybrid.control.problem.copying import Independent
+from mpcc_hybrid.control.problem.options import BoundPair, PerChannel, PerStep
 from mpcc_hybrid.control.problem.statement import Statement
 from mpcc_hybrid.control.problem.step_data import StepData, put
 from mpcc_hybrid.control.problem.switches import LONG
-from mpcc_hybrid.control.solvers import as_ocp_solver
+from mpcc_hybrid.control.solvers import SolverChoice, as_ocp_solver
 from mpcc_hybrid.signals.arrays import Array, as_positive
 from mpcc_hybrid.signals.dataset import Dataset
+
+
+class SolveOptions(TypedDict, total=False):
+    """The keywords of `PreparedOCP.solve`."""
+
+    history: Dataset | None
+    reference: ArrayLike | None
+    u_prev: ArrayLike | None
+    disturbance: ArrayLike | None
+    price: PerStep
+    u_bounds: BoundPair
+    y_bounds: BoundPair
+    x_bounds: BoundPair
+    run_time: PerChannel
+    guess: ArrayLike | None
+    explore: bool | None
+    offset: ArrayLike | None
+    time_limit: float | None
+    refresh: bool
 
 
 class PreparedOCP(Independent):
@@ -28,7 +49,7 @@ class PreparedOCP(Independent):
     _remade = ("_engine", "data")
     data: StepData
 
-    def __init__(self, statement: Statement, solver: Any = None) -> None:
+    def __init__(self, statement: Statement, solver: SolverChoice = None) -> None:
         super().__init__()
         self._statement, self._dynamics, self._solver = statement, statement.dynamics, as_ocp_solver(solver)
         self._engine: Engine | None = None
@@ -55,20 +76,20 @@ class PreparedOCP(Independent):
 
     def solve(
         self,
-        x0: Any = None,
+        x0: ArrayLike | None = None,
         *,
         history: Dataset | None = None,
-        reference: Any = None,
-        u_prev: Any = None,
-        disturbance: Any = None,
-        price: Any = None,
-        u_bounds: Any = None,
-        y_bounds: Any = None,
-        x_bounds: Any = None,
-        run_time: Any = None,
-        guess: Any = None,
+        reference: ArrayLike | None = None,
+        u_prev: ArrayLike | None = None,
+        disturbance: ArrayLike | None = None,
+        price: PerStep = None,
+        u_bounds: BoundPair = None,
+        y_bounds: BoundPair = None,
+        x_bounds: BoundPair = None,
+        run_time: PerChannel = None,
+        guess: ArrayLike | None = None,
         explore: bool | None = None,
-        offset: Any = None,
+        offset: ArrayLike | None = None,
         time_limit: float | None = None,
         refresh: bool = True,
     ) -> Plan:
@@ -103,7 +124,7 @@ class PreparedOCP(Independent):
             engine, data = self._engine if self._engine and not refresh else self.refresh(), self.data
             for name, rows in data.scheduled.items():
                 rows[:] = values.get(name, statement.schedules[name])
-            data.has_reference[0] = reference is not None
+            data.has_reference[0], data.covariance = reference is not None, None
             put(data.x0, x0, "x0")
             self.put_reference(data.reference, reference)
             if u_prev is None:

@@ -8,7 +8,7 @@ from mpcc_hybrid.control.file import ARRAYS, CHOSEN, MEMORY, SOLVERS, VERSION, C
 from mpcc_hybrid.control.mpc import MPC
 from mpcc_hybrid.control.ocp import OCP
 from mpcc_hybrid.control.problem.options import INFINITE
-from mpcc_hybrid.control.solvers import SQP
+from mpcc_hybrid.control.solvers import SQP, Search
 from mpcc_hybrid.control.tuning.settings import LeftOut
 from mpcc_hybrid.estimation.filter import Kalman
 from mpcc_hybrid.models import loading
@@ -32,7 +32,7 @@ def from_document(document: dict[str, Any]) -> MPC:
     statement = ocp.statement
     statement.put(**{name: as_vector(chosen[name], len(statement.get(name)), name) > 0 for name in CHOSEN})
     if isinstance(solver, dict):
-        solver = SQP(**solver)
+        solver = (Search if "width" in solver else SQP)(**solver)
     elif solver not in SOLVERS:
         raise ValueError(f"Its solver {solver!r} is none of {', '.join(map(str, SOLVERS[1:]))}.")
     adaptation, kalman = document["adaptation"], document["kalman"] and Kalman(**document["kalman"])

@@ -1,8 +1,9 @@
 """The solvers that are particular to control. `Ipopt`, `Highs`, `Scip` and any other `Solver` work on an OCP too."""
 
 from abc import abstractmethod
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 from mpcc_hybrid.control.core.reading import NotForSqpError
 from mpcc_hybrid.control.engines.engine import Engine
@@ -12,6 +13,12 @@ from mpcc_hybrid.control.problem.step_data import StepData
 from mpcc_hybrid.mpcc.solver import Solver
 from mpcc_hybrid.signals.arrays import as_count, as_positive
 from mpcc_hybrid.symbolic.from_pyomo import UnsupportedError
+
+if TYPE_CHECKING:
+    from mpcc_hybrid.control.engines.search import SearchEngine
+
+SolverChoice: TypeAlias = str | Solver | None
+"""A name, a solver object, or None for the one that suits the problem."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +65,32 @@ class SQP(OCPSolver):
 
 
 @dataclass(frozen=True)
+class Search(OCPSolver):
+    """A fast search for on/off and stepped inputs, and across the jumps of a model.
+
+    It rounds the relaxed plan and improves it by dynamic programming, with `sqp` for all that moves smoothly.
+
+    Attributes:
+        width: The partial plans that it keeps at each step. More find better plans, in proportionally more time.
+    """
+
+    width: int = 200
+    name: ClassVar[str] = "search"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if as_count(self.width, "width") > 20_000:
+            raise ValueError(f"width is {self.width:,}, and the limit is 20,000.")
+        if self.options:
+            raise ValueError(f"Search has no back end to take the options {list(self.options)}.")
+
+    def engine(self, statement: Statement, data: StepData) -> "SearchEngine":
+        from mpcc_hybrid.control.engines.search import SearchEngine
+
+        return SearchEngine(statement, data, self.width)
+
+
+@dataclass(frozen=True)
 class SLSQP(OCPSolver):
     """SciPy's SLSQP on the simulated cost, with its exact gradient. Input bounds are the only constraints."""
 
@@ -101,15 +134,17 @@ class _AsMpcc(OCPSolver):
 @dataclass(frozen=True)
 class _Automatic(OCPSolver):
     def engine(self, statement: Statement, data: StepData) -> Engine:
-        try:
-            return SQP().engine(statement, data)
-        except NotForSqpError:
-            return _AsMpcc(None).engine(statement, data)
+        with suppress(NotForSqpError):
+            if not (statement.switches or statement.dynamics.has_jumps):
+                return SQP().engine(statement, data)
+            if (search := Search().engine(statement, data)).sees_all or not statement.switches:
+                return search
+        return _AsMpcc(None).engine(statement, data)
 
 
 _NAMED: dict[str | None, OCPSolver] = {
     None: _Automatic(),
-    **{solver.name: solver for solver in (SQP(), SLSQP(), DirectL())},
+    **{solver.name: solver for solver in (SQP(), Search(), SLSQP(), DirectL())},
 }
 _NAMED |= {name: _AsMpcc(name) for name in ("ipopt", "highs", "scip")}
 

@@ -32,6 +32,20 @@ def with_choices(tape: Tape) -> Tape:
     return _Rewriter(tape).tape
 
 
+def choice_operation(index: int, op: str, *operands: ca.SX) -> ca.SX:
+    """`casadi_operation` for such a tape."""
+    if op == "below":
+        return operands[0] < 0
+    return ca.if_else(*operands) if op == "where" else casadi_operation(index, op, *operands)
+
+
+def conditions(function: ca.Function) -> ca.Function:
+    """A function of the same inputs, whose entries change their sign where this one may jump."""
+    tape, symbols = with_choices(Tape.of(function)), function.sx_in()
+    sides = tuple(node[1] for node in tape.nodes if node[0] == "below")
+    return ca.Function("conditions", symbols, Tape(tape.nodes, (sides,)).graph(symbols, choice_operation))
+
+
 class _Rewriter:
     def __init__(self, tape: Tape) -> None:
         self._nodes: list[Node] = []

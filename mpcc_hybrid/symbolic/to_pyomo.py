@@ -8,7 +8,8 @@ import casadi as ca
 import pyomo.core as pyo
 from pyomo.mpec import Complementarity, complements
 
-from mpcc_hybrid.symbolic.tape import KINKS, LEAVES, Tape, casadi_operation, column_of
+from mpcc_hybrid.symbolic.jumps import choice_operation
+from mpcc_hybrid.symbolic.tape import KINKS, LEAVES, Tape, column_of
 
 _SAME_NAME = "exp log sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh floor ceil".split()  # noqa: SIM905
 OPERATIONS: dict[str, Callable[..., Any]] = {
@@ -34,6 +35,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "not": lambda a: _truth(a == 0),
     "and": lambda a, b: 1 - _truth(a * b == 0),
     "or": lambda a, b: 1 - _truth(a == 0) * _truth(b == 0),
+    "where": lambda c, a, b: b + (a - b) * c,
     "if_else_zero": lambda a, b: pyo.Expr_if(a == 0, 0.0, b),
     **{name: getattr(pyo, name) for name in _SAME_NAME},
 }
@@ -53,12 +55,14 @@ class Lifting:
     """
 
     def __init__(self, inputs: Sequence[ca.SX], outputs: Sequence[ca.SX]) -> None:
-        self._tape = Tape.of(ca.Function("f", list(inputs), [ca.densify(o) for o in outputs], {"cse": True}))
+        self._tape = self._rewritten(
+            Tape.of(ca.Function("f", list(inputs), [ca.densify(o) for o in outputs], {"cse": True}))
+        )
         self._lifted = _nodes_to_lift(self._tape)
         values = {}
 
         def keep(index: int, op: str, *operands: ca.SX) -> ca.SX:
-            values[index] = casadi_operation(index, op, *operands)
+            values[index] = choice_operation(index, op, *operands)
             return values[index]
 
         self._tape.graph(inputs, keep)
@@ -67,26 +71,28 @@ class Lifting:
     def add(self, block: Any, *inputs: Sequence[Any]) -> list[list[Any]]:
         """Give the block `z`, `kink` and `definition`. Returns the graph's results as Pyomo expressions."""
         block.z = pyo.Var(range(len(self._lifted)), initialize=0.0)
-        pairs, definitions = {}, {}
+        kinks = [k for index, k in self._lifted.items() if self._tape.nodes[index][0] in KINKS]
+        block.kink, block.definition = Complementarity(kinks), pyo.Constraint(range(len(self._lifted)))
 
         def apply(index: int, op: str, *operands: Any) -> Any:
             if index not in self._lifted:
                 return OPERATIONS[op](*operands)
-            k = self._lifted[index]
-            z = block.z[k]
-            if op in KINKS:
-                a, b = operands if op != "fabs" else (operands[0], -operands[0])
-                pairs[k] = complements(a - z >= 0, b - z >= 0) if op == "fmin" else complements(z - a >= 0, z - b >= 0)
-            else:
-                definitions[k] = z == OPERATIONS[op](*operands)
-            return z
+            self._state(block, self._lifted[index], op, *operands)
+            return block.z[self._lifted[index]]
 
-        results = self._tape.replay(inputs, apply, float)
-        block.kink = Complementarity(list(pairs))
-        for k, pair in pairs.items():  # Pyomo would keep a rule, and a local function cannot be pickled.
-            block.kink.add(k, pair)
-        block.definition = pyo.Constraint(list(definitions), rule=definitions)
-        return results
+        return self._tape.replay(inputs, apply, float)
+
+    def _rewritten(self, tape: Tape) -> Tape:
+        return tape
+
+    def _state(self, block: Any, k: int, op: str, *operands: Any) -> None:
+        """Make z[k] the result of this operation."""
+        z = block.z[k]
+        if op not in KINKS:
+            block.definition[k] = z == OPERATIONS[op](*operands)
+            return
+        a, b = operands if op != "fabs" else (operands[0], -operands[0])
+        block.kink.add(k, complements(a - z >= 0, b - z >= 0) if op == "fmin" else complements(z - a >= 0, z - b >= 0))
 
     def start(self, block: Any, *inputs: Any) -> None:
         """Set the block's variables to what they are at these numbers."""
@@ -107,12 +113,12 @@ def _nodes_to_lift(tape: Tape) -> dict[int, int]:
     for index, (op, *operands) in enumerate(tape.nodes):
         if op in LEAVES:
             continue
-        if op not in KINKS and op not in OPERATIONS:
+        if op not in (*KINKS, *OPERATIONS, "below"):
             raise ValueError(f"The model uses the function {op!r}, which Pyomo does not have.")
         constant = [tape.nodes[i][0] == "const" for i in operands]
         affine = op in ("add", "sub", "neg", "twice") or (op == "mul" and any(constant))
-        affine = affine or (op == "div" and constant[1])
+        affine = affine or (op == "div" and constant[1]) or (op == "where" and all(constant[1:]))
         nonlinear[index] = not affine or any(nonlinear[i] for i in operands)
-        if op in KINKS or (nonlinear[index] and uses[index] > 1):
+        if op in (*KINKS, "below") or (nonlinear[index] and (uses[index] > 1 or op == "where")):
             lifted[index], nonlinear[index] = len(lifted), False
     return lifted

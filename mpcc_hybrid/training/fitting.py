@@ -13,6 +13,7 @@ from mpcc_hybrid.training.candidate import Candidate
 from mpcc_hybrid.training.data.findings import Findings
 from mpcc_hybrid.training.jobs import pool_of
 from mpcc_hybrid.training.objective.losses import Squared
+from mpcc_hybrid.training.relays import Relays
 from mpcc_hybrid.training.result import Fit
 from mpcc_hybrid.training.search.entrants import entrants_of
 from mpcc_hybrid.training.search.halving import ROUNDS, Race
@@ -34,7 +35,13 @@ def fitted(task: Task, family: Family | Model | None, starts: int | None, worker
             if family is None:
                 search(race, starts)
             elif isinstance(family, Model):
-                race.run([Candidate(task.equations(family.family), family.theta.copy())], "Training", ROUNDS[-1:])
+                start = task.equations(family.family), family.theta.copy()
+                relays = Relays(*start)
+                race.run(
+                    [relays if family.discrete_states and relays.suits(task) else Candidate(*start)],
+                    "Training",
+                    ROUNDS[-1:],
+                )
             else:
                 entrants = entrants_of(family, task, starts)
                 race.run(entrants, str(family), ROUNDS if len(entrants) > 3 else ROUNDS[-1:])

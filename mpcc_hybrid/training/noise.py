@@ -14,6 +14,7 @@ from mpcc_hybrid.training.objective.penalties import Bounds, regulariser_of
 from mpcc_hybrid.training.objective.variables import Variables
 from mpcc_hybrid.training.starts.noise import with_noise_start
 from mpcc_hybrid.training.task import Task
+from mpcc_hybrid.training.trainers import thresholds
 from mpcc_hybrid.training.trainers.choice import LARGE
 from mpcc_hybrid.training.trainers.newton import LevenbergMarquardt
 from mpcc_hybrid.training.validation import Trial, judged
@@ -70,6 +71,7 @@ def with_uncertainty(task: Task, model: Model) -> Model:
     following = -np.linalg.solve(half * local.H_ss + prior, half * local.H_st)
     free = bounds.lower < bounds.upper
     information = half * (local.H_tt + np.tensordot(local.H_st, following, ([0, 1], [0, 1])))[np.ix_(free, free)]
+    information += np.diag(thresholds.information(objective, z, 2 * half)[free])
     size = np.sqrt(np.abs(information.diagonal()) + _PRIOR)
     values, vectors = np.linalg.eigh((information + _PRIOR * np.eye(len(size))) / np.outer(size, size))
     values, axes = np.maximum(values, 1e-15), np.zeros((len(size), len(free)))

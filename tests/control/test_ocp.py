@@ -59,13 +59,13 @@ def test_terminal_constraints(solver):
     assert "terminal_constraint of 'y1'" in failed.message
 
 
-@pytest.mark.parametrize(("norm", "solver"), [(1, "highs"), (2, "scip")])
-def test_on_off_inputs_go_to_a_mixed_integer_solver(norm, solver):
+@pytest.mark.parametrize(("norm", "solver"), [(1, "highs"), (2, "scip"), (2, None)])
+def test_on_off_inputs_get_the_best_switching(norm, solver):
     ocp = mh.OCP(LAG, 5, on_off="u1", u_bounds=(0, 2), norm=norm, move_weight=0)
-    plan = ocp.solve([0], reference=2.3)
+    plan = ocp.solve([0], reference=2.3, solver=solver)
     choices = 2.0 * (np.arange(32)[:, None] >> np.arange(5) & 1)
     costs = [(np.abs(LAG.simulate([*u, 0], x0=[0]).y[1:] - 2.3) ** norm).sum() for u in choices]
-    assert plan.solver.startswith(solver)
+    assert plan.solver.startswith(solver or "search")
     assert (plan.success, plan.proof) == (True, mh.Proof.GLOBAL_OPTIMUM)
     assert plan.u[:, 0].tolist() == choices[np.argmin(costs)].tolist()
     with pytest.raises(ValueError, match=r"integer variable on\[0,0\]"):

@@ -34,7 +34,7 @@ MEMORY = np.dtype(
 )
 
 RUNNING_STATE = (
-    *("memory", "x", "offset", "u", "inputs", "guess", "reference", "screen", "schedule"),
+    *("memory", "x", "offset", "u", "inputs", "guess", "reference", "screen", "schedule", "noise_factor"),
     *("P", "gain", "variances", "seen", "settled"),
 )
 """The arrays that carry over from one step to the next."""
@@ -71,6 +71,7 @@ class Controller(FilterArrays):
     # For `discrete`.
     discrete: Positions  # among the states
     levels: Matrix  # of each, with the last one repeated
+    noise_factor: Floats  # by how much the squared innovations exceed what the filter assumes
     foreseen: Floats
     likeliest: Floats
 

@@ -7,13 +7,13 @@ the model would have switched otherwise, and goes on from the one that is most p
 import numpy as np
 
 from mpcc_hybrid.control.core.controller import Controller
-from mpcc_hybrid.control.core.screen import SURPRISE
 from mpcc_hybrid.estimation.filter import predict
 from mpcc_hybrid.symbolic.jit.machine import at
 from mpcc_hybrid.symbolic.jit.shared import inner
 
 _DEVIATIONS = (0.3, -0.3, 1.0, -1.0, 2.0, -2.0, 3.5, -3.5)
 _WRONG_LEVEL = 9.0  # as unlikely as three standard deviations
+_SMALL_OFFSET = 0.25  # the weight of the innovations that would be left without the offset
 
 
 @inner
@@ -30,13 +30,10 @@ def snap(c: Controller) -> None:
 @inner
 def revise(c: Controller) -> None:
     """Replace the estimate of one sample ago, if another one leads to other discrete states and fits better."""
-    scale = 0.0  # by how much the innovations exceed the noise that the filter assumes
-    for i in range(c.p):
-        scale += c.screen[SURPRISE, i] / (2 * c.R[i] * c.p)
-    scale = max(scale, 1.0)
+    scale = max(c.noise_factor[0], 1.0)
     for a in range(c.n):
         c.likeliest[a] = c.last_x[a] = c.x[a]
-    least = _misfit(c, scale)
+    least = nominal = _misfit(c, scale)
     for d in range(len(c.discrete)):
         c.foreseen[d] = c.predicted[c.discrete[d]]
     for a in range(len(c.P)):
@@ -53,20 +50,32 @@ def revise(c: Controller) -> None:
             least = _weigh(c, _WRONG_LEVEL + _misfit(c, scale), least)
         c.last_x[c.discrete[d]] = c.x[c.discrete[d]]
     for a in range(c.n):
-        c.x[a] = c.likeliest[a]
+        c.x[a] = c.last_x[a] = c.likeliest[a]
+    with_offset, without = _innovations(c, 1.0), _innovations(c, 0.0)
+    if least < nominal and without < with_offset:  # It had made up for a wrong level.
+        c.offset.fill(0.0)
+    share = max(0.05, 1.0 / c.memory[0].updates)
+    c.noise_factor[0] += share * (min(min(with_offset, without) / c.p, 1e30) - c.noise_factor[0])
 
 
 @inner
 def _misfit(c: Controller, scale: float) -> float:
-    """The squared innovations from the state `last_x`, over their variances. Leaves the next state in `predicted`."""
+    """Of the state `last_x`. An offset can hide a wrong level, so a state that needs none counts as more probable."""
+    without = _innovations(c, 0.0)
+    return (min(_innovations(c, 1.0), without) + _SMALL_OFFSET * without) / scale
+
+
+@inner
+def _innovations(c: Controller, share: float) -> float:
+    """Their squares over their variances, under this share of the offset. Leaves the next state in `predicted`."""
     predict(c, at(c.last_x, 0), at(c.before, 0))
     for a in range(c.n):
-        c.predicted[a] = c.following[a] + c.offset[a]
+        c.predicted[a] = c.following[a] + share * c.offset[a]
     predict(c, at(c.predicted, 0), at(c.inputs, 0))
     total = 0.0
     for i in range(c.p):
         if np.isfinite(c.measured[i]):
-            total += (c.measured[i] - c.y[i] - c.offset[c.n + i]) ** 2 / (2 * scale * c.R[i])
+            total += (c.measured[i] - c.y[i] - share * c.offset[c.n + i]) ** 2 / (2 * c.R[i])
     return total
 
 

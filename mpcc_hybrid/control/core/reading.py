@@ -49,12 +49,16 @@ class Reading:
         if statement.block.edited():
             raise NotForSqpError("a change inside the block `dynamics`")
         ports, own = [*m.x.values(), *m.y.values(), *m.u.values()], data.parameters(m)
+        # Without these constraints a switched input moves freely between its levels.
+        switching = [m.switching] if relaxed and statement.switches and not statement.switches.edited(m) else []
         with statement.block.unnoticed():
-            problem = read_problem(m, skip=[m.dynamics], parameters=own + statement.settings(), variables=ports)
+            problem = read_problem(
+                m, skip=[m.dynamics, *switching], parameters=own + statement.settings(), variables=ports
+            )
         self.has_integers = bool(problem.integer.any())
         if self.has_integers and not relaxed:
             name = problem.variable_name(int(problem.integer.argmax()))
-            raise NotForSqpError(f"the integer variable {name}", "solver='highs' with norm=1, or solver='scip'")
+            raise NotForSqpError(f"the integer variable {name}", "solver='search', 'scip', or 'highs' with norm=1")
         for pair in problem.pairs:
             if pair.ctype is Complementarity:
                 raise NotForSqpError(f"the complementarity pair {pair.name}")

@@ -1,6 +1,8 @@
 """An OCP on the solvers for any MPCC: IPOPT, HiGHS, SCIP."""
 
 import time
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -8,12 +10,13 @@ import numpy as np
 import pyomo.core as pyo
 
 from mpcc_hybrid.control.core.reading import NotForSqpError
+from mpcc_hybrid.control.engines.search import SearchEngine
 from mpcc_hybrid.control.engines.sqp import SqpEngine
 from mpcc_hybrid.control.plan import Plan, Setting
 from mpcc_hybrid.control.problem.statement import Statement
 from mpcc_hybrid.control.problem.step_data import StepData
 from mpcc_hybrid.mpcc.local.reformulations import Path, Penalty
-from mpcc_hybrid.mpcc.local.solvers import NLP, Ipopt
+from mpcc_hybrid.mpcc.local.solvers import NLP, Ipopt, LocalSolver
 from mpcc_hybrid.mpcc.result import Proof, Result, Status
 from mpcc_hybrid.mpcc.solve import Prepared, prepare
 from mpcc_hybrid.signals.arrays import Array
@@ -30,21 +33,40 @@ class _OwnBranch(Path):
         return []
 
 
+def _outer_variables(model: Any) -> Iterator[Any]:
+    for block in model.block_data_objects():
+        if block.parent_block() is not model.dynamics:
+            yield from block.component_data_objects(pyo.Var, descend_into=False)
+
+
 class MpccEngine:
-    """It starts from a simulation of the guess, and judges the answer by a simulation of its inputs.
+    """It starts from the guess or from the search's plan, and judges the answer by a simulation of its inputs.
 
     Where `sqp` can read the problem, that gives the plan its local-optimality check, and a failure its cause.
     """
 
     def __init__(self, statement: Statement, data: StepData, solver: Any) -> None:
         self._statement, self._data, m = statement, data, statement.model
-        statement.block.fill()
+        local = solver == "ipopt" or isinstance(solver, LocalSolver)
+        discrete = statement.dynamics.has_jumps or statement.switches
+        integers = any(v.is_integer() and not v.fixed for v in _outer_variables(m))
+        before = m.dynamics
+        statement.block.fill(binaries=not local and (solver is not None or integers))
+        self._block = m.dynamics
+        statement.revision += before is not m.dynamics  # The OCP's other solvers have to read it again.
+        if statement.block.has_binaries:  # refuses now what cannot be bounded
+            data.has_prev[:], data.x0[:] = 1.0, statement.dynamics.typical_point()[0]
+            data.store(m)
+            statement.block.bound(data, statement.get("move_limit"))
+        self._search: SearchEngine | None = None
+        with suppress(NotForSqpError):
+            self._search = SearchEngine(statement, data) if discrete and not local else None
         try:
             self._checker: SqpEngine | None = SqpEngine(statement, data, starts=_STARTS, relaxed=True)
         except NotForSqpError:
             self._checker = None
         self._on_branch: Prepared | None = None
-        if solver is None and any(v.is_integer() and not v.fixed for v in m.component_data_objects(pyo.Var)):
+        if solver is None and integers:
             try:
                 self._prepared = prepare(m, "highs")
             except UnsupportedError:
@@ -62,7 +84,9 @@ class MpccEngine:
 
     def stale(self) -> bool:
         self.setting = Setting.of(self._statement, self._prepared.solver.name)
-        return self._prepared.problem.watch.changed() or bool(self._checker and self._checker.stale())
+        helpers = [each for each in (self._checker, self._search) if each]
+        replaced = self._block is not self._statement.model.dynamics
+        return replaced or self._prepared.problem.watch.changed() or any(each.stale() for each in helpers)
 
     def load(self, plan: Plan) -> None:
         """A solve has loaded its variables already."""
@@ -75,7 +99,9 @@ class MpccEngine:
         data = self._data
         data.check()
         data.store(self._statement.model)
-        start = self._simulated(data.guess)
+        if self._statement.block.has_binaries:
+            self._statement.block.bound(data, self._statement.get("move_limit"))
+        start = self._simulated(self._search.solve(explore, deadline).u if self._search else data.guess)
         if not np.isfinite(start.y).all():
             start.status = Status.INVALID_NUMBER
             return start
@@ -99,7 +125,7 @@ class MpccEngine:
             self._checker.load(self._checker.check(start.u, prove=False))
         result = prepared.solve(time_limit=None if deadline is None else max(deadline - time.perf_counter(), 1e-6))
         plan = self._judged(result) if result.feasible else self._failed(result, start, deadline)
-        plan.iterations, plan.setting = result.iterations, self.setting
+        plan.iterations, plan.setting, plan.bound = result.iterations, self.setting, result.bound
         return plan
 
     def _simulated(self, u: Array) -> Plan:
@@ -114,7 +140,10 @@ class MpccEngine:
         m, shape = self._statement.model, self._data.guess.shape
         plan = self._simulated(np.reshape([entry.value for entry in m.u.values()], shape))
         claimed = np.reshape([entry.value for entry in m.y.values()], plan.y.shape)
-        agrees = (np.abs(plan.y - claimed) <= _AGREEMENT * self._output_sizes(plan)).all()
+        agrees = self._agrees(plan, claimed)
+        if self._search and self._statement.block.has_binaries and not agrees:
+            plan = self._simulated(self._search.nudged(plan.u))
+            agrees = self._agrees(plan, claimed)
         if self._checker:
             plan = self._checker.check(plan.u)
             within_a_gap = np.isfinite(result.bound) and result.proof is not Proof.GLOBAL_OPTIMUM
@@ -135,6 +164,9 @@ class MpccEngine:
             plan.detail = "The solver's outputs are not those of a simulation of its inputs."
         return plan
 
+    def _agrees(self, plan: Plan, claimed: Array) -> bool:
+        return bool((np.abs(plan.y - claimed) <= _AGREEMENT * self._output_sizes(plan)).all())
+
     def _output_sizes(self, plan: Plan) -> Array:
         dynamics, scales = self._statement.dynamics, self._statement.scales
         moved = scales.reach[dynamics.n :] @ np.abs(plan.u).max(axis=0)
@@ -147,7 +179,7 @@ class MpccEngine:
         if self._checker and result.status in (Status.INFEASIBLE, Status.LOCALLY_INFEASIBLE):
             self._data.guess[:] = start.u
             nearest = self._checker.solve(False, deadline)
-            if nearest.feasible:  # which contradicts the solver
+            if nearest.feasible and not self._statement.switches:  # which contradicts the solver
                 plan.status, plan.detail = Status.FAILED, "The solver found no feasible point, but sqp finds one."
                 return plan
             if nearest.violated:

@@ -72,7 +72,7 @@ class SqpEngine:
         self.program = Program(self.reading, stage.size, stage.m, stage.movable(horizon)[0], convex=convex)
         w, self._code = assemble(stage, self.program, self.reading, statement, self._data, starts)
         self.arrays, self.address = w, w.seal()
-        exact = w.affine and stage.continuous
+        self.continuous, exact = stage.continuous, w.affine and stage.continuous
         self._certified = Proof.STATIONARY if not exact else Proof.LOCAL_OPTIMUM if w.terms else Proof.GLOBAL_OPTIMUM
         self._stages = w.z[: (horizon + 1) * stage.size].reshape(horizon + 1, stage.size)
         self._parts = (np.s_[:-1, -stage.m :], np.s_[:, stage.n : stage.n + stage.p], np.s_[:, : stage.n])
@@ -111,7 +111,7 @@ class SqpEngine:
 
         If they only take out that solver's tolerance, their plan replaces it. If they better it, it has failed.
         """
-        if plan.proof not in (Proof.FEASIBLE, Proof.NOTHING) or self.reading.has_integers:
+        if plan.proof not in (Proof.FEASIBLE, Proof.NOTHING) or self.reading.has_integers or self._statement.switches:
             return plan
         w, sense = self.arrays, self.reading.sense
         better = self._from_guess(_SETTLING, w.state["tolerance"][0], False)

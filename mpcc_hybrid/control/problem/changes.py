@@ -1,22 +1,40 @@
 """From the options that an OCP can change to the values of its Params."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
 from mpcc_hybrid.control.problem import options, schedules
+from mpcc_hybrid.control.problem.options import BoundPair, PerChannel, PerStep
 from mpcc_hybrid.control.problem.statement import WEIGHTS, Statement
 from mpcc_hybrid.signals.arrays import Array
 
 WEIGHT_NAMES = tuple(f"{kind}_weight" for kind in WEIGHTS)
 _PER_STEP = ("price", "u_bounds", "y_bounds", "x_bounds")
-_OTHERS = ("input_target", "move_limit", "terminal_bounds", "excess_weight", "x_excess_weight")
 
 
-def read(statement: Statement, given: dict[str, Any], known: dict[str, Array]) -> dict[str, Array]:
+class Changes(TypedDict, total=False):
+    """The options that `OCP.update` takes."""
+
+    output_weight: PerChannel
+    terminal_weight: PerChannel
+    input_weight: PerChannel
+    move_weight: PerChannel
+    input_target: PerChannel
+    move_limit: PerChannel
+    price: PerStep
+    u_bounds: BoundPair
+    y_bounds: BoundPair
+    x_bounds: BoundPair
+    terminal_bounds: BoundPair
+    excess_weight: PerChannel
+    x_excess_weight: PerChannel
+
+
+def read(statement: Statement, given: Mapping[str, Any], known: dict[str, Array]) -> dict[str, Array]:
     """For `Statement.change`, with the values that are `known` already. The statement is not changed."""
-    changeable, values = (*WEIGHT_NAMES, *_PER_STEP, *_OTHERS), dict(known)
+    changeable, values = Changes.__annotations__, dict(known)
     for name, option in given.items():
         if name not in changeable:
             raise TypeError(f"{name!r} cannot be updated; these can: {', '.join(changeable)}.")
@@ -47,8 +65,8 @@ def _weights(statement: Statement, name: str, given: Any) -> dict[str, Array]:
 def _other(statement: Statement, name: str, given: Any) -> dict[str, Array]:
     now, dynamics = statement.get, statement.dynamics
     if name == "terminal_bounds":
-        before = now("terminal_min", -np.inf), now("terminal_max", np.inf)
-        low, high = options.bounds(given, dynamics.output_names, before, name)
+        sides = now("terminal_min", -np.inf), now("terminal_max", np.inf)
+        low, high = options.bounds(given, dynamics.output_names, sides, name)
         return {"terminal_min": low, "terminal_max": high}
     if name == "input_target":
         target = options.per_channel(given, dynamics.input_names, now(name), name)

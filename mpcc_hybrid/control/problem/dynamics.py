@@ -1,6 +1,7 @@
 """A model as the controller sees it."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import casadi as ca
@@ -8,6 +9,7 @@ import numpy as np
 
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.signals.arrays import Array
+from mpcc_hybrid.symbolic.modes import has_jumps
 
 
 class Dynamics:
@@ -30,6 +32,11 @@ class Dynamics:
         self.u_mean = model.inputs.mean[self.moved]
         self.fitted = bool(np.isfinite(model.outputs.low).all())
         self.order = np.argsort(self.moved + self.measured)
+
+    @cached_property
+    def has_jumps(self) -> bool:
+        model = self.model
+        return isinstance(model, Model) and not model.family.linear and has_jumps(model.parametric.graph)
 
     def joined(self, u: Sequence[Any] | Array, v: Sequence[Any] | Array) -> list[Any]:
         """The model's inputs, in its order."""

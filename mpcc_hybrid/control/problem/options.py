@@ -3,11 +3,21 @@
 import reprlib
 from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mpcc_hybrid.signals.arrays import Array, as_count, as_finite, as_floats
+
+PerChannel: TypeAlias = ArrayLike | Sequence[Any] | Mapping[Any, Any] | None
+"""A number, a list with one for each channel, or a dictionary by channel name."""
+PerStep: TypeAlias = PerChannel
+"""The same, or a row of those for each step."""
+BoundPair: TypeAlias = tuple[PerStep, PerStep] | Mapping[Any, tuple[PerStep, PerStep]] | ArrayLike | None
+"""(lower, upper), or a dictionary of such pairs by channel name. None is no bound."""
+ChannelNames: TypeAlias = str | int | Sequence[str | int]
+"""By name or by position."""
 
 INFINITE = 1e20
 """A bound or limit of this size is none, as in most solvers."""

@@ -184,7 +184,7 @@ class Statement(Independent):
         """Whether an output is tracked even if no reference is given."""
         return bool((self.tracked & ~(self.priced & (self.get("output_chosen") > 0))).any())
 
-    def put(self, **parameters: Array) -> None:
+    def put(self, **parameters: Any) -> None:
         """Set Params with one value per channel, making those that are new."""
         self.revision += 1
         for name, values in parameters.items():

@@ -26,6 +26,7 @@ class StepData:
         first_move_slack: 0 or infinity likewise. It is added to the first move limit.
         disturbance: (horizon, measured disturbances).
         offset: The observer's [dx, dy].
+        covariance: Of the first states of x0, if that is an estimate. It is not in `values`.
         guess: (horizon, inputs), the inputs to start from. It follows the parts.
     """
 
@@ -43,8 +44,9 @@ class StepData:
         self.x0, self.reference, self.u_prev, self.has_prev, self.has_reference = views[-8:-3]
         self.disturbance, self.offset, self.guess = views[-3:]
         self.start = dict(zip((*self._names, "guess"), map(int, [0, *ends]), strict=False))
+        self.covariance: Array | None = None
         self.schedule = self.values[1 : self.start["x0"]]
-        places = self.split(np.arange(len(self.schedule))).values()
+        places = self.split(np.arange(len(self.schedule), dtype=float)).values()
         self.later = np.concatenate([[], *(np.append(rows[1:], rows[-1]) for rows in places)]).astype(np.uint32)
         for name, rows in schedules.items():
             self.scheduled[name][:] = rows
