@@ -4,7 +4,7 @@ nav:
   - index.md
   - Tutorial: tutorial.md
   - From data to a model: [data.md, models.md, fitting.md, training.md, report.md]
-  - From a model to a controller: [control.md, tuning.md, export.md]
+  - From a model to a controller: [control.md, economics.md, tuning.md, export.md]
   - Complementarity problems: [mpcc.md, equilibria.md, pyomo.md]
   - Reference: [reference.md, cli.md, model-file.md, systems.md, theory.md, benchmarks.md, architecture.md]
 validation:
