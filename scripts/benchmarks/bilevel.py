@@ -29,7 +29,7 @@ def sweep():
 
 def market():
     rows = []
-    for seed, solver in ((0, "ipopt"), (0, "highs"), (1, "highs")):
+    for seed, solver in ((0, "ipopt"), (0, "highs")):
         m = bidding(30, 24, seed)
         result = mh.solve(m, solver, time_limit=60)
         row = {"seed": seed, "solver": solver, "pairs": len(m.market.kkt.pairs), "status": result.status}
