@@ -4,6 +4,7 @@ import argparse
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pandas as pd
@@ -29,6 +30,13 @@ def peer_python(name):
         subprocess.run([python, "-m", "pip", "install", "-q", "-r", requirements], check=True)
         ready.touch()
     return python
+
+
+def clocked(function, *arguments, **named):
+    """(result, seconds, CPU seconds). The lesser of the two leaves out both other processes and the slower clock."""
+    cpu, wall = time.thread_time(), time.perf_counter()
+    result = function(*arguments, **named)
+    return result, time.perf_counter() - wall, time.thread_time() - cpu
 
 
 def show(title, rows):

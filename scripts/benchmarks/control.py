@@ -17,7 +17,7 @@ import mpcc_hybrid as mh
 from mpcc_hybrid import plants
 from mpcc_hybrid.models.by_hand import pieces_of
 from mpcc_hybrid.symbolic.jit.machine import Compiled, at, call
-from scripts.common import ROOT, peer_python, run_sections, show
+from scripts.common import ROOT, clocked, peer_python, run_sections, show
 
 MOVE_WEIGHT, LIMIT = 0.01, 2.0
 SEEDS = range(int(os.environ.get("SEED", "0")), int(os.environ.get("SEED", "0")) + 5)
@@ -119,9 +119,9 @@ def timed(solve, problems):
     solve(*problems[0])
     answers, seconds = [], []
     for problem in problems:
-        start = time.perf_counter()
-        answers.append(solve(*problem))
-        seconds.append(time.perf_counter() - start)
+        answer, wall, cpu = clocked(solve, *problem)
+        answers.append(answer)
+        seconds.append(min(wall, cpu))
     return answers, seconds
 
 
@@ -175,9 +175,8 @@ def whole_step():
             )
             x, guess, solved = np.array(plant.x0), np.zeros((7, 2)), []
             for _, reference, _, _ in problems:
-                u_prev, start = mpc.u_prev, time.perf_counter()
-                step = mpc.step(x, reference)
-                ours.append(time.perf_counter() - start)
+                u_prev, (step, *seconds) = mpc.u_prev, clocked(mpc.step, x, reference)
+                ours.append(min(seconds))
                 solved.append((step.plan.x[0].copy(), reference, u_prev, guess))
                 x, guess = plant.step(x, step.u), np.vstack([step.plan.u[1:], step.plan.u[-1:]])
             theirs += timed(baseline.solve, solved)[1]

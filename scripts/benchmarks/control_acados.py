@@ -8,7 +8,6 @@ that other processes do not count. SEED draws other models, and MPCC_HYBRID_PEER
 
 import os
 import shutil
-import time
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from io import StringIO
@@ -19,7 +18,7 @@ import numpy as np
 import pyomo.environ as pyo
 
 import mpcc_hybrid as mh
-from scripts.common import ROOT, run_sections, show
+from scripts.common import ROOT, clocked, run_sections, show
 
 SEED, STEPS = int(os.environ.get("SEED", "1")), int(os.environ.get("STEPS", "300"))
 HOLD, NOISE = 15, 0.005  # samples between new references; of each state
@@ -84,12 +83,6 @@ def vehicle():
     return Case("vehicle, obstacle", model, 25, weight=1.0, start=(-24, 0, 0, 6), obstacle=True)
 
 
-def timed(function, *arguments, **named):
-    cpu, wall = time.thread_time(), time.perf_counter()
-    result = function(*arguments, **named)
-    return result, time.perf_counter() - wall, time.thread_time() - cpu
-
-
 def problem(case):
     bounds = {"y_bounds": (-case.limit, case.limit), "soft": False} if case.limit else {}
     weights = {"output_weight": 1.0, "input_weight": case.weight, "move_weight": 0.0, "terminal_weight": 0.0}
@@ -108,7 +101,7 @@ def ours(case):
     solver, guess = problem(case).prepare("sqp"), np.zeros((case.horizon, len(case.model.inputs)))
 
     def control(x, reference):
-        plan, wall, cpu = timed(solver.solve, x, reference=reference, guess=guess, refresh=False)
+        plan, wall, cpu = clocked(solver.solve, x, reference=reference, guess=guess, refresh=False)
         guess[:-1], guess[-1] = plan.u[1:], plan.u[-1]
         return plan.u[0], min(wall, cpu), plan.success
 
@@ -140,6 +133,9 @@ def statement(case, folder, options):
     x, u = ca.SX.sym("x", n), ca.SX.sym("u", m)
     ocp.model.name, ocp.model.x, ocp.model.u, ocp.model.disc_dyn_expr = "plant", x, u, ca.cse(step(x, u)[0])
     cost, limits, C = ocp.cost, ocp.constraints, np.array(ca.evalf(ca.jacobian(step(x, u)[1], x)))
+    if case.model.family.linear and n > 30:  # As loops: gcc takes minutes on the unrolled products, for no gain.
+        (A, B, *_), x, u = case.model.slopes(np.zeros(n), np.zeros(m)), ca.MX.sym("x", n), ca.MX.sym("u", m)
+        ocp.model.x, ocp.model.u, ocp.model.disc_dyn_expr = x, u, ca.DM(A) @ x + ca.DM(B) @ u
     cost.cost_type = cost.cost_type_e = "LINEAR_LS"
     cost.Vx, cost.Vu, cost.Vx_e = np.vstack([C, np.zeros((m, n))]), np.eye(p + m, m, -p), C
     cost.W, cost.W_e = np.diag([1.0] * p + [case.weight] * m), np.eye(p)
@@ -188,14 +184,23 @@ def theirs(case, name, options):
         solver.set_flat("x", states.ravel()), solver.set_flat("u", np.append(inputs[1:], inputs[-1]))
         for t in range(horizon + 1):
             solver.set(t, "yref", np.append(reference, np.zeros(inputs.shape[1] * (t < horizon))))
-        u, _, cpu = timed(solver.solve_for_x0, x, fail_on_nonzero_status=False, print_stats_on_failure=False)
+        u, _, cpu = clocked(solver.solve_for_x0, x, fail_on_nonzero_status=False, print_stats_on_failure=False)
         return np.clip(np.nan_to_num(u), -1, 1), min(solver.get_stats("time_tot"), cpu), not solver.status
 
     return control
 
 
 def closed_loop(case, control, steps=STEPS):
-    """(median seconds, 95th percentile, share of steps that converged, cost)."""
+    """(median seconds, 95th percentile, share of steps that converged, cost).
+
+    A quick loop is run three times, and each step counts with its least time: other processes spoil the caches.
+    """
+    runs = [_run(case, control, steps)]
+    runs += [_run(case, control, steps) for _ in range(2 * (np.median(runs[0][0]) < 1e-3))]
+    return *np.percentile(np.min([run[0] for run in runs], axis=0), [50, 95]), *runs[0][1:]
+
+
+def _run(case, control, steps):
     rng, step, cost, rows = np.random.default_rng(SEED), mh.to_casadi(case.model), 0.0, []
     x = np.array(case.start or np.zeros(step.size1_in(0)), dtype=float)
     for k in range(steps + 1):
@@ -208,7 +213,7 @@ def closed_loop(case, control, steps=STEPS):
         if case.obstacle and x[0] > 12:
             x[0] -= LAP
     seconds, converged = np.array(rows[1:]).T
-    return *np.percentile(seconds, [50, 95]), converged.mean(), cost
+    return seconds, converged.mean(), cost
 
 
 def contenders(case, kinds, steps):

@@ -10,7 +10,7 @@ in `kept` and its multiplier over that in `centre`. A group's height is in `even
 import numpy as np
 
 from mpcc_hybrid.control.core.active_set import FLIP, clear, toggle
-from mpcc_hybrid.control.core.newton import bend_along, newton_step
+from mpcc_hybrid.control.core.newton import bend_along, move_along, newton_step
 from mpcc_hybrid.control.core.timing import is_late
 from mpcc_hybrid.control.core.trajectory import excess_of
 from mpcc_hybrid.control.core.workspace import CLIPPED, SOFT, Workspace
@@ -147,11 +147,7 @@ def _longest(w: Workspace, target: float) -> float:
 @inner
 def _advance(w: Workspace, length: float) -> float:
     """Returns the sum of the products, each as a share of what its group is worth."""
-    for a in range(len(w.dz)):
-        w.dz[a] += length * w.direction[a]
-        w.pull[a] += length * w.bend[a]
-    for row in range(len(w.level)):
-        w.level[row] += length * w.change[row]
+    move_along(w, length)
     total = 0.0
     for g in range(len(w.cap)):
         if w.cap[g] <= 0.0:

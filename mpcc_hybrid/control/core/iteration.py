@@ -95,7 +95,7 @@ def _damp_more(w: Workspace) -> int:
     state = w.state[0]
     for g in range(len(w.count)):
         clear(w, g)
-    state.damping = 100 * max(state.damping, 1e-7)
+    state.damping, state.easing = 100 * max(state.damping, 1e-7), 1.0
     return RUNNING if state.damping < 1.0 else FAILED
 
 

@@ -4,6 +4,8 @@ It is a Riccati recursion, linear in the horizon. The system is condensed and de
 stages, with extra variables, and where that is cheaper, as with long dead times or few blocks.
 """
 
+import numpy as np
+
 from mpcc_hybrid.control.core.condensing import (
     add_quadratic,
     add_to_image,
@@ -63,6 +65,16 @@ def bend_along(w: Workspace) -> float:
         w.bend[w.q_row[k]] += term
         total += term * w.direction[w.q_row[k]]
     return total
+
+
+@inner
+def move_along(w: Workspace, length: float) -> None:
+    """Take this share of the step, after `bend_along`."""
+    for a in range(len(w.dz)):
+        w.dz[a] += length * w.direction[a]
+        w.pull[a] += length * w.bend[a]
+    for row in range(len(w.level)):
+        w.level[row] += length * w.change[row]
 
 
 @inner
@@ -147,6 +159,8 @@ def _condensed_step(w: Workspace) -> None:
     state, pitch = w.state[0], w.dense.shape[1]
     state.piece = state.pieces_done = 0
     forget(w)
+    if len(w.factorised_for) and not (state.factorised or state.singular):
+        w.factorised_for[0] = np.nan  # and so is a factorisation that was under way
     set_basis_gains(w)
     if not state.has_basis:
         for row in range(len(w.begins)):

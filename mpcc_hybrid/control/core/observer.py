@@ -12,7 +12,7 @@ from mpcc_hybrid.control.core.controller import Controller
 from mpcc_hybrid.control.core.discrete import revise, snap
 from mpcc_hybrid.control.core.rest import find_rest
 from mpcc_hybrid.estimation.filter import advance, correct, predict, reset_covariance
-from mpcc_hybrid.symbolic.jit.clock import clock
+from mpcc_hybrid.symbolic.jit.clock import answer_signals, clock
 from mpcc_hybrid.symbolic.jit.machine import at
 from mpcc_hybrid.symbolic.jit.shared import inner
 
@@ -68,6 +68,8 @@ def start_at_rest(c: Controller, guessed: bool) -> None:
         for a in range(c.n):
             c.last_x[a] = c.x[a]
         _observe(c, 1.0)
+        if c.uncertain > 64:
+            answer_signals()
         still = c.direct != 0 or c.settled[0]
         for a in range(c.n):
             still &= abs(c.x[a] - c.last_x[a]) <= 1e-14 * abs(c.x[a])

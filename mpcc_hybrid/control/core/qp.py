@@ -20,7 +20,7 @@ from mpcc_hybrid.control.core.active_set import (
     toggle,
 )
 from mpcc_hybrid.control.core.interior import follow_path
-from mpcc_hybrid.control.core.newton import bend_along, newton_step
+from mpcc_hybrid.control.core.newton import bend_along, move_along, newton_step
 from mpcc_hybrid.control.core.timing import is_late
 from mpcc_hybrid.control.core.workspace import CLIPPED, FEASIBLE, SOFT, Workspace
 from mpcc_hybrid.symbolic.jit.shared import Floats, inner
@@ -72,7 +72,7 @@ def solve_qp(w: Workspace) -> None:
         if waiting and whole_steps > 0:
             whole_steps -= 1
             _jump(w, waiting)
-        _advance(w, _line_search(w, waiting, bend) if waiting and whole_steps < 0 else 1.0)
+        move_along(w, _line_search(w, waiting, bend) if waiting and whole_steps < 0 else 1.0)
         if waiting and is_late(w):
             break
         if waiting:
@@ -208,15 +208,6 @@ def _line_search(w: Workspace, waiting: int, bend: float) -> float:
         second = max(second + curvature(w, g), bend)
         next_event(w, g)
     return length
-
-
-@inner
-def _advance(w: Workspace, length: float) -> None:
-    for a in range(len(w.dz)):
-        w.dz[a] += length * w.direction[a]
-        w.pull[a] += length * w.bend[a]
-    for row in range(len(w.level)):
-        w.level[row] += length * w.change[row]
 
 
 @inner

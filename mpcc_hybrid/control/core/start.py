@@ -23,6 +23,7 @@ def begin(w: Workspace) -> int:
     """Start from the guess at the end of `step_data`."""
     state = w.state[0]
     state.hardness, state.force_noise = 1.0, 1e-6 if state.check_only else 1e-8
+    state.easing = 1.0
     state.interior = state.jammed = state.curved = False
     load_data(w)
     given = True

@@ -11,6 +11,7 @@ from mpcc_hybrid.symbolic.jit.shared import inner
 
 _MOST_DAMPING = 1e5
 _CURVED_TRIES = 3
+_FAR = 20  # iterations, after which only the damping can be holding a convex problem back
 _SHARES = (1.0, 0.7, 0.5, 0.3, 0.15, 0.05, 0.01)
 
 
@@ -25,6 +26,8 @@ def take_step(w: Workspace) -> int:
             fall = _try_corrected(w)
         if fall:
             # The QP lacks the curvature of a smooth model. Damping stands in for it where steps overshoot.
+            if w.affine and not w.terms and state.iterations >= _FAR and state.damping == state.least_damping:
+                state.easing = max(0.5 * state.easing, 1e-3)
             if length == 1.0 and (w.affine or fall > 0.75 * state.predicted):
                 state.damping = max(state.damping * 0.2, state.least_damping)
             elif not w.affine and (length < 1.0 or fall < 0.5 * state.predicted):
@@ -128,7 +131,7 @@ def try_unfinished(w: Workspace, feedback: bool) -> None:
 def damp(w: Workspace, damping: float) -> None:
     for k in range(w.damped):
         c = w.channel[w.q_row[k]]
-        w.q_value[k] = max(damping, w.floor[c]) / w.mobility[c]
+        w.q_value[k] = w.state[0].easing * max(damping, w.floor[c]) / w.mobility[c]
 
 
 @inner

@@ -67,6 +67,7 @@ STATE = np.dtype(
         ("force_noise", "f8"),  # a multiplier times a length that counts as zero, as a share of the group's worth
         ("damping", "f8"),  # a proximal term on the step, relative to the curvature of the cost
         ("least_damping", "f8"),
+        ("easing", "f8"),  # a factor on all damping, below 1 while a convex problem is on a long way
         ("curved_damping", "f8"),  # that of a step with `second`
         ("predicted", "f8"),  # the fall in merit along the QP's step
         ("gap", "f8"),  # the QP's duality gap: how much more an exact solution might gain
