@@ -39,6 +39,14 @@ def test_linear_programs_on_which_active_sets_jam(seed, start):
     assert (case.norm != 2, verdict, plan.proof) == (True, "right", mh.Proof.GLOBAL_OPTIMUM)
 
 
+def test_a_linear_program_whose_inputs_double_at_every_step():
+    """Nothing weighs or bounds the input, so it cancels the zero at 2 and the error is nil."""
+    model = mh.LinearModel([[0, 0], [1, 0]], [[1], [0]], [[1, -2]])
+    plan = mh.OCP(model, 17, norm=1, output_weight=1, move_weight=0).solve([0, 0], reference=1, solver=mh.SQP(60))
+    assert (plan.success, plan.objective) == (True, pytest.approx(0, abs=1e-5))
+    assert plan.u[-1] == pytest.approx([2**17 - 1], rel=1e-5)
+
+
 def crowded(horizon=25, states=12, inputs=3):
     rng = np.random.default_rng(0)
     A, B, C = (
