@@ -21,6 +21,7 @@ from mpcc_hybrid.mpcc.result import Proof, Status
 from mpcc_hybrid.signals.arrays import Array
 
 WIDTH = 200
+_MOST_WIDER, _NARROWER = 4, 5  # factors on that: under long run times, and in a corridor
 _GRID = np.linspace(0, 1, 11)  # of an input's range
 _NEAR = np.array([0.0, -1.0, 1.0, -0.5, 0.5, -0.2, 0.2])  # of a corridor around the plan
 _CORRIDORS = (0.1, 0.03, 0.01, 0.003, 0.0005)  # their half widths, as shares of the range
@@ -94,7 +95,7 @@ class SearchEngine(SqpEngine):
         self._deadline, self._late = math.inf, False
         best = self._ranked(self.check(u, prove=False))
         for corridor in (1e-9, 1e-7, 1e-6) if self._jumps and self._smooth else ():
-            best = self._improved(best, corridor * _NEAR, self._smooth)
+            best = self._improved(best, corridor * _NEAR, self._smooth, self._width // _NARROWER)
         return best[1].u
 
     def _prepare(self) -> None:
@@ -139,32 +140,40 @@ class SearchEngine(SqpEngine):
         return min(found, key=lambda each: each[0], default=None)
 
     def _switched(self, best: Any, relaxed: Plan) -> Any:
-        for _ in range(_MOST_ROUNDS):
+        """One wide sweep around the relaxed plan, which may find another pattern, and then narrow ones around the best.
+
+        Each state of the run times has cells of its own, so longer ones take more nodes.
+        """
+        states, inputs = (self._switches.min_on + self._switches.min_off).max(), self._switches.inputs
+        for turn in range(_MOST_ROUNDS):
             if self._exhaustive or (best[1].feasible and _meets(best[1], relaxed)):
                 break
-            before, best = best, self._improved(best, _MAKING_UP, self._switches.inputs)
-            if best is before:
+            width = self._width if turn else int(self._width * min(states / 2, _MOST_WIDER))
+            before, best = best, self._improved(best, _MAKING_UP, inputs, width, None if turn else relaxed)
+            if turn and best is before:
                 break
         return best
 
     def _across_jumps(self, best: Any) -> Any:
         first, every = best, list(range(self._statement.dynamics.m))
-        best = self._improved(best, None, every)
+        best = self._improved(best, None, every, self._width)
         for corridor in _CORRIDORS if self._smooth else ():
-            best = self._improved(best, corridor * _NEAR, every)
+            best = self._improved(best, corridor * _NEAR, every, self._width // _NARROWER)
         if best is not first and self._smooth:
             best = min(best, self._completed(best[1].u, self._switches.inputs, polish=True), key=lambda each: each[0])
         return best
 
-    def _improved(self, best: Any, offsets: Array | None, wanted: list[int]) -> Any:
+    def _improved(
+        self, best: Any, offsets: Array | None, wanted: list[int], width: int, centre: Plan | None = None
+    ) -> Any:
         """After one sweep for each set of inputs."""
         for inputs in self._sets(offsets, wanted):
             self._late = self._late or time.perf_counter() > self._deadline
             if self._late:
                 break
-            plan, narrow = best[1], self._jumps and offsets is not None
+            plan = best[1]
             choices = self._choices(plan.u, offsets, inputs)
-            u = self._swept(plan, choices, plan.u, self._spread(best), width=self._width // (5 if narrow else 1))
+            u = self._swept(centre or plan, choices, plan.u, self._spread(best), width=width)
             if u is not None and (u != plan.u).any():
                 found = self._completed(u, self._switches.inputs)
                 if found[0] < (best[0][0] * 0.999, best[0][1] - 1e-9 * abs(best[0][1])):
@@ -243,9 +252,10 @@ class SearchEngine(SqpEngine):
         plan, m = best[1], self._statement.dynamics.m
         if not plan.feasible or self._is_small():
             return math.inf
-        ranges = np.minimum(self._moves.high - self._moves.low, 1e3 * (np.abs(plan.u) + self._statement.scales.u))
-        slopes = np.abs(self.arrays.gradient[: self._stages.size].reshape(self._stages.shape)[:-1, -m:])
-        return abs(plan.objective) + float((slopes * ranges).sum()) + 1e-9 * self.arrays.state["unit"][0]
+        reach = 1e3 * (np.abs(plan.u) + self._statement.scales.u)
+        slopes = self.arrays.gradient[: self._stages.size].reshape(self._stages.shape)[:-1, -m:]
+        least = np.minimum(*(slopes * side.clip(-reach, reach) for side in (self._moves.low, self._moves.high)))
+        return abs(plan.objective) - float(least.clip(max=0).sum()) + 1e-9 * self.arrays.state["unit"][0]
 
     def _is_small(self) -> bool:
         """Whether every switching fits into one sweep."""
