@@ -1,7 +1,7 @@
 """The optimal control problem as a Pyomo model. Every solver reads this one statement."""
 
-from collections.abc import Callable, Mapping, Sequence
-from itertools import combinations, product
+from collections.abc import Mapping, Sequence
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,11 @@ from mpcc_hybrid.control.problem.copying import Independent
 from mpcc_hybrid.control.problem.dynamics import Dynamics
 from mpcc_hybrid.control.problem.model_block import ModelBlock
 from mpcc_hybrid.control.problem.options import envelope
-from mpcc_hybrid.control.problem.parts import constraint, parameter, restate
+from mpcc_hybrid.control.problem.parts import constraint, parameter
 from mpcc_hybrid.control.problem.penalty import excess_cost
 from mpcc_hybrid.control.problem.scales import Scales
 from mpcc_hybrid.control.problem.switches import Switches
+from mpcc_hybrid.control.problem.terms import state_anew
 from mpcc_hybrid.models.export.pyomo_block import Formulation
 from mpcc_hybrid.signals.arrays import Array
 
@@ -48,6 +49,7 @@ class Statement(Independent):
             after the name has those of the last solve. That of the name alone is the envelope of the OCP's own.
         cross: Of each full weight matrix, the entries off its diagonal.
         bounded_states: Those that have had bounds.
+        stated: The form in which each of the `terms` was last stated.
         revision: Counts the calls of `put`.
         shared: Whether the user has had `model`. Until then, nothing in it changes unless `revision` does.
         lock: Held by whoever reads or writes `model`.
@@ -69,7 +71,7 @@ class Statement(Independent):
         self.schedules: dict[str, Array] = {}
         self.cross: dict[str, Array] = {}
         self.bounded_states: list[int] = []
-        self._stated: dict[str, Any] = {}
+        self.stated: dict[str, Any] = {}
         self.revision, self.shared = 0, False
         self.steps, self.inputs, self.outputs = range(horizon), range(dynamics.m), range(dynamics.p)
         self.costed = range(0 if dynamics.model.feedthrough else 1, horizon + 1)
@@ -126,7 +128,7 @@ class Statement(Independent):
                 self._store(f"{name}_cross", {pair: float(cross[pair]) for pair in pairs}, pairs)
         self.put(**rows)
         self._bound_states(values)
-        self._restate()
+        state_anew(self)
 
     def make_room(self, values: Mapping[str, Array]) -> None:
         """Let solves have these per step. What the OCP itself says stays as it is."""
@@ -220,10 +222,10 @@ class Statement(Independent):
         return self.get("output_weight") + self.get("terminal_weight") > 0
 
     def add_blocks(self, held: Sequence[int]) -> None:
-        self.model.hold = constraint(lambda t, j: self._move(t, j) == 0, held, self.inputs)
+        self.model.hold = constraint(lambda t, j: self.move(t, j) == 0, held, self.inputs)
 
     def add_terminal_equality(self, outputs: Sequence[int]) -> None:
-        self.model.terminal = constraint(lambda i: self._error(self.horizon, i) == 0, outputs)
+        self.model.terminal = constraint(lambda i: self.error(self.horizon, i) == 0, outputs)
 
     def load(self, x: Array, y: Array, u: Array) -> None:
         """Give the variables of the trajectory, and those inside the dynamics, the values of a simulation."""
@@ -296,76 +298,6 @@ class Statement(Independent):
         )
         return before != self.bounded_states
 
-    def _restate(self) -> None:
-        """Each part whose form is not the one in which it was last stated."""
-        scheduled, has_y = self.schedules.keys(), self.has("y_min")
-        parts: dict[Callable[[], None], Any] = {
-            self._state_costs: (self.priced, sorted(self.cross)),
-            self._state_input_bounds: "u_min" in scheduled,
-            self._state_move_limits: self.has("move_limit"),
-            self._state_output_bounds: has_y and [("y_min" in scheduled)],
-            self._state_state_bounds: self.bounded_states and ("x_min" in scheduled, self.bounded_states),
-            self._state_excess_cost: (has_y or self.bounded_states) and (has_y, self.bounded_states, sorted(scheduled)),
-            self._state_terminal_bounds: self.has("terminal_min"),
-        }
-        for state, form in parts.items():
-            if form and form != self._stated.get(state.__name__):
-                state()
-                self._stated[state.__name__] = form
-
-    def _state_costs(self) -> None:
-        m, last = self.model, [self.horizon]
-        self._add_norm("tracking", "output", self.costed, self._error)
-        self._add_norm("input", "input", self.steps, lambda t, j: m.u[t, j] - m.input_target[j])
-        self._add_norm("move", "move", self.steps, self._move)
-        self._add_norm("terminal", "terminal", last, self._error)
-        if self.priced:
-            self.add_cost("price_cost", sum(price * m.u[index] for index, price in m.price_at.items()))
-
-    def _state_input_bounds(self) -> None:
-        m = self.model
-        for (t, j), variable in m.u.items():  # A bound that the user has set on one of them stays.
-            variable.lower = m.u_min_at[t, j] if variable._lb is m.u_min[j] else variable._lb
-            variable.upper = m.u_max_at[t, j] if variable._ub is m.u_max[j] else variable._ub
-
-    def _state_move_limits(self) -> None:
-        def rule(t: int, j: int) -> Any:
-            limit = self.model.move_limit[j] + (0 if t else self.model.first_move_slack)
-            return -limit, self._move(t, j), limit
-
-        self.model.move_bound = constraint(rule, self.steps, self.inputs)
-
-    def _state_output_bounds(self) -> None:
-        if not self.has("excess"):
-            self.model.excess = pyo.Var(self.costed, self.soft, bounds=(0, None), initialize=0.0)
-        self._add_band("y", self.model.excess, self.costed, self.outputs)
-
-    def _state_state_bounds(self) -> None:
-        m, times = self.model, range(1, self.horizon + 1)
-        for name in ("x_excess", "x_upper", "x_lower"):
-            m.del_component(name)
-        m.x_excess = pyo.Var(times, self.bounded_states, bounds=(0, None), initialize=0.0)
-        self._add_band("x", m.x_excess, times, self.bounded_states)
-
-    def _add_band(self, kind: str, excess: Any, times: Sequence[int], channels: Sequence[int]) -> None:
-        signal = self.model.component(kind)
-
-        def side(t: int, i: int, sign: int) -> tuple[Any, Any]:
-            limit = self.limit(f"{kind}_{'max' if sign > 0 else 'min'}", max(t - 1, 0), i)
-            return (signal[t, i] - sign * excess[t, i] if (t, i) in excess else signal[t, i]), limit
-
-        restate(self.model, f"{kind}_upper", lambda t, i: (None, *side(t, i, 1)), times, channels)
-        restate(self.model, f"{kind}_lower", lambda t, i: (*side(t, i, -1)[::-1], None), times, channels)
-
-    def _state_excess_cost(self) -> None:
-        self.add_cost("excess_cost", excess_cost(self))
-
-    def _state_terminal_bounds(self) -> None:
-        m = self.model
-        m.terminal_bound = constraint(
-            lambda i: (m.terminal_min[i], m.y[self.horizon, i], m.terminal_max[i]), self.outputs
-        )
-
     def _user_of_states(self) -> str | None:
         """The name of a part outside the dynamics that refers to x."""
         m = self.model
@@ -378,32 +310,11 @@ class Statement(Independent):
                     return part.name
         return next((f"the bounds of {x.name}" for x in m.x.values() if x.fixed or x.has_lb() or x.has_ub()), None)
 
-    def _error(self, t: int, i: int) -> Any:
+    def error(self, t: int, i: int) -> Any:
         return self.model.y[t, i] - self.model.reference[max(t, 1), i]
 
-    def _move(self, t: int, j: int) -> Any:
+    def move(self, t: int, j: int) -> Any:
         return self.model.u[t, j] - (self.model.u[t - 1, j] if t else self.model.u_prev[j])
-
-    def _add_norm(self, name: str, kind: str, times: Sequence[int], error: Callable[[int, int], Any]) -> None:
-        """Add the cost of `error(t, channel)` under those weights. In the 1-norm and inf-norm that takes variables."""
-        m, channels = self.model, self.inputs if kind in ("input", "move") else self.outputs
-        weights, errors = [self.weight(kind, i) for i in channels], {k: error(*k) for k in product(times, channels)}
-        counts = {t: m.has_prev if kind == "move" and not t else 1 for t in times}
-        if self.norm == 2:
-            terms = [weights[i] * counts[t] * each**2 for (t, i), each in errors.items()]
-            for (i, k), cross in m.component(f"{kind}_cross").items() if kind in self.cross else ():
-                terms += [2 * cross * counts[t] * errors[t, i] * errors[t, k] for t in times]
-            self.add_cost(f"{name}_cost", sum(terms))
-            return
-        if (size := m.component(f"{name}_size")) is None:
-            size = pyo.Var(*((times, channels) if self.norm == 1 else (times,)), bounds=(0, None), initialize=0.0)
-            m.add_component(f"{name}_size", size)
-
-        def rule(t: int, i: int, sign: int) -> Any:
-            return sign * (weights[i] * counts[t]) * errors[t, i] <= size[(t, i) if self.norm == 1 else t]
-
-        restate(m, f"{name}_norm", rule, times, channels, (1, -1))
-        self.add_cost(f"{name}_cost", sum(size.values()))
 
 
 def _input_bounds(m: Any, _: int, j: int) -> tuple[Any, Any]:
