@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MAX_VALUES = 10_000_000
-_HOLD = 0.5  # the mean time between two switches, in settling times
+_SWITCHES = 10  # the fewest for each signal of a test. Where there is time, they lie a settling time apart.
 _SETTLINGS = (2, 20)  # the least and the default length of a test
 _LEVELS = 5  # where the plant may be nonlinear
 _DRAWS, _DRAWN_SAMPLES = 200, 1_000_000  # the most candidates for a channel, and their samples in all
@@ -174,7 +174,10 @@ def _signals(rng: np.random.Generator, samples: int, settling: float, levels: in
     chosen, lags, size = [np.ones(samples)], math.ceil(settling), fft.next_fast_len(samples + math.ceil(settling) + 1)
     for limit in limits:
         # A stretch must be long enough to get to its level.
-        hold, others = max(_HOLD * settling, 4 / limit, 1.5), fft.rfft(chosen, size).conj()
+        hold, others = (
+            max(min(settling, samples / (_SWITCHES * len(limits))), 4 / limit, 1.5),
+            fft.rfft(chosen, size).conj(),
+        )
         draws = [_drawn(rng, samples, hold, levels, limit) for _ in range(min(_DRAWS, _DRAWN_SAMPLES // samples) or 1)]
         sums = (
             np.roll(fft.irfft(others * fft.rfft(draw, size), size), lags, axis=1)[:, : 2 * lags + 1] for draw in draws
