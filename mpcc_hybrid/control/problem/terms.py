@@ -20,8 +20,7 @@ def state_anew(statement: Any) -> None:
         _state_move_limits: statement.has("move_limit"),
         _state_output_bounds: has_y and [("y_min" in scheduled)],
         _state_state_bounds: states and ("x_min" in scheduled, states),
-        _state_excess_cost: (has_y or statement.bounded_states)
-        and (has_y, statement.bounded_states, sorted(scheduled)),
+        _state_excess_cost: (has_y or states) and (has_y, states, sorted(scheduled)),
         _state_terminal_bounds: statement.has("terminal_min"),
     }
     for state, form in parts.items():
