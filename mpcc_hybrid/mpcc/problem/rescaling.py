@@ -146,6 +146,11 @@ def _for_the_rows(instance: Instance, point: Point, slopes: Array, lower: Array,
     violated = np.maximum(instance.lower - point.c, point.c - instance.upper) > _SMALL * FEASIBILITY
     np.minimum.at(least, rows, np.where(violated[rows] & (abs(slopes) > rounding[rows]), abs(slopes), np.inf))
     cancels = (distance <= FEASIBILITY) & (distance > np.maximum(_UNSEEN * least, rounding)) & (least < _SMALL * terms)
+    # A variable that rests at zero, with a size from a wide bound, can put all the rest of a row below the tolerance.
+    datum = abs(instance.offsets - np.where(below < above, instance.lower, instance.upper))
+    excess = np.maximum(instance.lower - point.c, point.c - instance.upper)
+    hidden = (datum > ROUNDING) & (excess > _SMALL * datum) & (terms < _UNSEEN)
+    least, cancels = np.where(hidden, np.maximum(datum, terms), least), cancels | hidden
     factors = np.ones(len(point.x))
     np.minimum.at(factors, columns, np.where(cancels[rows], least[rows] / abs(slopes), 1.0))
     return factors

@@ -165,3 +165,15 @@ def test_the_error_in_a_vanishing_product_is_not_taken_for_data():
     point = model.point(np.array([1e-5, 1e-5, 1.0, 1.0]))
     assert point.feasible
     assert rescaling._tightened(model, model, point) is None
+
+
+def test_a_row_is_not_hidden_by_the_size_of_a_variable_at_zero():
+    m = pyo.ConcreteModel()
+    m.x = pyo.Var(range(2))
+    m.row = pyo.Constraint(expr=m.x[0] + m.x[1] >= 5)
+    model = Instance(Functions(read_problem(m)))
+    loose = rescaling.with_sizes(model, np.array([1.0, 1e9]), np.zeros(2))
+    point = loose.point(np.array([3.0, 0.0]))
+    assert point.feasible
+    tight = rescaling._tightened(model, loose, point)
+    assert not tight.point(np.array([3.0, 0.0]) / tight.scales.x).feasible
