@@ -8,7 +8,6 @@ import os
 import re
 import sys
 import tempfile
-import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -16,7 +15,7 @@ import numpy as np
 
 import mpcc_hybrid as mh
 from scripts.benchmarks import control_acados as peer
-from scripts.common import ROOT, run_sections, show
+from scripts.common import ROOT, clocked, run_sections, show
 
 sys.path.insert(0, str(ROOT / "tests"))
 import c_tools
@@ -29,17 +28,22 @@ REPLAY = """
 #define _POSIX_C_SOURCE 199309L
 #include <time.h>
 #include "tank.c"
+static double now(clockid_t kind)
+{
+    struct timespec time;
+    clock_gettime(kind, &time);
+    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+}
 void replay(int steps, const double *u_prev, const double *y, const double *reference, const double *u, double *seconds)
 {
     static tank_controller c;
     double found[TANK_INPUTS];
-    struct timespec start, end;
     tank_init(&c, u_prev);
     for (int k = 0; k < steps; k++) {
-        clock_gettime(CLOCK_MONOTONIC, &start);
+        const double cpu = now(CLOCK_THREAD_CPUTIME_ID), wall = now(CLOCK_MONOTONIC);
         tank_step(&c, y + k * TANK_OUTPUTS, reference + k * TANK_OUTPUTS, NULL, found);
-        clock_gettime(CLOCK_MONOTONIC, &end);
-        seconds[k] = (double)(end.tv_sec - start.tv_sec) + 1e-9 * (double)(end.tv_nsec - start.tv_nsec);
+        seconds[k] = now(CLOCK_MONOTONIC) - wall;
+        seconds[k] = fmin(seconds[k], now(CLOCK_THREAD_CPUTIME_ID) - cpu);
         tank_set(&c, "applied", u + k * TANK_INPUTS, TANK_INPUTS);
     }
 }
@@ -103,13 +107,10 @@ def memory():
     show("Bytes on a Cortex-M7, with the self-test and the C library", rows)
 
 
-def timed(case, with_acados):
-    """A closed loop from the measured outputs, replayed. Each step counts with the least of three times."""
+def replayed(case, with_acados):
+    """A closed loop on the outputs, replayed. Each step counts with the least of three times, capped by CPU time."""
     model, u_prev = case.model, np.zeros(len(case.model.inputs))
-    options = {"y_bounds": (-case.limit, case.limit), "soft": False} if case.limit else {}
-    options |= {"output_weight": 1, "input_weight": case.weight, "move_weight": 0, "terminal_weight": 0}
-    ocp = mh.OCP(model, case.horizon, u_bounds=(-1, 1), **options)
-    mpc, record = mh.MPC(ocp, u_prev=u_prev, adaptation=0.15), []
+    mpc, record = mh.MPC(peer.problem(case), u_prev=u_prev, adaptation=0.15), []
     folder = exported(mpc)
 
     def control(x, reference):
@@ -117,15 +118,13 @@ def timed(case, with_acados):
         record.append((y, reference, (step := mpc.step(y, reference)).u))
         return step.u, 0.0, step.success
 
-    cost = peer.closed_loop(case, control)[3]
+    cost = peer._run(case, control, peer.STEPS)[2]
     y, references, u = map(np.array, zip(*record, strict=True))
     seconds = np.empty((3, len(y)))
     for row in seconds:
         mpc.reset(u_prev=u_prev)
         for k in range(len(y)):
-            start = time.perf_counter()
-            mpc.step(y[k], references[k])
-            row[k] = time.perf_counter() - start
+            row[k] = min(clocked(mpc.step, y[k], references[k])[1:])
     python, times = np.median(seconds.min(axis=0)), []
     for k, flags in enumerate((NATIVE, ("-O2",))):
         (folder / f"replay{k}.c").write_text(REPLAY)
@@ -148,7 +147,7 @@ def speed():
     small = [peer.linear(4, 2, 20), peer.linear(4, 2, 20, 0.4), peer.linear(10, 3, 20, 0.4), peer.network(4, 2, 8, 20)]
     small.append(peer.cart_pole())
     larger = [peer.linear(24, 6, 30, 0.4), peer.linear(60, 12, 30, 0.4), peer.network(12, 4, 32, 30)]
-    show("A whole step in C", [timed(case, k < len(small)) for k, case in enumerate(small + larger)])
+    show("A whole step in C", [replayed(case, k < len(small)) for k, case in enumerate(small + larger)])
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from typing import Any
 import jinja2
 
 import mpcc_hybrid
+from mpcc_hybrid.symbolic.jit.algebra import BLOCK
 from mpcc_hybrid.symbolic.to_c import comment, number, string_literal
 
 
@@ -19,7 +20,8 @@ def render(template: str, name: str, **facts: Any) -> str:
 def kernels() -> dict[str, str]:
     """C that is written by hand, by the name that it defines."""
     template = _environment().get_template("kernels.c.jinja")
-    return {name: "".join(block(template.new_context())).strip() for name, block in template.blocks.items()}
+    context = template.new_context({"width": BLOCK})
+    return {name: "".join(block(context)).strip() for name, block in template.blocks.items()}
 
 
 def _literal(value: Any) -> str:

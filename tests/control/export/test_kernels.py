@@ -7,16 +7,16 @@ import numpy as np
 import pytest
 
 from mpcc_hybrid.control.export.rendering import kernels
-from mpcc_hybrid.symbolic.jit import vectors
+from mpcc_hybrid.symbolic.jit import algebra, vectors
 
 
-def call(library, name, *arguments):
+def call(library, name, *arguments, module=vectors):
     """In C and in Python, each on its own copies. The results, and the arrays afterwards."""
     ours, plain = ([a.copy() if isinstance(a, np.ndarray) else a for a in arguments] for _ in range(2))
-    function = getattr(library, f"vectors_{name}")
+    function = getattr(library, f"{module.__name__.rpartition('.')[2]}_{name}")
     function.restype = ctypes.c_double if name == "dot" else None
     kinds = {np.ndarray: lambda a: a.ctypes.data_as(ctypes.c_void_p), float: ctypes.c_double, int: int}
-    found, expected = function(*(kinds[type(a)](a) for a in ours)), getattr(vectors, name).plain(*plain)
+    found, expected = function(*(kinds[type(a)](a) for a in ours)), getattr(module, name).plain(*plain)
     np.testing.assert_allclose(np.hstack([found or 0, *ours]), np.hstack([expected or 0, *plain]), atol=1e-13)
 
 
@@ -33,6 +33,8 @@ def test_each_kernel_does_what_its_plain_loop_does(lanes, tmp_path):
         call(library, "add_multiple", a, b, 0.3, count)
         call(library, "put_multiple", a, b, 0.3, count)
         call(library, "rotate", a, b, c, 0.6, 0.8, count)
+        picked, source = rng.integers(0, 3, 50).astype(np.intc), rng.normal(size=60)
+        call(library, "combine", a, source, 19, b, picked, count, module=algebra)
         rows, depth = rng.integers(0, [10, 4]).tolist()
         target, left, right = (rng.normal(size=size) for size in (rows * 47, rows * depth, depth * 46))
         strides = (depth, 1) if count % 2 else (1, rows)
