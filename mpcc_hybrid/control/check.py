@@ -216,13 +216,16 @@ def _scored(run: ClosedLoop, nominal: ClosedLoop, test: _Test) -> dict[str, Any]
     """A loop holds if it ends near the set-point, and has settled there or is still settling.
 
     A nonlinear model may not reach that set-point. Then it is enough to end where the model does, within a scale of it.
+    An on/off input or a relay leaves a ripple, which may be three times that on the model.
     """
     scales = run.ocp.statement.scales
     shown = run.ocp.tracked | (not run.ocp.tracked.any())
     step, errors = (test.step / scales.y)[shown], ((run.y - run.reference) / scales.y)[:, shown]
     size, (*_, before, last) = np.abs(step).max(), np.array_split(errors[test.samples :], 3)
-    settles = np.ptp(last, axis=0).max() <= max(0.05 * size, 0.7 * np.ptp(before, axis=0).max())
-    near = np.abs(last[-1]).max() <= max(size, 0.7 * np.abs(errors[test.samples :]).max())
+    switched = bool(run.ocp.statement.switches or run.ocp.model.discrete_states)
+    ripple = 3 * switched * np.ptp(nominal.y[-len(last) :] / scales.y, axis=0)[shown].max()
+    settles = np.ptp(last, axis=0).max() <= max(0.05 * size, ripple, 0.7 * np.ptp(before, axis=0).max())
+    near = np.abs(last[-1]).max() <= max(size, ripple, 0.7 * np.abs(errors[test.samples :]).max())
     left = ((nominal.y - nominal.reference) / scales.y)[-1, shown]
     near |= np.abs(left).max() <= 1 and np.abs(last[-1] - left).max() <= size
     return {

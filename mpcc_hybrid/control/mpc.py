@@ -115,8 +115,7 @@ class MPC(Independent):
         if adaptation is not None and as_positive(adaptation, "adaptation") > 1:
             raise ValueError(f"adaptation must be at most 1, not {adaptation}.")
         ocp.dynamics.check_reach(ocp.horizon)
-        if not has_own_parts(ocp):
-            refuse_unstable(ocp.tuner, loop_weights(ocp.tuner, ocp.statement, ocp.moves))
+        refuse_unstable(ocp.tuner, loop_weights(ocp.tuner, ocp.statement, ocp.moves), lambda: has_own_parts(ocp))
         super().__init__()
         self.deadline = None if deadline is None else as_positive(deadline, "deadline")
         self.ocp, self.prepared = ocp, ocp.prepare(solver)

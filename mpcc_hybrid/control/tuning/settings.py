@@ -146,8 +146,11 @@ def observer_for(tuner: Tuner, weights: Weights | None, kalman: Kalman | None) -
     return (ADAPTATION, kalman) if weights is None else tuner.observer(weights, kalman)
 
 
-def refuse_unstable(tuner: Tuner, weights: Weights | None) -> None:
-    """Raise if the loop is unstable at every operating point, and other settings would hold it."""
+def refuse_unstable(tuner: Tuner, weights: Weights | None, excused: Callable[[], bool] = bool) -> None:
+    """Raise if the loop is unstable at every operating point, and other settings would hold it.
+
+    `excused` says whether the user's own constraints or costs may do that.
+    """
     if weights is None or any((law := Law.of(at.linear, weights)).stable or not law.exact for at in tuner.points):
         return
     linear, nothing = tuner.points[0].linear, np.nan * weights.output
@@ -160,7 +163,7 @@ def refuse_unstable(tuner: Tuner, weights: Weights | None) -> None:
         np.nan * weights.move,
         weights.input,
     )
-    if not Law.of(linear, better := tuner.weights(free)).stable:
+    if excused() or not Law.of(linear, better := tuner.weights(free)).stable:
         return
     move = ", ".join(f"{value:.3g}" for value in better.move / tuner.scales.u**2)
     held = tuner.weights(replace(free, horizon=weights.horizon, moves=weights.moves, terminal=weights.terminal))

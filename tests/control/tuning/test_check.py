@@ -80,3 +80,8 @@ def test_a_fitted_model_is_checked_on_its_variants():
     check = mh.check_loop(mh.MPC(mh.OCP(model, disturbances=["u2"], u_bounds=(1, 3))), disturbance=2.2)
     assert (len(check.to_frame()), check.lost) == (5 + len(model.variants), [])
     assert check.plants.error.filter(like="variant").between(0.8, 1.25).all()
+
+
+def test_the_ripple_of_an_on_off_input_is_no_lost_loop():
+    check = mh.check_loop(mh.MPC(mh.OCP(mh.LinearModel(0.95, 0.1, 1), 10, on_off=[0], move_weight=0.01)))
+    assert (check.lost, check.margins.isna().all(axis=None)) == ([], True)
