@@ -9,7 +9,7 @@ import lazy_loader
 import wrapt
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # SolverFactory("mpcc_hybrid") is registered when Pyomo is there. Importing it here would slow down every fit by a
 # second, since Pyomo then loads scipy.stats along with SciPy.

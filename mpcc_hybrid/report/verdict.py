@@ -17,6 +17,7 @@ from mpcc_hybrid.training.data.excitation import input_warnings
 
 _GOOD, _POOR = 0.7, 1.5  # prediction errors, against those of holding the last value
 _WRONG_GAIN, _FAR_GAIN = 1.25, 2.0  # factors. The second is the gain margin of a default controller.
+_UNCERTAIN = 0.4  # the half-width of a gain's 95 % interval, against the output's strongest gain
 _DIVERGED = 10.0  # an error of this many standard deviations
 _FEW_SAMPLES = 100
 _NEW_TEST = "Log a test from design_experiment, and fit again."
@@ -63,6 +64,7 @@ def judge(case: Evidence) -> Verdict:
     checks = (
         _independence,
         _log,
+        _gains,
         _free_run,
         _mismatch,
         _prediction,
@@ -104,6 +106,20 @@ def _log(case: Evidence) -> Iterator[Finding]:
         # The loops on the variants show whether that matters.
         evidence = f"The standard error of {listed(found.undetermined)} is over half its size."
         yield Finding(Grade.NOTE, "The data do not determine every parameter", evidence)
+
+
+def _gains(case: Evidence) -> Iterator[Finding]:
+    """The variants lack the pairs that a model leaves out, so a loop that holds them may still meet a coupling."""
+    model = case.model
+    if model.uncertainty is None:
+        return
+    gains = model.gains()
+    sizes, errors = (
+        gains[k].to_numpy().reshape(len(model.outputs), -1) * model.inputs.scale for k in ("gain", "standard_error")
+    )
+    if (wide := 1.96 * errors > _UNCERTAIN * np.abs(sizes).max(axis=1, keepdims=True)).any():
+        evidence = f"The data leave much room for {_pairs(case, wide)}; see model.gains(). {_NEW_TEST}"
+        yield Finding(Grade.CAUTION, "A static gain is uncertain", evidence)
 
 
 def _free_run(case: Evidence) -> Iterator[Finding]:

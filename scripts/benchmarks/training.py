@@ -117,6 +117,7 @@ def compare(case, seeds):
     starts = [random_model(case.family, case.data.u.shape[1], seed, case.frozen) for seed in seeds]
     (peer_first, *peers), rows = with_peer(case, starts), []
     options = {"penalty": mh.L2(case.ridge, states=case.ridge), "window": len(case.data), "holdout": 0, "workers": 1}
+    options["noise"] = False  # the peer has no noise model
     for start, peer in zip(starts, peers, strict=True):
         target = objective_of(case, start, peer)
         for budget in (30, 100, 400):
