@@ -15,7 +15,7 @@ from mpcc_hybrid.control.core.regions import NO_PIECE, overloaded, seed, switch,
 from mpcc_hybrid.control.core.scaling import moves_light_channel, rescale, set_hard_caps, weigh_nonlinear_groups
 from mpcc_hybrid.control.core.steps import curved_step, damp, set_resolution, take_step, try_step, try_unfinished
 from mpcc_hybrid.control.core.timing import is_late
-from mpcc_hybrid.control.core.trajectory import linearise, run_costate
+from mpcc_hybrid.control.core.trajectory import accept, excess_of, linearise, roll_out, run_costate
 from mpcc_hybrid.control.core.workspace import (
     CERTIFIED,
     FAILED,
@@ -77,6 +77,7 @@ def iterate(w: Workspace, iterations: int) -> int:
         if stop in (CERTIFIED, STALLED) and _fell_short(w):
             return FAILED
         if stop != RUNNING:
+            _drop_hardness(w)
             return stop
     return RUNNING
 
@@ -137,6 +138,10 @@ def _at_rest(w: Workspace) -> int:
             return STALLED
         return RUNNING if try_step(w, 1.0, state.feedback, -state.enough) else STALLED
     if state.violation > FEASIBLE and state.hardness < _HARDEST and not state.check_only and _gave_way(w):
+        if state.hardness == 1.0 and state.best_objective == np.inf:
+            state.shortfall = _shortfall(w)
+            for a in range(len(w.z)):
+                w.best[a] = w.z[a]
         state.hardness *= 1e4
         set_hard_caps(w)
         return RUNNING
@@ -149,6 +154,26 @@ def _at_rest(w: Workspace) -> int:
         if not state.check_only and _escaped(w):
             return RUNNING
     return CERTIFIED
+
+
+@inner
+def _shortfall(w: Workspace) -> float:
+    """The violations of the hard groups together, each as a share of its length."""
+    total = 0.0
+    for g in range(w.static_groups):
+        if w.kind[g] == HARD:
+            total += excess_of(w, w.value, g) / w.length[g]
+    return total
+
+
+@inner
+def _drop_hardness(w: Workspace) -> None:
+    """If higher caps have gained nothing, go back to the plan before them. Beside them the cost is lost to rounding."""
+    state = w.state[0]
+    if state.hardness > 1.0 and state.best_objective == np.inf and _shortfall(w) > 0.999 * state.shortfall:
+        for a in range(len(w.z)):
+            w.z[a], w.dz[a] = w.best[a], 0.0
+        accept(w, roll_out(w, 0.0, False))
 
 
 @inner

@@ -60,6 +60,7 @@ STATE = np.dtype(
         ("lightest", "f8"),  # and the least, among the channels that have a cost
         ("hard_force", "f8"),  # the cap of a hard group, times its length
         ("hardness", "f8"),  # by how much that has been raised
+        ("shortfall", "f8"),  # the violations before that, of the plan that `best` then holds
         ("spread", "f8"),  # by how much the scales have grown since the start
         ("tolerance", "f8"),
         ("enough", "f8"),  # a fall in cost too small to go after
