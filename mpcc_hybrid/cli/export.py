@@ -25,6 +25,8 @@ def export(
       mpcc-hybrid export tank.json --out tank.casadi
       mpcc-hybrid export loop.json --out firmware --name tank
     """
+    if out.exists() and not out.is_dir():
+        check_outputs(out, inputs=[model_file])
     model = mh.load(model_file)
     if isinstance(model, mh.Model):
         _export_model(model, model_file, out, "model" if name is None else name, as_json)

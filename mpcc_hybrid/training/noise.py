@@ -65,7 +65,8 @@ def with_uncertainty(task: Task, model: Model) -> Model:
         return model
     # The initial states follow the parameters.
     prior = _PRIOR * objective.state_unit**2 * np.eye(local.H_ss.shape[1])
-    if model.statistics:  # A lasting disturbance is no larger at first than later, or it could cancel any offset.
+    # A lasting disturbance is no larger at first than later, or it could cancel any offset. An encoder has none.
+    if model.statistics and len(prior):
         drift = np.maximum(model.statistics.error * model.output_weight, _LEAST_DRIFT)
         prior[np.diag_indices(len(drift))] = (objective.state_unit / drift) ** 2
     following = -np.linalg.solve(half * local.H_ss + prior, half * local.H_st)
