@@ -83,9 +83,8 @@ def control(
     measured = per_channel(disturbance, "--disturbance") or {}
     if not isinstance(measured, dict):
         raise ValueError("--disturbance names its inputs, as in feed=2.")
-    settling = _settling(model)
     runs = not export or any([reference, reference_file, steps, out, plot, plant])
-    wanted = _reference(model, reference, reference_file, steps, settling) if runs else model.outputs.mean[None]
+    wanted = _reference(model, reference, reference_file, steps) if runs else model.outputs.mean[None]
     tracked = np.isfinite(wanted[0])
     with working("Running the loop"):
         ocp = mh.OCP(
@@ -188,18 +187,18 @@ def _resting_inputs(ocp: Any, given: str | None) -> Any:
     return options.per_channel(per_channel(given, "--u-prev"), ocp.input_names, usual, "--u-prev")
 
 
-def _reference(model: Any, levels: list[str] | None, path: Path | None, steps: int | None, settling: float) -> Any:
+def _reference(model: Any, levels: list[str] | None, path: Path | None, steps: int | None) -> Any:
     """One row of set-points per step, from whichever option was given."""
     if steps is not None and not 1 < steps <= MAX_STEPS:
         raise ValueError(f"--steps must be from 2 to {MAX_STEPS:,}, not {steps}.")
     if levels and not path:
-        return _set_points(model, levels, steps, settling)
+        return _set_points(model, levels, steps)
     if path and not levels:
         return _table_of_set_points(model, path)
     raise ValueError("Give one of --reference and --reference-file.")
 
 
-def _set_points(model: Any, given: list[str], steps: int | None, settling: float) -> Any:
+def _set_points(model: Any, given: list[str], steps: int | None) -> Any:
     """One row per step, with each set-point for an equal share of them, and infinity for an output without one."""
     import numpy as np
 
@@ -212,7 +211,7 @@ def _set_points(model: Any, given: list[str], steps: int | None, settling: float
         )
     if not np.isfinite(levels[1]).any() or (np.isfinite(levels[1:]) != np.isfinite(levels[1])).any():
         raise ValueError("The first --reference must give a finite set-point for every output that is to have one.")
-    steps = steps or len(given) * math.ceil(np.clip(1.5 * settling, 40, 500))
+    steps = steps or len(given) * math.ceil(np.clip(1.5 * _settling(model), 40, 500))
     return np.array(levels[1:])[np.arange(steps) * len(given) // steps]
 
 

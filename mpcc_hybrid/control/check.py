@@ -147,7 +147,7 @@ def check_loop(mpc: MPC, *, disturbance: ArrayLike | None = None) -> LoopCheck:
         raise ValueError("The loop cannot be checked: near its operating point, the model's inputs have no effect.")
     weights = loop_weights(ocp.tuner, ocp.statement, ocp.moves)
     table = margins(ocp.tuner, weights, (tuning.adaptation or 0.0) * mpc.offset_free, tuning.kalman)
-    test, model = _test(mpc, disturbance), ocp.model
+    test, model = _test(mpc, tuning, disturbance), ocp.model
     late = max(1, round(MORE_DELAY * ocp.tuner.points[0].linear.timing.dead))
     plants = {NOMINAL: _Plant(model)}
     for gain, delay in ((1 / MORE_GAIN, 0), (MORE_GAIN, 0), (1.0, late), (MORE_GAIN, late)):
@@ -160,7 +160,7 @@ def check_loop(mpc: MPC, *, disturbance: ArrayLike | None = None) -> LoopCheck:
     return LoopCheck(tuning, pd.DataFrame(table, pd.Index(ocp.input_names, name="input")), scores, runs)
 
 
-def _test(mpc: MPC, disturbance: ArrayLike | None) -> _Test:
+def _test(mpc: MPC, tuning: Tuning, disturbance: ArrayLike | None) -> _Test:
     """The set-points step to where a modest move of all inputs takes the outputs, so that they can be reached."""
     ocp = mpc.ocp
     model, tuner, moved, (x, u, linear) = ocp.model, ocp.tuner, ocp.dynamics.moved, ocp.tuner.points[0]
@@ -178,7 +178,7 @@ def _test(mpc: MPC, disturbance: ArrayLike | None) -> _Test:
     move = np.where(up, 1, -1) * np.minimum(_STEP * size, _OF_ROOM * np.minimum(high - u[moved], u[moved] - low))
     step = linear.measured_response(np.array([1 + 0.01 / ocp.horizon + 0j]))[0].real @ (move / tuner.scales.u)
     step *= min(1.0, _STEP / max(np.abs(step).max(), 1e-300)) * tuner.scales.y
-    response = np.nan_to_num(mpc.tuning.response_time / model.dt, posinf=0.0)
+    response = np.nan_to_num(tuning.response_time / model.dt, posinf=0.0)
     samples = int(np.clip(max(8 * response, 2 * ocp.horizon, 4 * linear.timing.rise), *_SAMPLES))
     return _Test(u, outputs_at(model, x, u), step, -move / 2, samples)
 

@@ -14,7 +14,7 @@ from scipy import fft
 from mpcc_hybrid.control.problem import options
 from mpcc_hybrid.control.problem.dynamics import Dynamics
 from mpcc_hybrid.control.problem.options import BoundPair, ChannelNames, PerChannel
-from mpcc_hybrid.control.problem.scales import Scales
+from mpcc_hybrid.control.problem.scales import SCALING_HORIZON, Scales
 from mpcc_hybrid.control.tuning.points import Point, operating_points, outputs_at
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.signals.arrays import Array, as_count, as_positive
@@ -156,7 +156,7 @@ def _spans(dynamics: Dynamics | None, given: Any, feedback: bool) -> tuple[tuple
 
 
 def _point(dynamics: Dynamics, low: Any, high: Any) -> Point:
-    scales = Scales.of(dynamics, 100 + dynamics.n, np.full(dynamics.p, np.nan))
+    scales = Scales.of(dynamics, SCALING_HORIZON + dynamics.n, np.full(dynamics.p, np.nan))
     if not (points := operating_points(dynamics, scales, *np.broadcast_arrays(low, high, dynamics.u_mean)[:2])):
         raise ValueError("In this model the inputs have no effect. Leave it out, and give settling_time.")
     return points[0]

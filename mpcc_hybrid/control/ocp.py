@@ -13,7 +13,7 @@ from mpcc_hybrid.control.problem import changes, options
 from mpcc_hybrid.control.problem.copying import Independent
 from mpcc_hybrid.control.problem.dynamics import Dynamics
 from mpcc_hybrid.control.problem.options import BoundPair, ChannelNames, PerChannel, PerStep
-from mpcc_hybrid.control.problem.scales import Scales
+from mpcc_hybrid.control.problem.scales import SCALING_HORIZON, Scales
 from mpcc_hybrid.control.problem.statement import Statement
 from mpcc_hybrid.control.problem.switches import Switches
 from mpcc_hybrid.control.solvers import SolverChoice
@@ -37,7 +37,6 @@ from mpcc_hybrid.signals.arrays import Array, as_count, as_positive
 from mpcc_hybrid.signals.dataset import same_rate
 
 MAX_HORIZON = 10_000
-_SCALING_HORIZON = 100  # samples after any dead time, where no horizon is given
 
 
 class OCP(Independent):
@@ -158,7 +157,7 @@ class OCP(Independent):
         self._solvers: dict[Any, PreparedOCP] = {}
         power = 2 if self.norm == 2 else 1
         weighted = _costing_one(output_weight, terminal_weight, self.output_names, power)
-        span = int(horizon or _SCALING_HORIZON + dynamics.n)
+        span = int(horizon or SCALING_HORIZON + dynamics.n)
         scales = Scales.of(dynamics, span, weighted)
         u_bounds = options.bounds(u_bounds, inputs, (-np.inf, np.inf), "u_bounds", horizon or 0)
         unbounded = np.isinf(options.envelope(*u_bounds)).all(axis=0)

@@ -10,6 +10,7 @@ from mpcc_hybrid.control.problem.dynamics import Dynamics
 from mpcc_hybrid.models.rest import Sizes
 from mpcc_hybrid.signals.arrays import Array
 
+SCALING_HORIZON = 100  # samples after any dead time, where no horizon is given
 _NEGLIGIBLE = 1e-6  # a balanced gain, relative to the largest of its row and of its column
 _CANCELLED = 1e-12  # a response, relative to the terms of its sum
 
