@@ -13,7 +13,7 @@ from mpcc_hybrid.symbolic.tape import Tape
 from mpcc_hybrid.symbolic.to_pyomo import Lifting
 
 MARGIN = 1e-5
-"""A strict inequality holds by this share of its range, which is more than a solver's tolerance lets leak."""
+"""A strict inequality holds by this share of its range, which exceeds a MILP solver's tolerances."""
 
 
 class MixedLifting(Lifting):

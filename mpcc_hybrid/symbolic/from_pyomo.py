@@ -16,7 +16,7 @@ from pyomo.common.numeric_types import native_types, value
 from pyomo.core.expr import numeric_expr, relational_expr
 from scipy import sparse
 
-from mpcc_hybrid.symbolic.tape import JUMPS, UNARY
+from mpcc_hybrid.symbolic.tape import JUMPS, UNARY, take
 
 Term = tuple[float, int]
 """A factor and the node that it multiplies. Node 0 is the number one."""
@@ -134,8 +134,8 @@ class Reader:
         free, auxiliary = self._leaves["variable"], self._leaves["auxiliary"]
         x, p = ca.SX.sym("x", len(free) + len(auxiliary)), ca.SX.sym("p", len(self.parameters))
         nodes = self._evaluate(x, p, lifted=True)
-        completed = _take(self._evaluate(x, p, lifted=False), free + auxiliary) if auxiliary else x
-        results = [ca.DM([t[0] for t in terms]) * _take(nodes, [t[1] for t in terms]) for terms in columns]
+        completed = take(self._evaluate(x, p, lifted=False), free + auxiliary) if auxiliary else x
+        results = [ca.DM([t[0] for t in terms]) * take(nodes, [t[1] for t in terms]) for terms in columns]
         return x, p, completed, [ca.densify(ca.vec(result)) for result in results]
 
     def slopes(self, terms: Sequence[Term]) -> tuple[np.ndarray, sparse.csr_array]:
@@ -169,12 +169,12 @@ class Reader:
                 starts = [0, *accumulate(map(len, operands))]
                 pattern = ca.Sparsity(starts[-1], len(steps), starts, list(range(starts[-1])))
                 weights = ca.DM(pattern, list(chain.from_iterable(factors)))
-                _put(nodes, targets, ca.mtimes(weights.T, _take(nodes, list(chain.from_iterable(operands)))))
+                _put(nodes, targets, ca.mtimes(weights.T, take(nodes, list(chain.from_iterable(operands)))))
             elif operation != "auxiliary":
-                columns = [_take(nodes, column) for column in zip(*operands, strict=True)]
+                columns = [take(nodes, column) for column in zip(*operands, strict=True)]
                 _put(nodes, targets, getattr(ca, operation)(*columns))
             elif not lifted:
-                _put(nodes, targets, _take(nodes, [meaning for (meaning,) in operands]))
+                _put(nodes, targets, take(nodes, [meaning for (meaning,) in operands]))
         return nodes
 
     def _leaf(self, kind: str) -> Term:
@@ -262,10 +262,6 @@ class Reader:
                 self.kinks.append((self.difference(larger, best), self.difference(larger, other)))
             best = larger
         return sign * best[0], best[1]
-
-
-def _take(column: ca.SX, entries: Sequence[int]) -> ca.SX:
-    return ca.vec(column.nz[list(entries)]) if entries else ca.SX(0, 1)
 
 
 def _put(column: ca.SX, entries: Sequence[int], values: ca.SX) -> None:

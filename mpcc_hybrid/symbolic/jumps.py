@@ -1,4 +1,4 @@
-"""The jumps of a graph as choices, and the states that those leave only a few values."""
+"""The discontinuities of a graph as if-then-else nodes, and the states that can take only a few values."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 
 import casadi as ca
 
-from mpcc_hybrid.symbolic.tape import LEAVES, Node, Tape, casadi_operation
+from mpcc_hybrid.symbolic.tape import LEAVES, Node, Tape, casadi_operation, has_any
 
 CONDITIONS = ("lt", "le", "eq", "ne", "not", "and", "or", "sign", "copysign", "if_else_zero")
 _MOST_VALUES = 16
@@ -137,8 +137,7 @@ def _pruned(nodes: list[Node], outputs: list[list[int]]) -> Tape:
 
 
 def has_conditions(function: ca.Function) -> bool:
-    codes = {getattr(ca, f"OP_{name.upper()}") for name in CONDITIONS}
-    return any(function.instruction_id(k) in codes for k in range(function.n_instructions()))
+    return has_any(function, CONDITIONS)
 
 
 def discrete_states(step: ca.Function, start: list[float]) -> dict[int, list[float]]:
@@ -170,6 +169,6 @@ def discrete_states(step: ca.Function, start: list[float]) -> dict[int, list[flo
             found = [None] if known is None else [successors(i, value) for value in known]
             together = None if None in found else known.union(*found)
             reached[i] = together if together and len(together) <= _MOST_VALUES else None
-    # The start need be no level itself.
+    # The start value counts as a level only if the state can come back to it.
     entered = {i: [successors(i, value) - {value} for value in known] for i, known in enumerate(reached) if known}
     return {i: sorted(levels) for i, sets in entered.items() if len(levels := set().union(*sets)) > 1}

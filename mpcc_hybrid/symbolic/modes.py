@@ -1,4 +1,4 @@
-"""A graph with its kinks opened up, so that it can be differentiated inside any one region."""
+"""A graph with a selector for each max, min and abs, so that it can be differentiated inside any one region."""
 
 from dataclasses import dataclass
 
@@ -15,7 +15,7 @@ class Modes:
         outputs: The graph's results, as expressions of its inputs, `selected`, `nudge` and `width`.
         selected: A symbol per piece: 1 for the piece that a term takes, and 0 for the others.
         nudge: A symbol per term, added to it. A derivative by it, at zero, is the weight of that term.
-        width: A symbol per term: a root of the term takes its slope no nearer to zero than this.
+        width: A symbol per term: the derivative of a root of the term is evaluated at least this far from zero.
         margins: For each piece, its value less that of its term.
         true_margins: The same where each term takes its greatest piece, as an expression of the inputs alone.
         sizes: The number of pieces of each term.
@@ -128,5 +128,5 @@ def _root_of_term(index: int, op: str, width: ca.SX, base: ca.SX, *exponent: ca.
 
 
 def _without_slope(value: ca.SX) -> ca.SX:
-    """The same number, since this product is whole already. CasADi has no other way to stop a derivative."""
+    """Stop the derivative, for which CasADi has no operation. The product is an integer, so floor leaves it as is."""
     return ca.floor(value * 2.0**400) * 2.0**-400

@@ -1,6 +1,6 @@
 """Bounds on the values of a graph, by interval arithmetic and affine arithmetic together.
 
-Intervals alone forget that two values move together, and so grow at each sample of a model that rings.
+Intervals alone forget that two values move together, and so grow at each sample of an oscillating model.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ class Range(NamedTuple):
 
     @classmethod
     def of(cls, low: float, high: float) -> Range:
-        """A value that moves with no other."""
+        """A value that is independent of all others."""
         if not math.isfinite(high - low):
             return cls(low if low < math.inf else -math.inf, high if high > -math.inf else math.inf, None)
         return cls(low, high, {0: low} if low == high else {0: (low + high) / 2, next(_SYMBOLS): (high - low) / 2})
@@ -48,7 +48,7 @@ class Range(NamedTuple):
 
 
 def range_of(op: str, a: Range, *others: Range) -> Range:
-    """That of an operation of a tape `with_choices`."""
+    """The range of an operation's result, on a tape that went through `with_choices`."""
     b = others[0] if others else a
     if op == "below":
         return Range.of(float(a.high < 0), float(a.low < 0))

@@ -113,7 +113,7 @@ def casadi_operation(_index: int, op: str, *operands: ca.SX) -> ca.SX:
 
 
 def with_flat_roots(index: int, op: str, *operands: ca.SX) -> ca.SX:
-    """`casadi_operation`, with the slope of a root at zero taken as zero. That of sqrt(max(x, 0)) is NaN otherwise."""
+    """`casadi_operation`, with a root's derivative at zero set to zero, or that of sqrt(max(x, 0)) would be NaN."""
     base, *exponent = operands
     if op not in ("sqrt", "pow", "constpow") or any(e.is_constant() and not 0 < float(e) < 1 for e in exponent):
         return casadi_operation(index, op, *operands)

@@ -12,7 +12,7 @@ import casadi as ca
 from mpcc_hybrid.symbolic.jit.tanh_atan import TEMPLATES
 from mpcc_hybrid.symbolic.tape import JUMPS, LEAVES, Tape
 
-# Any other operation is the function of its name in <math.h>. That of max and min would drop a NaN.
+# Any other operation is the function of its name in <math.h>. C's fmax and fmin would drop a NaN.
 _TEMPLATES = {
     "add": "{0} + {1}",
     "sub": "{0} - {1}",
@@ -36,7 +36,7 @@ _TEMPLATES = {
     "if_else_zero": "{0} != 0.0 ? {1} : 0.0",
 }
 _LONGEST = 90  # characters of an expression that is still written into the one that uses it
-_TABLED = 64  # entries of a result that repeat another, from which they are copied in a loop
+_TABLED = 64  # With this many repeated entries in a result, they are copied in a loop over a table.
 _STEPS = {"fadd": "{} + {}", "fsub": "{} - {}", "fmul": "{} * {}", "fdiv": "{} / {}", "shl": "{} << {}"}
 _STEPS |= {"fcmp": "{} > {}", "select": "{} ? {} : {}", "fabs": "fabs({})", "copysign": "copysign({}, {})"}
 
@@ -145,7 +145,7 @@ def _expression(op: str, operands: list[tuple[str, str]]) -> str:
 
 
 def _fast(op: str) -> str:
-    """The straight code that the JIT has for this function, which is several times faster than the C library's."""
+    """The JIT's branch-free code for this function, as C. It is several times faster than the C library's."""
     lines = []
     for step in TEMPLATES[op]:
         target, _, instruction = step.format("x", v="v_").replace(".", "_").rpartition(" = ")

@@ -1,15 +1,19 @@
 """Every operation of a tape, in every translation, against CasADi's own evaluation."""
 
 import ctypes
+import math
+import re
 
 import c_tools
 import casadi as ca
+import llvmlite.binding as llvm
 import numba
 import numpy as np
 import pyomo.environ as pyo
 import pytest
 
 from mpcc_hybrid.symbolic import to_c
+from mpcc_hybrid.symbolic.jit.assembly import Assembly
 from mpcc_hybrid.symbolic.jit.machine import Compiled, call
 from mpcc_hybrid.symbolic.modes import Modes
 from mpcc_hybrid.symbolic.tape import BINARY, UNARY, Tape, casadi_operation
@@ -34,6 +38,27 @@ def test_machine_code():
     for point in POINTS:
         run(code.address, point, found)
         np.testing.assert_allclose(found, ca.Function("f", [X], [results])(point).full()[:, 0], rtol=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("triple", "call", "extra"),
+    [
+        ("arm64-apple-darwin23", r"(?:\bbl\s+|adrp\s+x\d+, )_(\w\w+)", {"__sincos_stret"}),
+        ("x86_64-pc-windows-msvc-elf", r"movabsq\s+\$([_a-z]\w+)", {"__chkstk"}),
+    ],
+)
+def test_code_for_other_systems_calls_only_what_their_libraries_export(triple, call, extra):
+    """That is C99's <math.h>, and one function of each system. Windows has no `sincos`, for example."""
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    try:
+        machine = llvm.Target.from_triple(triple).create_target_machine(opt=1, jit=True)
+    except RuntimeError:
+        pytest.skip("this build of LLVM lacks the target")
+    tape = Tape.of(ca.Function("f", [X], [ca.vertcat(*map(graph, UNARY + BINARY))]))
+    called = set(re.findall(call, machine.emit_assembly(llvm.parse_assembly(Assembly(tape, [2], None).text))))
+    assert {"erf", "hypot"} <= called
+    assert {name for name in called if not hasattr(math, name)} <= extra
 
 
 def test_c(tmp_path):

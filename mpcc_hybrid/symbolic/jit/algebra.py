@@ -18,11 +18,11 @@ LAPACK = (
     get_cython_function_address("scipy.linalg.cython_lapack", "dpotrf"),
     get_cython_function_address("scipy.linalg.cython_blas", "dtrsm"),
 )
-"""Those two, Cholesky's factorisation alone, and the division by a triangle."""
+"""The addresses of dsyrk, dposv, dpotrf (Cholesky factorisation) and dtrsm (triangular solve)."""
 BLOCK = 16
 """How many entries `combine` makes at once."""
 LENGTH = 64
-"""That of the vectors of `dot`."""
+"""The length of the vectors of `dot`."""
 
 
 @intrinsic
@@ -81,7 +81,7 @@ def dot(typing_context: Any, first: Any, second: Any) -> Any:
 
 @inner
 def solve_positive(matrix: Matrix, vector: Floats) -> None:
-    """Solve in place, from the upper triangle. A pivot that rounding has cancelled is raised, where LAPACK gives up."""
+    """Solve a positive definite system in place, from its upper triangle. Unlike LAPACK, it floors a tiny pivot."""
     n = len(vector)
     for i in range(n):
         before = matrix[i, i]
@@ -99,7 +99,7 @@ def solve_positive(matrix: Matrix, vector: Floats) -> None:
 
 @inner
 def next_damping(damping: float, achieved: float) -> float:
-    """Levenberg-Marquardt's rule, in Nielsen's form, after a step that gained this share of what it promised."""
+    """Nielsen's update of the Levenberg-Marquardt damping. `achieved` is the actual over the predicted reduction."""
     if not achieved > 0:
         return 8 * damping
     return max(damping * max(0.2, 1 - (2 * min(achieved, 1.0) - 1) ** 3), 1e-15)

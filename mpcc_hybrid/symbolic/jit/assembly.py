@@ -85,7 +85,7 @@ class Assembly:
         self.text = "\n".join([*sorted(self._globals), head, *self._lines, "ret void", "}"])
 
     def _work_out(self, root: int) -> None:
-        """The node's pack, after whatever that needs. A node without a pack is one of a single lane."""
+        """Emit the node's pack, after the packs of its operands. A node without a pack counts as a pack of one."""
         nodes, stack = self._nodes, [root]
         while stack:
             pack = self._pack_of(stack[-1])
@@ -117,7 +117,7 @@ class Assembly:
         return name
 
     def _value(self, lanes: Pack) -> str:
-        """Of one node, or the vector of several, which have been worked out."""
+        """The LLVM value of one node, or the vector of several. They must have been emitted."""
         if lanes not in self._values:
             self._values[lanes] = self._scalar(lanes[0]) if len(lanes) == 1 else self._vector(lanes)
         return self._values[lanes]

@@ -16,7 +16,7 @@ import numba
 from numba.core.caching import CompileResultCacheImpl, FunctionCache
 
 _PACKAGE = Path(__file__).parents[2]
-_IMPORT = re.compile(rb"^from mpcc_hybrid\.([\w.]+) import ([\w, ]*)", re.MULTILINE)
+_IMPORT = re.compile(rb"^from mpcc_hybrid\.([\w.]+) import (\([^)]*|.*)", re.MULTILINE)
 
 
 def kernel(function: Callable[..., Any], **options: Any) -> Any:
@@ -29,7 +29,7 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
 
 @cache
 def _fingerprint(path: Path) -> str:
-    """Of this file and of all that it imports from the package, however indirectly."""
+    """A hash of this file and of all that it imports from the package, directly or not."""
     sources, waiting = {}, [path]
     while waiting:
         if (file := waiting.pop()) not in sources:
@@ -43,9 +43,9 @@ def _read(path: Path) -> tuple[bytes, list[Path]]:
     """The file's digest, and the files that it imports. An imported name may itself be a module."""
     source = path.read_bytes()
     stems = (
-        _PACKAGE.joinpath(*module.decode().split("."), name.strip())
+        _PACKAGE.joinpath(*module.decode().split("."), name)
         for module, names in _IMPORT.findall(source)
-        for name in ("", *names.decode().split(","))
+        for name in ("", *re.findall(r"\w+", names.decode()))
     )
     return hashlib.sha256(source).digest(), [file for stem in stems if (file := stem.with_suffix(".py")).is_file()]
 

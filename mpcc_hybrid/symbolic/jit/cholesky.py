@@ -40,7 +40,7 @@ def factorise(matrix: Pointer, pitch: int, top: int, bottom: int, first: int, co
 
 @inner
 def solve_lower(factor: Pointer, pitch: int, first: int, size: int, vector: Pointer) -> None:
-    """Divide by U', in place. The entries before `first` are zero."""
+    """Forward substitution with U', in place. The entries before `first` must be zero."""
     for panel in range(first // PANEL * PANEL, size, PANEL):  # By panels, so that few steps wait for the one before.
         end = min(panel + PANEL, size)
         for i in range(panel, end):
@@ -54,7 +54,7 @@ def solve_lower(factor: Pointer, pitch: int, first: int, size: int, vector: Poin
 
 @inner
 def solve_upper(factor: Pointer, pitch: int, size: int, vector: Pointer) -> None:
-    """Divide by U, in place."""
+    """Back substitution with U, in place."""
     for count in range((size + PANEL - 1) // PANEL, 0, -1):
         panel, end = (count - 1) * PANEL, min(count * PANEL, size)
         for i in range(panel, end):

@@ -1,4 +1,4 @@
-"""The time, and Ctrl-C, inside a Numba loop that runs without the GIL. `plain` is what stands for each in C."""
+"""The time, and Ctrl-C, inside a Numba loop that runs without the GIL. The C export uses each one's `plain`."""
 
 import sys
 from typing import Any

@@ -39,7 +39,7 @@ def packs_of(tape: Tape, operations: Container[str]) -> dict[int, Pack]:
 
 
 def _shapes(tape: Tape) -> list[int]:
-    """A number for each node, which those share that are the same tree of operations. An operand's is lower."""
+    """A label for each node, equal for nodes with the same tree of operations. An operand has a lower label."""
     known: dict[tuple[object, ...], int] = {}
     shapes: list[int] = []
     for op, *operands in tape.nodes:

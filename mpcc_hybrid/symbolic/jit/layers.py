@@ -1,7 +1,7 @@
 """The Jacobian of a large graph, such as a network's, by forward accumulation on vector instructions.
 
 Unrolled, its code would grow with the product of a layer's size and the number of inputs. Here the graph is cut at its
-nonlinear operations. Machine code gives only their partial derivatives, and the rest is sums of rows of slopes.
+nonlinear operations. Machine code gives only their partial derivatives. The chain rule is then weighted sums of rows.
 """
 
 from functools import cache
@@ -33,10 +33,10 @@ class Layered(Shared):
 
 
 class Layers:
-    """The slopes of `results` in the symbols `point`, which are among the `inputs`.
+    """The Jacobian of `results` with respect to the symbols `point`, which are among the `inputs`.
 
     Attributes:
-        partials: From the inputs, the first `term_weights`.
+        partials: Code that computes the partial derivatives, which are the first entries of `term_weights`.
     """
 
     partials: Routine
@@ -135,7 +135,7 @@ def _partials_of(op: str, count: int) -> ca.Function:
 
 @inner
 def accumulate(layered: Layered) -> None:
-    """After the code for the partial derivatives."""
+    """Apply the chain rule. The code for the partial derivatives must have run."""
     tangents, pitch = layered.tangents, layered.tangents.shape[1]
     for k in range(len(layered.first_term)):
         row, first = len(tangents) - len(layered.first_term) + k, layered.first_term[k]
@@ -146,7 +146,7 @@ def accumulate(layered: Layered) -> None:
 
 @inner
 def put_slopes(layered: Layered, target: Pointer, first: int, count: int) -> None:
-    """So many of the entries that are `wanted`."""
+    """Copy `count` entries of the Jacobian to the target, from entry `first` on."""
     tangents = at(layered.tangents, 0)
     for k in range(count):
         target[k] = tangents[layered.wanted[first + k]]

@@ -18,7 +18,7 @@ from numba.core.compiler_machinery import FunctionPass, PassManager, register_pa
 
 @register_pass(mutates_CFG=False, analysis_only=False)
 class _PlainNumbers(FunctionPass):
-    """Numba gives each integer constant a type of its own, which a variable that starts with one could not leave."""
+    """Types constants as plain numbers. With Numba's literal types, a variable set to 0 could take no other value."""
 
     _name = "plain_numbers"
 
@@ -53,7 +53,7 @@ class Deferred(Compiler):
 
 
 class ShortLoops(Compiler):
-    """That of a kernel whose loops are many and short. Unrolling those would double the code, and gain nothing."""
+    """The `pipeline_class` of a kernel with many short loops. Unrolling those would double the code for no gain."""
 
     def define_pipelines(self) -> Any:
         state = self.state
@@ -62,7 +62,7 @@ class ShortLoops(Compiler):
         return super().define_pipelines()
 
     def compile_extra(self, function: Any) -> Any:
-        """Meanwhile, the type of an operator's result is worked out once for the same operands."""
+        """Compile faster: with the garbage collector paused, and the result types of operators cached."""
         context, collecting = self.state.typingctx, gc.isenabled()
         resolve = context.resolve_function_type
         known = cache(lambda callee, given: resolve(callee, given, {}))

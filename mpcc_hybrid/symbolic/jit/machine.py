@@ -22,9 +22,11 @@ Made = TypeVar("Made")
 _COMPILING = threading.RLock()
 
 BY_ADDRESS: "weakref.WeakValueDictionary[int, Compiled]" = weakref.WeakValueDictionary()
-"""The code that is alive."""
+"""Every `Compiled` object that is still alive, by the address of its code."""
 
-if sys.platform == "win32":  # for the functions of <math.h>, and the probe of a large stack
+# LLVM looks up what the code calls in the libraries of the process. On Windows, <math.h> is in ucrtbase, and
+# `__chkstk`, which a large stack frame calls, is in ntdll.
+if sys.platform == "win32":
     for library in ("ucrtbase.dll", "ntdll.dll"):
         llvm.load_library_permanently(library)
 
@@ -38,19 +40,20 @@ class Compiled:
 
     A matrix is passed as its nonzeros, by column. No output may overlap another argument.
 
-    With `steady`, the position of an input that many calls share, like operations run side by side on vector
-    instructions. The code then takes that input's entries in its own `order`, with some of them twice.
+    `steady` is the position of an input that many calls share, such as the parameters. Giving it vectorises the code:
+    operations of the same shape share SIMD instructions. That input must then be passed as `input[order]`, which
+    repeats some of its entries.
 
     Attributes:
         address: For `call`. It holds while this object lives, and in this process only.
         function: The graph.
-        order: Of the steady input.
+        order: The entries of the steady input, as the code expects them.
     """
 
     def __init__(
         self, inputs: Sequence[ca.SX], outputs: Sequence[ca.SX], steady: int | None = None, *, hasty: bool = False
     ) -> None:
-        """`hasty` is for code that takes a small share of the time, so that it should compile fast."""
+        """`hasty` puts compile time before run time, for code that takes a small share of the latter."""
         function = self.function = ca.Function("f", list(inputs), list(outputs), {"cse": True})
         size = function.n_instructions()
         if size > MAX_OPERATIONS:
@@ -76,8 +79,8 @@ class Compiled:
 def compiled_once(make: Callable[..., Made]) -> Callable[..., Made]:
     """A cache for whatever owns machine code. Hold on to the result for as long as its address is in use.
 
-    A plain `lru_cache` lets two threads each make one, and frees the code of the one that it does not keep. So one is
-    behind a lock, and another in front of it spares a thread the wait for code that it does not need.
+    With a plain `lru_cache`, two threads could each compile the same code, and the copy that the cache drops would be
+    freed while in use. So the inner cache is locked. The outer one serves hits without waiting for that lock.
     """
     cached = lru_cache(maxsize=512)(make)
 

@@ -21,5 +21,5 @@ class Routine:
         self._constants = ca.Function("constants", [numbers], [column_of(values)])
 
     def constants(self, numbers: Array) -> Array:
-        """That first input."""
+        """The code's first input, for a model with these numbers."""
         return self._constants(numbers).full().ravel()[self._order]

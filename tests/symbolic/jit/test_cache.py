@@ -11,7 +11,9 @@ import pytest
 import mpcc_hybrid
 
 LOOP = """
-from mpcc_hybrid.signals import middle
+from mpcc_hybrid.signals import (
+    middle,
+)
 from mpcc_hybrid.symbolic.jit.cache import kernel
 
 FACTOR = middle.FACTOR
