@@ -43,6 +43,7 @@ from .models.lc.qp_layer import to_lc as to_lc
 from .models.model import Model as Model
 from .models.noise import Noise as Noise
 from .models.system import Simulation as Simulation
+from .mpcc.compare import Comparison as Comparison
 from .mpcc.compare import compare as compare
 from .mpcc.exact.highs import Highs as Highs
 from .mpcc.exact.scip import Scip as Scip
@@ -52,11 +53,13 @@ from .mpcc.local.reformulations import Path as Path
 from .mpcc.local.reformulations import Penalty as Penalty
 from .mpcc.local.reformulations import PenaltyPath as PenaltyPath
 from .mpcc.local.reformulations import Product as Product
+from .mpcc.local.reformulations import Reformulation as Reformulation
 from .mpcc.local.reformulations import Scholtes as Scholtes
 from .mpcc.local.solvers import NLP as NLP
 from .mpcc.local.solvers import Ipopt as Ipopt
 from .mpcc.plain.external import External as External
 from .mpcc.plain.transform import transform as transform
+from .mpcc.result import Conflict as Conflict
 from .mpcc.result import Proof as Proof
 from .mpcc.result import Result as Result
 from .mpcc.result import Status as Status

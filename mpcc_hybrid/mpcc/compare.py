@@ -1,17 +1,22 @@
 """Run several solvers on several problems."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from copy import deepcopy
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 import pandas as pd
+from pyomo.core.base.block import BlockData
 
 from mpcc_hybrid.mpcc.result import Result, Status
 from mpcc_hybrid.mpcc.solve import solve
+from mpcc_hybrid.mpcc.solver import PyomoSolver, Solver
 from mpcc_hybrid.signals.arrays import as_positive
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _COLUMNS = (
     *("success", "status", "proof", "objective", "violation", "complementarity", "stationarity"),
@@ -19,14 +24,28 @@ _COLUMNS = (
 )
 
 
+class ControlProblem(Protocol):
+    """An `OCP`, which this layer cannot import."""
+
+    def prepare(self, solver: Any) -> Any: ...
+
+
+AnyProblem: TypeAlias = BlockData | ControlProblem | tuple[ControlProblem, Mapping[str, object]]
+AnySolver: TypeAlias = str | Solver | PyomoSolver
+
+
 class Comparison(pd.DataFrame):
-    """A DataFrame with one row for each problem and solver. `minimised` is the objective, negated for a maximum."""
+    """What `compare` returns: a DataFrame with one row for each problem and solver.
+
+    The columns are `problem`, `solver`, the main fields of `Result`, and `minimised`, which is the objective with its
+    sign changed for a maximum.
+    """
 
     @property
     def _constructor(self) -> type["Comparison"]:
         return Comparison
 
-    def plot_profile(self, ax: Any = None, *, by: str = "time", tolerance: float | None = 1e-3) -> Any:
+    def plot_profile(self, ax: "Axes | None" = None, *, by: str = "time", tolerance: float | None = 1e-3) -> "Axes":
         """Dolan and More's performance profile: the share of problems solved within a factor of the best solver.
 
         Args:
@@ -55,11 +74,11 @@ class Comparison(pd.DataFrame):
 
 
 def compare(
-    problems: Mapping[Any, Any] | Iterable[Any],
-    solvers: Mapping[Any, Any] | Iterable[Any],
+    problems: AnyProblem | Iterable[AnyProblem] | Mapping[Hashable, AnyProblem],
+    solvers: AnySolver | Iterable[AnySolver] | Mapping[Hashable, AnySolver],
     *,
     time_limit: float | None = None,
-    **given: Any,
+    **given: object,
 ) -> Comparison:
     """Solve each problem with each solver. No model is changed, so every solver has the same start.
 

@@ -14,7 +14,7 @@ from pyomo.opt import SolverFactory, SolverResults, SolverStatus, TerminationCon
 
 from mpcc_hybrid.mpcc.result import Proof, Result, Status
 
-# Common in calls. No file is made, and every solve starts from the Vars' values.
+# Keywords that callers often pass, and that mean nothing here: no file is written, and every solve is warm-started.
 _WITHOUT_EFFECT = "symbolic_solver_labels", "keepfiles", "solnfile", "file_determinism", "warmstart"
 _TERMINATIONS = {
     Status.ITERATION_LIMIT: TerminationCondition.maxIterations,
@@ -30,7 +30,7 @@ _TERMINATIONS = {
 @SolverFactory.register(
     "mpcc_hybrid", doc="Complementarity problems on Newton's method, IPOPT, HiGHS, SCIP or any other solver"
 )
-class PyomoSolver:
+class RegisteredSolver:
     """`mpcc_hybrid.solve` behind Pyomo's solver interface.
 
     Attributes:

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import pyomo.core as pyo
 from pyomo.common.collections import ComponentMap, ComponentSet
+from pyomo.core.base.block import BlockData
+from pyomo.core.base.var import VarData
 from pyomo.core.expr import identify_variables, replace_expressions
 from pyomo.core.expr.calculus.derivatives import Modes, differentiate
 from pyomo.mpec import Complementarity, complements
@@ -16,11 +18,13 @@ from mpcc_hybrid.mpcc.problem.instance import Instance
 from mpcc_hybrid.mpcc.problem.reading import INFINITE, read_problem
 from mpcc_hybrid.signals.arrays import as_positive
 
-_SAMPLES = 8
+_SAMPLES = 8  # random points inside the bounds, and as many corners, at which convexity is tested
 
 
-def add_kkt(follower: Any, variables: Any, *, bound: float | None = None) -> Any:
-    """Replace a block's optimisation problem by its KKT conditions, in a new block `follower.kkt`, which is returned.
+def add_kkt(
+    follower: BlockData, variables: pyo.Var | VarData | Iterable[pyo.Var | VarData], *, bound: float | None = None
+) -> BlockData:
+    """Replace the convex lower level of a bilevel problem by its KKT conditions, in a new block `follower.kkt`.
 
     The follower's Objective and inequalities are deactivated. Its equalities stay.
 
@@ -30,10 +34,14 @@ def add_kkt(follower: Any, variables: Any, *, bound: float | None = None) -> Any
         bound: A limit on the size of every multiplier, for solvers that need a big-M. It cuts off any larger one.
 
     Returns:
-        A block with the Vars `lower` and `upper` (at least 0) and `equal`, indexed by the names of the constraints and
-        Vars, with the `pairs` and the `stationarity` rows. `dual[c]` is the derivative of the follower's optimum by
-        the active bound of a Constraint or a Var c: a price. For a linear follower, the Expression `dual_objective`
-        equals its objective at every solution, and `strong_duality` is that equation, for use in a Constraint.
+        The new block. Its Vars `lower`, `upper` and `equal` are the multipliers, indexed by the name of a Constraint
+            or Var, and `pairs` and `stationarity` are the conditions. `dual[c]` is the follower's shadow price of a
+            Constraint or a Var c. For a linear follower, the Expression `dual_objective` equals its objective at
+            every solution, and `strong_duality` is that equation, for use in a Constraint.
+
+    Raises:
+        ValueError: If the follower has integers, is not smooth, is found not to be convex, or is unbounded in a
+            variable that nothing constrains. The model is then unchanged.
     """
     own = _chosen(variables)
     most = None if bound is None else as_positive(bound, "bound")
@@ -49,8 +57,9 @@ def add_kkt(follower: Any, variables: Any, *, bound: float | None = None) -> Any
     linear = _is_affine(gradient, mine) and all(_is_affine(each, mine) for each in slopes)
     terms = ComponentMap((y, [gradient.get(y, 0.0)]) for y in own)
     dual_objective = [replace_expressions(objective.expr, at_zero)] if linear else []
+    replaced = [objective]
     for (component, lower, body, upper), slope in zip(stated, slopes, strict=True):
-        if not slope:  # It binds the leader alone.
+        if not slope:  # It constrains the leader alone.
             continue
         name, sides = component.getname(fully_qualified=True), []
         if component.ctype is pyo.Constraint and component.equality:
@@ -63,14 +72,19 @@ def add_kkt(follower: Any, variables: Any, *, bound: float | None = None) -> Any
                 pairs[name, "upper"] = complements(kkt.upper[name] >= 0, body <= upper)
                 sides.append((-sense * kkt.upper[name], upper))
             if component.ctype is pyo.Constraint:
-                component.deactivate()
+                replaced.append(component)
         kkt.dual[component] = dual = sum(multiplier for multiplier, _ in sides)
         for y, derivative in slope.items():
             terms[y].append(-derivative * dual)
         if linear:
             rest = replace_expressions(body, at_zero)
             dual_objective += [multiplier * (limit - rest) for multiplier, limit in sides]
-    stationary = {y.name: (sum(terms[y]), 0.0) for y in own}
+    stationary = {}
+    for y in own:
+        if not pyo.is_constant(total := sum(terms[y])):
+            stationary[y.name] = total, 0.0
+        elif pyo.value(total):
+            raise ValueError(f"The follower's problem is unbounded: {y.name} has a cost, and no bound or constraint.")
     kkt.stationarity = pyo.Constraint(list(stationary), rule=stationary)
     kkt.pairs = Complementarity(list(pairs))
     for index, pair in pairs.items():
@@ -78,7 +92,8 @@ def add_kkt(follower: Any, variables: Any, *, bound: float | None = None) -> Any
     if linear:
         kkt.dual_objective = pyo.Expression(expr=sum(dual_objective))
         kkt.strong_duality = objective.expr == kkt.dual_objective
-    objective.deactivate()
+    for component in replaced:
+        component.deactivate()
     follower.kkt = kkt
     return kkt
 
@@ -129,9 +144,9 @@ def _checked(follower: Any, own: list[Any]) -> tuple[Any, list[Any]]:
 
 
 def _not_convex(instance: Instance, count: int) -> Any:
-    """The objective or a constraint that bends the wrong way at one of a few points within the bounds, if any does.
+    """The objective or a constraint whose Hessian has the wrong sign at one of the sampled points, if there is one.
 
-    For a quadratic whose curvature the leader does not set, that is a proof either way.
+    The test is exact for a quadratic whose Hessian does not depend on the leader's variables.
     """
     problem, functions, rng = instance.problem, instance.functions, np.random.default_rng(0)
     first, second = functions.lagrangian.entries
@@ -148,7 +163,9 @@ def _not_convex(instance: Instance, count: int) -> Any:
         for sign, limit in ((1.0, instance.upper[row]), (-1.0, instance.lower[row]))
         if np.isfinite(limit)
     ]
-    for x in rng.uniform(low, high, (_SAMPLES, len(start))):
+    inner = rng.uniform(low, high, (_SAMPLES, len(start)))
+    # A Hessian that is monotone in a variable changes its sign at a bound first.
+    for x in [*inner, low, high, *np.where(inner < (low + high) / 2, low, high)]:
         for row, sign in signs:
             weights = sign * (np.arange(len(instance.lower)) == row)
             hessian = instance.lagrangian(x, float(row is None), weights)[inside]

@@ -6,6 +6,7 @@ import numpy as np
 import pyomo.environ as pyo
 import pytest
 from mpcc_models import ADAPTERS, GLOBAL, hard_linear, needs_scip, two_variables, values_of
+from pyomo.mpec import Complementarity, complements
 
 import mpcc_hybrid as mh
 from mpcc_hybrid import Proof, Status
@@ -16,7 +17,7 @@ def claiming(status, values=None):
     """A HiGHS that always reports this."""
 
     class Mistaken(mh.Highs):
-        def search(self, local, x0, weight, budget):
+        def _search(self, local, x0, weight, budget):
             point = values and local.instance.point(np.array(values) / local.instance.scales.x)
             return Answer(status, point, bound=point.f if point else np.nan, details={"iterations": 100})
 
@@ -101,3 +102,33 @@ def test_a_gap_or_limit_among_the_options_is_a_normal_stop(solver, options, stat
     result = mh.solve(m, replace(solver(), options=options), time_limit=60)
     assert (result.status, result.proof) == (status, Proof.FEASIBLE)
     assert not result.objective - result.bound > 500
+
+
+@pytest.mark.parametrize("solver", [None, mh.Ipopt(method="scholtes", nodes=0)])
+@pytest.mark.parametrize("pair", [True, False])
+@pytest.mark.parametrize(
+    ("cost", "row", "least"),
+    [
+        (lambda x, y: y**2 - x**2, None, -1),
+        (lambda x, y: x * y, None, -1),
+        (lambda x, y: pyo.cos(4 * x) + (y - 0.5) ** 2, None, -1),
+        (lambda x, y: x * y, lambda x, y: x + y == 0.5, -0.5),
+        (lambda x, y: -y, lambda x, y: y == x**2 - 0.5, -0.5),
+    ],
+)
+def test_a_symmetric_start_does_not_end_on_a_saddle(cost, row, least, pair, solver):
+    m = pyo.ConcreteModel()
+    m.x, m.y, m.a, m.b = (pyo.Var(bounds=(-1, 1)) for _ in range(4))
+    m.cost = pyo.Objective(expr=cost(m.x, m.y) + (m.a - 0.5) ** 2 + m.b**2)
+    m.row = pyo.Constraint(expr=row(m.x, m.y) if row else pyo.Constraint.Skip)
+    if pair:
+        m.pair = Complementarity(expr=complements(m.a >= 0, m.b >= 0))
+    result = mh.solve(m, solver)
+    assert (result.success, result.objective) == (True, pytest.approx(least, abs=1e-6))
+
+
+def test_the_maximum_of_an_unbounded_objective_is_no_solution():
+    m = pyo.ConcreteModel()
+    m.x = pyo.Var()
+    m.cost = pyo.Objective(expr=-(m.x**2))
+    assert mh.solve(m).status is Status.UNBOUNDED

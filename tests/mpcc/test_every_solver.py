@@ -16,6 +16,7 @@ from pyomo.mpec import Complementarity, ComplementarityList, complements
 
 import mpcc_hybrid as mh
 from mpcc_hybrid import Proof, Status
+from mpcc_hybrid.mpcc.solve import problem_of
 
 
 @pytest.fixture(
@@ -60,12 +61,12 @@ def test_a_box_pair_follows_mutable_bounds_that_may_be_infinite(solver):
     m.low, m.high, m.target = (pyo.Param(initialize=0.0, mutable=True) for _ in range(3))
     m.clip = Complementarity(expr=complements(pyo.inequality(m.low, m.x, m.high), m.x - m.target))
     prepared = mh.prepare(m, solver)
-    problem = prepared.problem
+    problem = problem_of(prepared)
     for low, high, target in [(0, 2, 1), (0, 2, 5), (0, 2, -4), (0, np.inf, 5), (-np.inf, np.inf, -4), (1, 1, 3)]:
         m.low, m.high, m.target = low, high, target
         assert prepared.solve().success
         assert m.x.value == pytest.approx(np.clip(target, low, high), abs=1e-6)
-    assert prepared.problem is problem
+    assert problem_of(prepared) is problem
 
 
 def test_blocks_lists_fixed_variables_and_a_maximum(solver):

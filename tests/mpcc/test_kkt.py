@@ -74,3 +74,24 @@ def test_a_follower_whose_conditions_would_not_suffice_is_refused(change, cause)
     with pytest.raises(ValueError, match=cause):
         mh.add_kkt(f, f.y)
     assert f.component("kkt") is None
+
+
+def test_a_follower_that_is_concave_only_near_a_bound_of_the_leader_is_refused():
+    m = pyo.ConcreteModel()
+    m.x, m.follower = pyo.Var(bounds=(-1e-4, 1)), pyo.Block()
+    m.follower.y = pyo.Var(bounds=(-1, 1))
+    m.follower.cost = pyo.Objective(expr=m.x * m.follower.y**2)
+    with pytest.raises(ValueError, match="not convex"):
+        mh.add_kkt(m.follower, m.follower.y)
+
+
+def test_a_variable_that_nothing_constrains_is_ignored_or_makes_the_follower_unbounded():
+    f = pyo.ConcreteModel()
+    f.y = pyo.Var(range(2))
+    f.cost, f.limit = pyo.Objective(expr=(f.y[0] - 3) ** 2 + f.y[1]), pyo.Constraint(expr=f.y[0] <= 2)
+    with pytest.raises(ValueError, match=r"unbounded: y\[1\]"):
+        mh.add_kkt(f, f.y)
+    assert (f.cost.active, f.limit.active) == (True, True)
+    f.cost.set_value((f.y[0] - 3) ** 2)
+    mh.add_kkt(f, f.y)
+    assert (mh.solve(f).success, f.y[0].value) == (True, pytest.approx(2))

@@ -18,7 +18,7 @@ from mpcc_hybrid.control.problem.step_data import StepData
 from mpcc_hybrid.mpcc.local.reformulations import Path, Penalty
 from mpcc_hybrid.mpcc.local.solvers import NLP, Ipopt, LocalSolver
 from mpcc_hybrid.mpcc.result import Proof, Result, Status
-from mpcc_hybrid.mpcc.solve import Prepared, prepare
+from mpcc_hybrid.mpcc.solve import Prepared, prepare, problem_of
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.symbolic.from_pyomo import UnsupportedError
 
@@ -74,10 +74,10 @@ class MpccEngine:
         else:
             rising = Ipopt(method=(Path(), Penalty(0.1, 1e4)), certify=self._checker is None, nodes=0)
             self._prepared = prepare(m, rising if solver in (None, "ipopt") else solver)
-            if solver in (None, "ipopt") and self._checker and self._prepared.problem.pairs:
+            if solver in (None, "ipopt") and self._checker and problem_of(self._prepared).pairs:
                 self._on_branch = self._prepared.for_solver(Ipopt(method=_OwnBranch(), certify=False, nodes=0))
         # sqp works on the stages, and finds a good region sooner than a search over all the pairs does.
-        problem = self._prepared.problem
+        problem = problem_of(self._prepared)
         given_method = isinstance(solver, Ipopt | NLP)
         self._sqp_first = bool(problem.pairs) and not (given_method or problem.integer.any())
         self.setting = Setting.of(statement, self._prepared.solver.name)
@@ -86,7 +86,7 @@ class MpccEngine:
         self.setting = Setting.of(self._statement, self._prepared.solver.name)
         helpers = [each for each in (self._checker, self._search) if each]
         replaced = self._block is not self._statement.model.dynamics
-        return replaced or self._prepared.problem.watch.changed() or any(each.stale() for each in helpers)
+        return replaced or problem_of(self._prepared).watch.changed() or any(each.stale() for each in helpers)
 
     def load(self, plan: Plan) -> None:
         """A solve has loaded its variables already."""

@@ -22,11 +22,11 @@ from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.symbolic.from_pyomo import UnsupportedError
 
 _SECONDS = 10.0  # for each solver. A search that is cut short still has a point.
-_TAKES_PART = 1e-5  # the least multiplier. That of a violated row is 1.
+_TAKES_PART = 1e-5  # A row with a larger multiplier is part of the conflict. That of a violated row is 1.
 
 
 def find_conflict(instance: Instance, answer: Answer) -> Conflict:
-    """Vars keep their bounds, and each constraint and side of a pair may be moved, at a cost of the scaled distance."""
+    """Minimise the sum of the scaled violations of the constraints and pairs. The Vars keep their bounds."""
     problem, n = instance.problem, len(instance.lbx)
     own, owners = problem.variables, [*problem.rows, *problem.pairs, *problem.pairs]
     x = answer.point.x if answer.point and np.isfinite(answer.point.residual) else np.zeros(n)

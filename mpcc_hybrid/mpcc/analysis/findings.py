@@ -1,4 +1,4 @@
-"""What a result works out only when asked, in the model's units and under its components."""
+"""What a result computes only on demand, in the model's units and keyed by its components."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ from mpcc_hybrid.mpcc.result import Conflict
 
 
 class Findings:
-    """Of an answer to a scaled instance. A copy or a pickle keeps the multipliers, and a conflict that is known."""
+    """The analyses of one answer. A copy or a pickle keeps the multipliers, and the conflict if it was computed."""
 
     def __init__(self, instance: Instance, answer: Answer, lock: Any) -> None:
         self._solved: tuple[Instance, Answer, Any] | None = instance, answer, lock

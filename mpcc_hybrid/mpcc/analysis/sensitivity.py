@@ -13,16 +13,19 @@ from mpcc_hybrid.mpcc.problem.scaling import scaled
 from mpcc_hybrid.signals.arrays import Array
 
 _STEP = 1e-6  # of the scaled data: so short that a multiplier changes its sign only where it must jump
-_UNCLEAR = "The solution has no derivative by {}: it is not a strict minimum, or it jumps or ends as that rises."
+_UNCLEAR = (
+    "The solution has no derivative with respect to {}: it is not a strict minimum, or it jumps or becomes infeasible "
+    "as that value rises."
+)
 
 
 class Tangent:
-    """At the solution of an instance."""
+    """The directional derivatives of one solution."""
 
     def __init__(self, instance: Instance, answer: Answer) -> None:
         assert answer.point is not None
         x, duals, functions = answer.point.x, answer.duals, instance.functions
-        if functions.degree == 0:  # An equilibrium may have been solved without sizes.
+        if functions.degree == 0:  # An equilibrium may have been solved without scaling.
             x, duals = instance.unscaled(x), np.zeros(len(instance.lower))
             instance = scaled(Instance(functions, instance.parameters), x)
             x = x / instance.scales.x

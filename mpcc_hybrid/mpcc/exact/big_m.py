@@ -52,7 +52,7 @@ class LinearPart:
         return cls(A.tocsr(), (instance.lbx, instance.ubx), (lower, upper), pairs, instance.scales.c)
 
     def no_worse_than(self, cost: Array, x: Array) -> "LinearPart":
-        """With a last row that every optimum keeps, if x is feasible. It bounds what the constraints do not."""
+        """With an objective cut-off from the feasible point x as a last row. It may bound what the others do not."""
         A, limit = sparse.vstack([self.A, sparse.csr_array(cost[None])], format="csr"), float(cost @ x)
         upper = limit + 1e-4 * max(1.0, abs(limit))
         return replace(self, A=A, rows=(np.append(self.rows[0], -np.inf), np.append(self.rows[1], upper)))
@@ -60,10 +60,12 @@ class LinearPart:
 
 @dataclass(frozen=True, eq=False)
 class BigM:
-    """Attributes:
-    columns: Bounds on x that every feasible point keeps.
-    sides: (2, pairs), the most that G and H can be. Infinite where no limit was found.
-    infeasible: Whether the derivation proved that there is no feasible point.
+    """What `derive` found.
+
+    Attributes:
+        columns: Bounds on x that every feasible point keeps.
+        sides: (2, pairs), the most that G and H can be. Infinite where no limit was found.
+        infeasible: Whether the derivation proved that there is no feasible point.
     """
 
     columns: Interval
@@ -172,6 +174,6 @@ def missing_bound(instance: Instance, part: LinearPart, big_m: BigM, other: str 
     named = next((entries[loose[entries]] for entries in suspects if loose[entries].any()), suspects[1])
     names = ", ".join(problem.variable_name(entry) for entry in named[:5])
     return (
-        f"No big-M follows from the bounds for {problem.pairs[pair].name}. "
+        f"No big-M can be derived for {problem.pairs[pair].name}. "
         f"Give {names} finite bounds, or use {other}, which needs none."
     )

@@ -29,7 +29,7 @@ _FEW_NODES = 10  # A smaller tree takes less time than a local solve from the st
 
 @dataclass(frozen=True, eq=False)
 class LocalSearch:
-    """IPOPT on an instance, with the integers held where they start."""
+    """The local solver on an instance, with the integers held at their start values."""
 
     programs: Programs
     instance: Instance
@@ -40,7 +40,7 @@ class LocalSearch:
         return search.run(x, [] if certify else [Path(), PenaltyPath(), Scholtes(factor=100.0)])
 
     def polish(self, x: Array, weight: float, budget: Budget) -> Answer:
-        """A solver's point is loose by its tolerances. Solve its branch exactly, and keep the point if that fails."""
+        """Solve the branch of a point that holds only to a solver's tolerances. If that fails, keep the point."""
         instance, rough = self.instance, self.instance.point(x)
         overtime = Budget(max(budget.remaining(), _POLISH_SECONDS))
         subproblems = Subproblems(self.programs, instance.with_integers_at(x), overtime, own=True)
@@ -60,18 +60,20 @@ class LocalSearch:
 
 @dataclass(frozen=True, kw_only=True)
 class GlobalSolver(Solver):
-    """Attributes:
-    gap: The relative distance between the objective and its bound at which to stop.
+    """Runs a branch-and-bound back end, and checks what it claims against local solves.
+
+    Attributes:
+        gap: The relative distance between the objective and its bound at which to stop.
     """
 
     gap: float = 1e-6
 
     # Whether a local solve comes first even for a few pairs.
-    starts_locally: ClassVar[bool] = False
-    # Of the back end's options: those that set a gap, those in the objective's units, and those of a second try.
-    gap_options: ClassVar[tuple[str, ...]]
-    objective_options: ClassVar[tuple[str, ...]]
-    careful_options: ClassVar[dict[str, Any]]
+    _starts_locally: ClassVar[bool] = False
+    # The back end's options that set a gap, those in the objective's units, and those for a retry after a failure.
+    _gap_options: ClassVar[tuple[str, ...]]
+    _objective_options: ClassVar[tuple[str, ...]]
+    _careful_options: ClassVar[dict[str, Any]]
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -79,28 +81,28 @@ class GlobalSolver(Solver):
             raise ValueError(f"gap must be a number of at least 0, not {self.gap!r}.")
 
     @abstractmethod
-    def check(self, functions: Functions) -> None:
+    def _check(self, functions: Functions) -> None:
         """Refuse what this solver cannot take."""
 
-    def check_data(self, instance: Instance) -> None:
+    def _check_data(self, instance: Instance) -> None:
         """Refuse what this solver cannot take at these values of the parameters."""
 
     @abstractmethod
-    def search(self, local: LocalSearch, x0: Array, weight: float, budget: Budget) -> Answer:
+    def _search(self, local: LocalSearch, x0: Array, weight: float, budget: Budget) -> Answer:
         """The back end's status and bound, with its best point, polished. It sees the objective times `weight`."""
 
-    def has_own_gap(self) -> bool:
+    def _has_own_gap(self) -> bool:
         """Whether the back end may stop at a gap other than `gap`."""
-        return bool(self.options.keys() & self.gap_options)
+        return bool(self.options.keys() & self._gap_options)
 
-    def scaled_options(self, factor: float) -> dict[str, Any]:
+    def _scaled_options(self, factor: float) -> dict[str, Any]:
         """The options for a back end that sees the user's objective times `factor`."""
         return {
-            name: value * factor if name in self.objective_options else value for name, value in self.options.items()
+            name: value * factor if name in self._objective_options else value for name, value in self.options.items()
         }
 
     def bind(self, functions: Functions) -> Session:
-        self.check(functions)
+        self._check(functions)
         return Session(partial(self._run, Programs(functions, Ipopt().backend)))
 
     def _run(self, programs: Programs, instance: Instance, x0: Array, budget: Budget) -> Answer:
@@ -114,14 +116,14 @@ class GlobalSolver(Solver):
             point = instance.point(x0)
             status = Status.CONVERGED if point.feasible else Status.INFEASIBLE
             return Answer(status, point, Proof.GLOBAL_OPTIMUM, bound=point.f)
-        self.check_data(instance)
+        self._check_data(instance)
         local, known = LocalSearch(programs, instance), Answer(Status.FAILED)
         # A known point prunes the tree, bounds the variables, and is what a time limit falls back on.
-        if first := self.starts_locally or len(functions.G) > _FEW_PAIRS:
+        if first := self._starts_locally or len(functions.G) > _FEW_PAIRS:
             known = local.solve(x0, Budget(budget.remaining() / 4), certify=False)
         size = min(instance.gradient_size(x0, 0.1), 1.0)
-        for solver in (self, replace(self, options={**self.careful_options, **self.options})):
-            claim = solver.search(local, known.point.x if known.point and known.feasible else x0, 1 / size, budget)
+        for solver in (self, replace(self, options={**self._careful_options, **self.options})):
+            claim = solver._search(local, known.point.x if known.point and known.feasible else x0, 1 / size, budget)
             branched = claim.status is Status.CONVERGED and claim.details.get("iterations", 0) > _FEW_NODES
             if not first and (claim.status is Status.INFEASIBLE or (branched and instance.problem.pairs)):
                 known = better(known, local.solve(x0, budget, certify=False))
@@ -132,9 +134,9 @@ class GlobalSolver(Solver):
         return answer
 
     def _checked(self, claim: Answer, known: Answer, local: LocalSearch, size: float, budget: Budget) -> Answer:
-        """Hold the back end's claim against a `known` point and against descent from its own, which is a KKT test.
+        """Check the back end's claim: no `known` point may contradict it, and its point must pass a KKT test.
 
-        `size` is that of the objective's gradient, if it is small.
+        `size` is the size of the objective's gradient, at most 1.
         """
         instance, status = local.instance, claim.status
         if status is Status.UNBOUNDED:
@@ -142,13 +144,13 @@ class GlobalSolver(Solver):
         best = better(claim, known, margin=1e-7 * size)
         if not (best.point and best.feasible):
             if status is Status.CONVERGED:
-                return replace(claim, status=Status.FAILED, message="The solver's point fails the model's check.")
+                return replace(claim, status=Status.FAILED, message="The solver's point violates the model.")
             return replace(claim, point=None)
         point, answer = best.point, replace(claim, point=best.point, duals=best.duals, proof=Proof.FEASIBLE)
         if instance.functions.degree == 0:
             return replace(answer, status=Status.CONVERGED, proof=Proof.GLOBAL_OPTIMUM, bound=point.f, message="")
         if status is Status.INFEASIBLE:
-            return Answer(Status.FAILED, point, message="The solver found no point, but a local solve did.")
+            return Answer(Status.FAILED, point, message="The solver reported infeasibility, but a point is feasible.")
         if status is not Status.CONVERGED:
             return replace(answer, bound=claim.bound if claim.bound <= point.f else np.nan)
         continuous = not (instance.problem.pairs or instance.problem.integer.any())
@@ -162,9 +164,12 @@ class GlobalSolver(Solver):
                 point, answer = found.point, replace(answer, point=found.point, duals=found.duals)
         excess, unit = point.f - claim.bound, max(abs(point.f), size)
         if excess < -_OPTIMAL_GAP * unit:
-            return Answer(Status.FAILED, point, message="A local solve found a point beyond the solver's bound.")
-        if not (excess <= max(2 * self.gap, _OPTIMAL_GAP) * unit or self.has_own_gap()):
-            message = "The solver's bound does not match its point made exact. Tighten the bounds of the variables."
+            return Answer(Status.FAILED, point, message="A local solve found a point better than the solver's bound.")
+        if not (excess <= max(2 * self.gap, _OPTIMAL_GAP) * unit or self._has_own_gap()):
+            message = (
+                "The solver closed its gap only by its tolerances: solved exactly, its point is worse than its bound. "
+                "Tighten the bounds of the variables."
+            )
             return replace(answer, status=Status.FAILED, message=message, bound=np.nan)
         proof = Proof.GLOBAL_OPTIMUM if excess <= _OPTIMAL_GAP * unit else Proof.FEASIBLE
         return replace(answer, proof=proof, bound=min(claim.bound, point.f))

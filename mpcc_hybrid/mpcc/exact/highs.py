@@ -16,26 +16,31 @@ from mpcc_hybrid.mpcc.result import Status
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.symbolic.from_pyomo import UnsupportedError
 
-_APART = 1e-9  # A pair with both sides above this can be split.
+_APART = 1e-9  # A pair with both sides above this can be branched on.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Highs(GlobalSolver):
-    """A MILP with one binary for each pair, whose big-M is derived from the model's bounds.
+    """The global solver for linear models with pairs or integers, and for convex QPs with neither.
 
-    Takes linear models, also with integer Vars. With neither pairs nor integers, the objective may be a convex
-    quadratic. See `GlobalSolver` and `Solver` for the settings.
+    It solves a MILP with one binary for each pair. Each big-M is derived from the model's bounds and constraints.
+
+    Attributes:
+        gap: The relative distance between the objective and its bound at which to stop.
+        time_limit: Seconds for one solve. None is no limit.
+        verbose: Whether to print HiGHS's log.
+        options: HiGHS's own, such as `{"threads": 1}`.
     """
 
-    gap_options: ClassVar = ("mip_rel_gap", "mip_abs_gap")
-    objective_options: ClassVar = ("mip_abs_gap", "objective_bound", "objective_target")
-    careful_options: ClassVar[dict[str, Any]] = {"presolve": "off"}
+    _gap_options: ClassVar = ("mip_rel_gap", "mip_abs_gap")
+    _objective_options: ClassVar = ("mip_abs_gap", "objective_bound", "objective_target")
+    _careful_options: ClassVar[dict[str, Any]] = {"presolve": "off"}
 
     @property
     def name(self) -> str:
         return "highs"
 
-    def check(self, functions: Functions) -> None:
+    def _check(self, functions: Functions) -> None:
         problem = functions.problem
         if functions.nonlinear.any() or functions.degree > 2:
             culprit = problem.jumps[0] if problem.jumps else problem.objective
@@ -48,11 +53,11 @@ class Highs(GlobalSolver):
                 "Use a linear objective (norm=1 in an OCP), or solver='scip'."
             )
 
-    def check_data(self, instance: Instance) -> None:
+    def _check_data(self, instance: Instance) -> None:
         if not instance.has_convex_objective():
             raise UnsupportedError(f"{instance.problem.objective.name} is not convex. Use solver='scip' or 'ipopt'.")
 
-    def search(self, local: LocalSearch, x0: Array, weight: float, budget: Budget) -> Answer:
+    def _search(self, local: LocalSearch, x0: Array, weight: float, budget: Budget) -> Answer:
         answer = _Search(self, local.instance, weight, budget).run(x0)
         ours = answer.status is Status.ITERATION_LIMIT and "qp_iteration_limit" not in self.options
         wrong = answer.status is Status.CONVERGED and not answer.feasible
@@ -75,7 +80,7 @@ class _Search:
         self._options = {
             "output_flag": bool(settings.verbose),
             **gaps,
-            **settings.scaled_options(weight / instance.scales.f),
+            **settings._scaled_options(weight / instance.scales.f),
         }
         self._gap = settings.gap
 
@@ -95,9 +100,10 @@ class _Search:
         return self._branch(big_m, first)
 
     def _branch(self, big_m: BigM, best: Answer) -> Answer:
-        """Solve the MILP, and split on a pair that its solution breaks. Mostly there is none, and so one MILP.
+        """Solve the MILP, and branch on any pair that its solution violates. Usually there is none.
 
-        A pair whose M is too large has no binary, and one that is whole within a tolerance still lets a side leak.
+        A violation has two causes. A pair whose M is too large has no binary. And a binary that is integer only within
+        a tolerance lets its side be M times that tolerance.
         """
         instance, part, weight = self._instance, self._part, self._weight
         sides = part.pairs[:, : len(instance.problem.pairs)]

@@ -40,20 +40,24 @@ _QUIET = {"constraints/nonlinear/tightenlpfeastol": False, "lp/presolving": Fals
 
 @dataclass(frozen=True, kw_only=True)
 class Scip(GlobalSolver):
-    """Spatial branch and bound, with the point polished on IPOPT. Takes integer Vars and smooth nonlinear models.
+    """The global solver for quadratic and smooth nonlinear models, with pairs or integers. Needs `mpcc-hybrid[scip]`.
 
-    See `GlobalSolver` and `Solver` for the other settings.
+    SCIP runs a spatial branch and bound, and the local solver then polishes its point.
 
     Attributes:
         sos1: Whether every pair is an SOS1 set. Otherwise a pair with a small derived big-M gets a binary.
+        gap: The relative distance between the objective and its bound at which to stop.
+        time_limit: Seconds for one solve. None is no limit.
+        verbose: Whether to print SCIP's log.
+        options: SCIP's own parameters, such as `{"limits/nodes": 1000}`.
     """
 
     sos1: bool = False
 
-    starts_locally: ClassVar = True
-    gap_options: ClassVar = ("limits/gap", "limits/absgap")
-    objective_options: ClassVar = ("limits/absgap", "limits/primal", "limits/dual")
-    careful_options: ClassVar[dict[str, Any]] = {"presolving/maxrounds": 0}
+    _starts_locally: ClassVar = True
+    _gap_options: ClassVar = ("limits/gap", "limits/absgap")
+    _objective_options: ClassVar = ("limits/absgap", "limits/primal", "limits/dual")
+    _careful_options: ClassVar[dict[str, Any]] = {"presolving/maxrounds": 0}
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -64,18 +68,18 @@ class Scip(GlobalSolver):
     def name(self) -> str:
         return "scip"
 
-    def check(self, functions: Functions) -> None:
+    def _check(self, functions: Functions) -> None:
         if jumps := functions.problem.jumps:
             raise UnsupportedError(f"SCIP cannot take the Expr_if in {jumps[0].name}. State it with a pair.")
 
-    def search(self, local: LocalSearch, x0: Array, weight: float, budget: Budget) -> Answer:
+    def _search(self, local: LocalSearch, x0: Array, weight: float, budget: Budget) -> Answer:
         instance = local.instance
         part = LinearPart.of(instance)
         big_m = derive(part, budget)
         if big_m.infeasible:
             return Answer(Status.INFEASIBLE)
-        options = {"limits/gap": self.gap, "limits/absgap": self.gap} | self.scaled_options(weight / instance.scales.f)
-        # Far bounds make SCIP prove what is false. Without them its bound still holds, so they wait until they matter.
+        options = {"limits/gap": self.gap, "limits/absgap": self.gap} | self._scaled_options(weight / instance.scales.f)
+        # Huge bounds lead SCIP to false proofs. Dropping them is a relaxation, so they are added only if violated.
         for far in (FAR, np.inf):
             model = _Model(instance, part, big_m, weight, x0, far, sos1=self.sos1)
             if instance.point(x0).feasible:
@@ -257,7 +261,7 @@ class _Model:
         return tape.replay([[buildGenExprObj(variable) for variable in self.x]], apply, float)[0]
 
 
-# v = atan(a) and its like: the range of v, and what is zero.
+# SCIP has no inverse trigonometric functions. For v = atan(a) and the others: the range of v, and its equation.
 _INVERSES: dict[str, tuple[float, float, Callable[..., Any]]] = {
     "atan": (-pi / 2, pi / 2, lambda f, v, a: f["sin"](v) - a * f["cos"](v)),
     "asin": (-pi / 2, pi / 2, lambda f, v, a: f["sin"](v) - a),

@@ -14,11 +14,12 @@ from mpcc_hybrid.mpcc.problem.instance import Instance
 from mpcc_hybrid.signals.arrays import Array
 
 _TOLERANCE = 1e-10
-_REGULAR = 1e-8  # on both diagonals. Refinement takes it out again where the system has a solution.
+_REGULAR = 1e-8  # regularises both diagonals. Iterative refinement removes its effect where the system has a solution.
+_FLAT = 1e-4  # A smaller negative curvature may be an error of the multipliers.
 _REFINEMENTS = 8
 _PIVOTS, _BLOCK_PIVOTS = 15, 4
 _NEWTON_STEPS = 10
-_RAY = 1e3
+_RAY = 1e3  # A step that passes a bound by this much follows an unbounded direction.
 
 
 class Working(NamedTuple):
@@ -61,7 +62,7 @@ class ActiveSet:
 
     @staticmethod
     def bounds(instance: Instance) -> tuple[Array, Array]:
-        """Of the stack, without those of variables that a simple row repeats."""
+        """The bounds on [x, c]. That of a variable is left out where a simple row implies it."""
         low, high = instance.lbx.copy(), instance.ubx.copy()
         columns, (least, most) = instance.simple_rows[1], instance.limits(instance.upper)
         low[columns[least >= low[columns]]], high[columns[most <= high[columns]]] = -np.inf, np.inf
@@ -93,6 +94,14 @@ class ActiveSet:
                 return Solution(self._on_limits(instance, x, working), y, working)
         return None
 
+    def has_negative_curvature(self, instance: Instance, at: Solution) -> bool:
+        """Whether the Hessian of the Lagrangian is indefinite on the null space of the active constraints."""
+        x, y, (side, branch) = at
+        active = (side != 0) | np.equal(*self.bounds(instance))
+        active[np.where(branch, self._G, self._H)] = True
+        self._factor(instance.lagrangian(x, 1.0, -y[self._n :]), instance.slopes(x), active, _FLAT)
+        return self._system.negatives() > self._size - self._n
+
     def _on_limits(self, instance: Instance, x: Array, working: Working) -> Array:
         """With each variable that a simple row holds exactly on that row's limit."""
         (rows, columns, slopes), (least, most) = instance.simple_rows, instance.limits(instance.upper)
@@ -103,7 +112,7 @@ class ActiveSet:
     def pivot(
         self, model: Model, working: Working, base: Array | float = 0.0, *, may_switch: bool = True
     ) -> Solution | None:
-        """The step that solves the model. The signs that count are those of `base` plus its multipliers."""
+        """The step that solves the QP. The sign test is on `base` plus its multipliers. None if the pivots fail."""
         side, branch, low, high = working.side.copy(), working.branch.copy(), model.low, model.high
         side[np.isinf(np.where(side < 0, low, high))] = 0.0
         seen = set()
@@ -125,7 +134,7 @@ class ActiveSet:
             if not (violated.any() or wrong.any() or switch.any()):
                 return Solution(values[: self._n], y, Working(side, branch)) if exact else None
             if violated.any() and (pivots >= _BLOCK_PIVOTS or excess.max() > _RAY):
-                # Many changes at once can cycle, and a ray passes bounds that the first one would keep it from.
+                # Add only the first bound on the way: many at once can cycle, and a ray would stop at that one.
                 violated = np.arange(len(side)) == np.where(violated, excess / (abs(values) + 1e-300), -1.0).argmax()
                 wrong[:], switch[:] = False, False
             side[violated] = np.where(values < low, -1.0, 1.0)[violated]
@@ -133,15 +142,20 @@ class ActiveSet:
             branch ^= switch
         return None
 
+    def _factor(self, W: Array, J: Array, active: np.ndarray, shift: float = _REGULAR) -> np.ndarray:
+        """Factor the KKT matrix, with `shift` added to W. Returns its unknowns: free variables and active rows."""
+        n = self._n
+        unknown = np.append(~active[:n], active[n:])
+        diagonal = np.append(np.where(unknown[:n], shift, 1.0), np.where(unknown[n:], -_REGULAR, -1.0))
+        in_W, in_J = unknown[self._first] & unknown[self._second], unknown[n + self._rows] & unknown[self._columns]
+        self._system.factor(diagonal, np.concatenate([W * in_W, J * in_J]))
+        return unknown
+
     def _step(self, model: Model, side: Array) -> tuple[Array, Array, bool] | None:
         """[d, J d] and the multipliers on a working set, and whether they solve it. None if that has no minimum."""
         n, rows, columns, first, second = self._n, self._rows, self._columns, self._first, self._second
         target = np.where(side < 0, model.low, np.where(side > 0, model.high, 0.0))
-        unknown = np.append(side[:n] == 0, side[n:] != 0)
-        diagonal = np.where(unknown, _REGULAR, 1.0)
-        diagonal[n:] *= -1
-        entries = model.W * (unknown[first] & unknown[second]), model.J * (unknown[n + rows] & unknown[columns])
-        self._system.factor(diagonal, np.concatenate(entries))
+        unknown = self._factor(model.W, model.J, side != 0)
         self.steps += 1
         if self._system.negatives() != self._size - n:
             return None

@@ -1,8 +1,8 @@
 """A primal-dual interior-point method, whose caller may change the problem each time that the barrier falls.
 
 It has Waechter and Biegler's filter line search and inertia correction. Both diagonals of its systems are regularised,
-so they need no pivoting and dependent constraints do no harm. Where the filter accepts no step, or
-the multipliers explode, a quadratic penalty restores feasibility.
+so they need no pivoting and dependent constraints do no harm. Where the filter accepts no step, or the multipliers
+diverge, a quadratic penalty restores feasibility.
 """
 
 from typing import NamedTuple
@@ -18,12 +18,13 @@ from mpcc_hybrid.signals.arrays import Array
 LAST_MU = 1e-10
 _CENTRED = 10.0  # the error, over mu, at which a barrier problem counts as solved
 _DAMPING = 1e-3  # Along a ray of solutions, a variable drifts to about the inverse of this.
-_PRIMAL, _DUAL, _LEAST_DUAL = 1e-9, 1e-8, 1e-13
-_ACCEPTABLE, _IDLE = 1e-6, 3  # an error that will do, once so many iterations have not halved it
-_SETTLED, _ROUGH = 8, 40  # iterations
+_PRIMAL, _DUAL, _LEAST_DUAL = 1e-9, 1e-8, 1e-13  # the regularisation of the two diagonals
+_ACCEPTABLE, _IDLE = 1e-6, 3  # This dual error is accepted once so many iterations have not halved the error.
+_SETTLED = 8  # iterations without a change, after which the objective counts as settled
+_ROUGH = 40  # iterations, after which a rough solve accepts any feasible point
 _FEASIBLE, _NEARLY = 1e-7, 1e-4  # of a point whose objective has settled: its violation, and its relative dual error
 _HALVINGS = 10
-_JAMMED = 1e5  # a multiplier
+_JAMMED = 1e5  # A multiplier this large starts the restoration phase.
 _RESTORING_ROUNDS, _ROUND = 6, 15
 
 
@@ -39,12 +40,12 @@ class _Trial(NamedTuple):
 
 
 def next_mu(mu: float) -> float:
-    """Linearly at first, and then faster."""
+    """The next barrier parameter. It falls linearly at first, and then superlinearly."""
     return max(min(0.3 * mu, mu**1.2), LAST_MU)
 
 
 class Barrier:
-    """One run, from x moved `push` inside its bounds. A far bound is left to the check of the answer.
+    """One run, from x moved `push` inside its bounds. Bounds beyond `FAR` are left out; the answer's check has them.
 
     With multipliers `y`, the start is taken to be close to the solution.
 
@@ -84,9 +85,9 @@ class Barrier:
         return self._now.z
 
     def solve(self, mu: float, patience: int, *, rough: bool = False) -> Status:
-        """Go on to the solution of the form as it is now, with this barrier, in at most `patience` iterations.
+        """Solve the barrier problem for mu, from the present point and in at most `patience` iterations.
 
-        If `rough`, a feasible point will do after a while.
+        If `rough`, a feasible point is enough once the objective has settled, or after `_ROUGH` iterations.
         """
         self._mu, self._filter, last = mu, [], self.iterations + patience
         if self._form.layout.pairs.size:
@@ -104,7 +105,7 @@ class Barrier:
             primal = abs(now.C).max(initial=0.0)
             least, idle = (max(primal, dual), 0) if max(primal, dual) < least / 2 else (least, idle + 1)
             values.append(now.f)
-            # Where no multipliers exist, or the way is long, the dual error does not vanish in good time.
+            # The dual error falls too slowly where no multipliers exist, or where the solution is far away.
             settled = len(values) > _SETTLED and np.ptp(values[-_SETTLED:]) <= mu + 1e-9 * abs(now.f)
             settled = settled and (rough or dual <= _NEARLY * max(1.0, abs(gradient).max()))
             enough = settled or (idle > _IDLE and dual <= _ACCEPTABLE) or (rough and len(values) > _ROUGH)
@@ -139,11 +140,11 @@ class Barrier:
             return True
         if not self._filter or abs(self._now.C).max(initial=0.0) > _CENTRED * self._mu:
             return False
-        self._filter = []  # Points long past bar the way.
+        self._filter = []  # Old entries may block every step, so the filter is reset once.
         return self._filter_step(gradient, descent)
 
     def _restore(self) -> Status | None:
-        """Lower the violation under a barrier that is strong enough to free a jammed point. Returns why not, if so."""
+        """The restoration phase, with mu raised to pull the point off its bounds. Returns a status if it fails."""
         mu, start = self._mu, self._now
         worst = max(abs(start.C).max(initial=0.0), mu)
         softness, self._mu, self._shift = worst / 100, max(mu, min(worst, 1.0)), 0.0
@@ -163,7 +164,7 @@ class Barrier:
         return Status.LOCALLY_INFEASIBLE
 
     def _factor(self, J: Array, softness: float) -> bool:
-        """With the least shift of the Hessian that makes it definite along the constraints."""
+        """Factor the KKT matrix, with the least shift of the Hessian that gives it the right inertia."""
         own, cross = self._form.curvature(self._now.z, self.y)
         barrier = np.where(self._free, np.bincount(self._at, self._v / self._now.room, self._size) + _PRIMAL, 1.0)
         lower = np.full(len(self.y), -softness)

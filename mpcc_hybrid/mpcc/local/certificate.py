@@ -121,7 +121,7 @@ class Neighbourhood:
         )
 
     def classify(self) -> Certificate:
-        """The certificate of a point that `descent` did not clear, from the pairs that are biactive."""
+        """The stationarity class of a point that `descent` did not certify, from its biactive pairs."""
         if self._large:
             return Certificate()
         certificate, branch = self._test(self._biactive)
@@ -191,13 +191,13 @@ class Neighbourhood:
         return program.solve() is Status.CONVERGED and not self._descends(program)
 
     def _descends(self, program: LinearProgram) -> bool:
-        """Beyond the error in the slopes that the step uses. A steep variable that stays put hides no descent."""
+        """Whether the step descends by more than the gradient's error, counted in the variables that it moves."""
         if program.objective >= -self._tolerance:
             return False
         return program.objective < -self._tolerance - 1e-8 * float(abs(self._cost) @ abs(program.x[: len(self._cost)]))
 
     def _has_multipliers(self, program: LinearProgram, kind: str | None) -> bool:
-        """Search the cones of a class, or with None take any multipliers. Only a pair that offends is split."""
+        """Whether multipliers of this class exist, or with None any. It branches on a pair whose signs are wrong."""
         G, H = self._G[self._biactive], self._H[self._biactive]
         stack = [np.zeros((4, len(G)))]
         for _ in range(int(np.clip(_LARGEST_LPEC / (1 + 10 * self._A.nnz), 1, _MAX_NODES))):

@@ -45,7 +45,7 @@ class Iterate:
 
 @dataclass(frozen=True, eq=False)
 class NlpResult:
-    """Where a back end stopped, and its word for why."""
+    """Where a back end stopped, with its own message."""
 
     iterate: Iterate
     status: Status

@@ -12,7 +12,10 @@ from mpcc_hybrid.signals.arrays import as_positive
 
 
 class Reformulation(ABC):
-    """What replaces G H = 0.
+    """A smooth stand-in for G H = 0 with a parameter t: the base of `Scholtes`, `Penalty` and the others.
+
+    Give one as the `method` of `Ipopt` or `transform`. For your own, define `schedule` and `terms`. G, H and t refer to
+    the scaled problem.
 
     Attributes:
         lower: The lower bound of the added rows. Their upper bound is 0.
@@ -28,6 +31,7 @@ class Reformulation(ABC):
 
     @property
     def name(self) -> str:
+        """What `result.method` and the log call it."""
         return next((name for name, kind in BY_NAME.items() if type(self) is kind), type(self).__name__.strip("_"))
 
     @abstractmethod
@@ -37,7 +41,7 @@ class Reformulation(ABC):
     @staticmethod
     @abstractmethod
     def terms(G: ca.SX, H: ca.SX, t: ca.SX) -> tuple[ca.SX, ca.SX]:
-        """What is added to the objective, and the added rows."""
+        """From the CasADi columns G and H: the term that is added to the objective, and the column of added rows."""
 
 
 @dataclass(frozen=True)
@@ -47,8 +51,9 @@ class _Homotopy(Reformulation):
     factor: float = 10.0
 
     def __post_init__(self) -> None:
-        for name in ("first", "last", "factor"):
-            as_positive(getattr(self, name), name)
+        for name, value in vars(self).items():
+            if name in ("first", "last", "factor", "weight"):
+                as_positive(value, name)
         if self.factor <= 1:
             raise ValueError(f"factor must be above 1, not {self.factor!r}.")
 
@@ -59,7 +64,10 @@ class _Homotopy(Reformulation):
 
 @dataclass(frozen=True)
 class Scholtes(_Homotopy):
-    """G H <= t, where t falls from `first` to `last` by at most `factor` a step."""
+    """Scholtes's relaxation G H <= t, with one NLP solve for each t.
+
+    t falls from `first` to `last`, by at most `factor` a step.
+    """
 
     first: float = 1.0
     last: float = 1e-14
@@ -71,7 +79,7 @@ class Scholtes(_Homotopy):
 
 @dataclass(frozen=True)
 class Product(Reformulation):
-    """G H <= 0, in one solve."""
+    """G H <= 0, in one NLP solve. It is cheap, but that NLP violates the usual constraint qualifications."""
 
     single: ClassVar[float] = 0.0
     terms = staticmethod(Scholtes.terms)
@@ -82,7 +90,10 @@ class Product(Reformulation):
 
 @dataclass(frozen=True)
 class Penalty(_Homotopy):
-    """t G'H is added to the objective, where t rises from `first` to `last` by at most `factor` a step."""
+    """The penalty t G'H, added to 0.03 times the scaled objective, with one NLP solve for each t.
+
+    t rises from `first` to `last`, by at most `factor` a step.
+    """
 
     first: float = 1.0
     last: float = 1e8
@@ -97,7 +108,10 @@ class Penalty(_Homotopy):
 
 @dataclass(frozen=True)
 class FischerBurmeister(_Homotopy):
-    """G + H = sqrt(G^2 + H^2 + 2 t), which is G H = t with both positive. t falls as for `Scholtes`."""
+    """The smoothed equation G + H = sqrt(G^2 + H^2 + 2 t), which means G H = t with both sides positive.
+
+    t falls from `first` to `last`, by at most `factor` a step, with one NLP solve for each.
+    """
 
     first: float = 1.0
     last: float = 1e-14
@@ -111,9 +125,10 @@ class FischerBurmeister(_Homotopy):
 
 @dataclass(frozen=True)
 class Path(Scholtes):
-    """G H <= t within one run of the package's own interior-point method, where t falls with the barrier.
+    """The relaxation G H <= t, within a single run of the package's own interior-point method.
 
-    `weight` is on the objective. A small one finds a feasible point more surely, and a good one less often.
+    t falls from `first` to `last` in proportion to the barrier parameter, so `factor` is not used. `weight` multiplies
+    the objective: a small one finds a feasible point more reliably, but a good one less often.
     """
 
     first: float = 10.0
@@ -123,7 +138,11 @@ class Path(Scholtes):
 
 @dataclass(frozen=True)
 class PenaltyPath(Penalty):
-    """The penalty within one run of that method. t rises when a barrier problem ends too far from complementarity."""
+    """The penalty t G'H, within a single run of the package's own interior-point method.
+
+    t starts at `first`. It is multiplied by `factor`, up to `last`, whenever a barrier problem ends too far from
+    complementarity. `weight` multiplies the objective.
+    """
 
     weight: float = 0.03
 

@@ -1,15 +1,19 @@
-"""The local search: follow each reformulation, end on one branch, and go on to better branches next to it."""
+"""The local search: follow a homotopy, solve the branch that it ends on, and move to better branches next to it.
+
+A branch is the NLP in which one side of each pair is held at zero.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from heapq import heappop, heappush
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from mpcc_hybrid.mpcc.budget import Budget
+from mpcc_hybrid.mpcc.local.attempt import CLOSE, Attempt
+from mpcc_hybrid.mpcc.local.branch_search import BranchSearch
 from mpcc_hybrid.mpcc.local.certificate import Certificate, Neighbourhood
 from mpcc_hybrid.mpcc.local.nlp import Iterate, NlpResult
 from mpcc_hybrid.mpcc.local.reformulations import Path, PenaltyPath, Reformulation
@@ -19,45 +23,15 @@ from mpcc_hybrid.mpcc.problem.instance import Answer, Instance, Point
 from mpcc_hybrid.mpcc.result import Status
 from mpcc_hybrid.signals.arrays import Array
 
-_CLOSE = 1e-4  # Once no min(G, H) is larger, the nearest branch is worth a try.
 _NEAR_A_BRANCH = 0.1  # A path that ends further away has failed.
-_TIGHT = 1e-6  # a relaxation from which the branch is clear, but for pairs whose sides both vanish
-_EXACT = 1e-12
+_TIGHT = 1e-6  # At this t the branch is clear, except for biactive pairs.
+_OFF_THE_SADDLE = 1e-2  # of each variable's size
 _MAX_SWITCHES = 100
 _DESCENT_WORK = 1e7  # Iterations times nonzeros, after which no further branch is tried.
 _DIVERGED = 1e12
 _WIDE = 1e3
 _MAX_FAILURES = 2
 _TRIAL_ITERATIONS = 60  # A branch that takes more is likely the wrong one, and tightening further is cheaper.
-_NODE_SHARE = 4  # iterations for each node, in a nonlinear problem that has a solution already
-_NODE_ITERATIONS = 30  # Most nodes take a third of this. One that takes more is seldom feasible.
-
-
-@dataclass(frozen=True, eq=False)
-class Attempt:
-    """A point, and how the solve that led to it ended."""
-
-    point: Point
-    status: Status
-    message: str = ""
-    duals: Array | None = None
-    certificate: Certificate | None = None
-    method: str = ""
-
-    @property
-    def solved(self) -> bool:
-        return self.status is Status.CONVERGED and self.point.feasible
-
-    def beats(self, other: "Attempt") -> bool:
-        """Feasible comes first, then a clearly lower objective, then having converged."""
-        a, b = self.point, other.point
-        if not (a.feasible and b.feasible):
-            return a.residual < b.residual
-        margin = 1e-9 * max(abs(a.f), abs(b.f), 1e-3)
-        if self.solved != other.solved:
-            # The point that did not converge may owe its lead to the tolerance on its constraints.
-            margin = np.inf if (b if self.solved else a).residual > _EXACT else 1e3 * margin
-        return a.f < b.f if abs(a.f - b.f) > margin else self.solved > other.solved
 
 
 class _Unbounded(Exception):
@@ -65,7 +39,10 @@ class _Unbounded(Exception):
 
 
 class Search:
-    """One solve of one instance. With `own`, branches go to the package's own methods before the back end."""
+    """One solve of one instance.
+
+    With `own`, a branch goes to the package's active-set and interior-point methods before the NLP back end.
+    """
 
     def __init__(
         self,
@@ -82,7 +59,7 @@ class Search:
         self._method = ""
         self._subproblems = Subproblems(programs, instance, budget, own=own)
         self._own = own
-        self._endings: dict[Status, str] = {}  # How solves ended, with the back end's last words.
+        self._endings: dict[Status, str] = {}  # Each status that a solve ended with, and the back end's message.
 
     def run(
         self, x0: Array, methods: Sequence[Reformulation], starts: int = 1, seed: int = 0, nodes: int = 0
@@ -103,20 +80,20 @@ class Search:
         try:
             for x in chain([first], valid):
                 self._found.append(self._from_start(x, methods))
-            if 0 < len(instance.problem.pairs) <= nodes and not self._finished():
-                self._branch_and_bound(first, nodes)
-            if self._best.point.feasible and not self._best.solved:
-                self._subproblems.own = False
-                self._descend(self._on_branch(self._instance.nearest_branch(self._best.point), self._best.point.x))
+            if 0 < len(instance.problem.pairs) <= nodes:
+                self._search_other_branches(first, nodes)
+            self._finish_on_back_end()
+            if self._certify and methods and self._best.solved:
+                self._leave_saddle()
         except _Unbounded:
             return Answer(Status.UNBOUNDED, message="The objective kept improving while the iterates diverged.")
         return replace(answer := self._answer(), others=self._others(answer) if starts > 1 else [])
 
     def resumed(self, x: Array, duals: Array) -> Answer | None:
-        """From the solution for other parameters, by its branch and active set. None unless that ends certified."""
+        """Warm-start from the solution for other parameters. None unless its active set leads to a certified point."""
         self._method = "last branch"
         self._best = Attempt(Point(x, np.inf, duals, np.inf, np.inf), Status.FAILED)
-        if (attempt := self._exact(x, duals)) is None or not attempt.solved:
+        if (attempt := self._by_active_set(x, duals)) is None or not attempt.solved:
             return None
         with suppress(_Unbounded):
             attempt = self._descend(attempt)
@@ -124,7 +101,7 @@ class Search:
                 return self._converged(attempt)
         return None
 
-    def _exact(self, x: Array, duals: Array) -> Attempt | None:
+    def _by_active_set(self, x: Array, duals: Array) -> Attempt | None:
         found = self._subproblems.by_active_set(self._subproblems.guess(x, duals), switch=True)
         if found is None:
             return None
@@ -174,68 +151,45 @@ class Search:
                 f"{point.violation:.1e}  complementarity {point.complementarity:.1e}  {outcome.status}"
             )
 
-    def _finished(self) -> bool:
-        """With no objective, any solution is the best."""
-        return self._best.solved and self._instance.functions.degree == 0
-
     def _weight(self, x: Array) -> float:
         """The factor that makes the objective's gradient moderate, so that a schedule suits any units."""
         size = self._instance.gradient_size(self._inside(x), 0.1)
         return float(np.clip(size, 1.0, 100.0)) / size
 
-    def _branch_and_bound(self, x: Array, nodes: int) -> None:
-        """Look further away for a better branch: drop complementarity, then split on the pair that is furthest off.
+    def _search_other_branches(self, x: Array, nodes: int) -> None:
+        self._method = "branch search"
+        tree = BranchSearch(self._subproblems, self._instance, self._budget, lambda: self._best, self._report)
+        for point in tree.candidates(x, self._weight(x), nodes):
+            if not self._is_best(point):
+                self._on_branch(self._instance.nearest_branch(point), self._unless_diverged(point, x))
 
-        The bounds are local, and the tree is cut short, so this proves nothing.
-        """
-        instance, weight, self._method = self._instance, self._weight(x), "branch search"
-        sides = np.array([instance.functions.G, instance.functions.H])
-        duals = self._best.duals
-        if (
-            self._best.solved
-            and duals is not None
-            and duals[sides].min() >= -_EXACT
-            and instance.has_convex_objective()
-        ):
-            return  # The solution stays one when complementarity is dropped.
-        queue: list[tuple[float, list[int]]] = [(-np.inf, [])]
-        # Only on convex branches do the bounds hold, so that the whole tree is worth its cost.
-        patience = np.inf if instance.functions.affine else self._subproblems.iterations + _NODE_SHARE * nodes
-        for _ in range(nodes):
-            if self._best.solved and self._subproblems.iterations > patience:
-                break
-            if not queue or self._is_beaten(queue[0][0], weight) or self._finished() or self._budget.spent():
-                break
-            bound, held = heappop(queue)
-            with self._budget.limited_to(_NODE_ITERATIONS):
-                outcome = self._subproblems.partly_held(np.array(held, int), x, weight)
-            point = instance.relaxed_point(outcome.iterate.x)
-            self._report(f"node, {len(held)} held", outcome, point)
-            if outcome.status is Status.CONVERGED:
-                bound = point.f
-            elif held and outcome.status is not Status.UNBOUNDED and point.violation > 10 * _CLOSE:
-                continue
-            if self._is_beaten(bound, weight):
-                continue
-            distance = np.where(np.isin(sides, held).any(axis=0), 0.0, point.c[sides].min(axis=0))
-            if distance.max() > _CLOSE:
-                for row in sides[:, distance.argmax()].tolist():
-                    heappush(queue, (bound, [*held, row]))
-            elif not self._is_best(point):
-                self._on_branch(instance.nearest_branch(point), self._tame(point, x))
+    def _finish_on_back_end(self) -> None:
+        """If the best point is feasible but its solve did not converge, give its branch to the NLP back end."""
+        if self._best.point.feasible and not self._best.solved:
+            self._subproblems.own = False
+            self._descend(self._on_branch(self._instance.nearest_branch(self._best.point), self._best.point.x))
+
+    def _leave_saddle(self) -> None:
+        """A symmetric start, such as zero, can end on a saddle or a maximum. Solve again from a point beside it."""
+        instance, best = self._instance, self._best
+        convex = instance.functions.degree == 0 or (instance.functions.affine and instance.has_convex_objective())
+        if convex or best.duals is None or not self._subproblems.is_saddle(best.point.x, best.duals):
+            return
+        self._method, beside = best.method, self._project(instance.around(best.point.x, _OFF_THE_SADDLE)[1])
+        with self._budget.limited_to(4 * _TRIAL_ITERATIONS):
+            attempt = self._on_branch(instance.nearest_branch(best.point), beside)
+        if attempt is self._best:
+            self._descend(attempt)
+            self._finish_on_back_end()
 
     def _is_best(self, point: Point) -> bool:
         """Whether an attempt has come to the solution that is known already."""
         best = self._best.point
         return self._best.solved and same(point.x, best.x) and point.f >= best.f - 1e-6 * abs(best.f)
 
-    def _is_beaten(self, bound: float, weight: float) -> bool:
-        best = self._best.point.f
-        return self._best.solved and bound >= best - 1e-5 * (abs(best) + min(1.0, 1 / weight))
-
     @staticmethod
-    def _tame(point: Point, fallback: Array) -> Array:
-        """The point as a start, unless it diverged."""
+    def _unless_diverged(point: Point, fallback: Array) -> Array:
+        """The point's x as the next start, or the fallback if it diverged."""
         return point.x if abs(point.x).max(initial=0.0) < _DIVERGED and point.violation < np.inf else fallback
 
     def _follow_path(self, method: Any, x: Array) -> Attempt:
@@ -248,7 +202,7 @@ class Search:
             if outcome.status is not Status.CONVERGED:
                 break
             branch = instance.nearest_branch(point)
-            close = point.residual <= (10 * _CLOSE if t <= _TIGHT else _CLOSE)
+            close = point.residual <= (10 * CLOSE if t <= _TIGHT else CLOSE)
             if outcome.iterations and close and not np.array_equal(tried, branch):
                 tried, attempt = branch, self._from_near(point, duals)
                 if attempt.solved:
@@ -257,7 +211,7 @@ class Search:
         if point.residual <= _NEAR_A_BRANCH:
             with self._budget.limited_to(4 * _TRIAL_ITERATIONS):
                 attempt = self._on_branch(instance.nearest_branch(point), point.x, trial=True)
-        if not attempt.solved and point.residual <= 10 * _CLOSE:
+        if not attempt.solved and point.residual <= 10 * CLOSE:
             self._subproblems.own = False
             with self._budget.limited_to(2 * _TRIAL_ITERATIONS):
                 attempt = self._on_branch(instance.nearest_branch(point), point.x, trial=True)
@@ -266,7 +220,7 @@ class Search:
         return self._offer(ending) if ending.beats(attempt) else attempt
 
     def _from_near(self, point: Point, duals: Array) -> Attempt:
-        if (attempt := self._exact(point.x, duals)) and attempt.solved:
+        if (attempt := self._by_active_set(point.x, duals)) and attempt.solved:
             return attempt
         with self._budget.limited_to(_TRIAL_ITERATIONS):
             return self._on_branch(self._instance.nearest_branch(point), point.x, trial=True, duals=duals)
@@ -294,18 +248,18 @@ class Search:
                     point = reached
                 if failures == _MAX_FAILURES or self._budget.spent():
                     break
-                iterate = Iterate(self._tame(point, x))
+                iterate = Iterate(self._unless_diverged(point, x))
                 continue
             iterate, point = outcome.iterate, reached
             if self._is_best(point):
                 return self._best
             branch = self._instance.nearest_branch(point)
-            if point.complementarity <= _CLOSE and not np.array_equal(tried, branch):
+            if point.complementarity <= CLOSE and not np.array_equal(tried, branch):
                 with self._budget.limited_to(_TRIAL_ITERATIONS):
                     tried, attempt = branch, self._on_branch(branch, point.x)
                 if attempt.solved:
                     return attempt
-        return self._on_branch(self._instance.nearest_branch(point), self._tame(point, x))
+        return self._on_branch(self._instance.nearest_branch(point), self._unless_diverged(point, x))
 
     def _on_branch(self, branch: np.ndarray, x: Array, *, trial: bool = False, duals: Array | None = None) -> Attempt:
         weight = 1 / min(self._instance.gradient_size(self._inside(x), 1e-2), 1.0)
@@ -322,7 +276,7 @@ class Search:
         return self._offer(attempt)
 
     def _runs_away(self, point: Point, start: Array) -> bool:
-        """Whether a diverged point is feasible for its size, with an objective far below that of the start."""
+        """Whether a point has diverged, is feasible up to rounding, and has an objective far below the start's."""
         if point.violation == np.inf or abs(point.x).max(initial=0.0) < _DIVERGED:
             return False
         instance = self._instance
@@ -355,7 +309,7 @@ class Search:
             if branch is None:
                 break
             if switches == _MAX_SWITCHES or self._subproblems.iterations > patience:
-                self._endings[Status.ITERATION_LIMIT] = "The search of better branches reached its limit."
+                self._endings[Status.ITERATION_LIMIT] = "The search for a better branch reached its limit."
                 break
             if attempt.status is Status.ITERATION_LIMIT and np.array_equal(branch, neighbourhood.branch):
                 break
@@ -365,7 +319,7 @@ class Search:
             attempt = following
         if attempt is self._best or not attempt.solved or certificate.b_stationary:
             certificate = certificate if certificate.stationarity else neighbourhood.classify()
-            # The certificate is better evidence than the back end's word, which degeneracy often spoils.
+            # The certificate overrules the back end's status, which is often a failure at a degenerate solution.
             status = Status.CONVERGED if certificate.b_stationary else attempt.status
             certified = replace(attempt, certificate=certificate, status=status)
             if attempt is self._best or certified.beats(self._best):
@@ -395,17 +349,15 @@ class Search:
         details: dict[str, Any] = {"iterations": self._subproblems.iterations}
         certificate = best.certificate or Certificate()
         descends = certificate.b_stationary is False
-        anything_goes = best.point.feasible and self._instance.functions.degree == 0
-        if anything_goes or (best.solved and not descends and Status.TIME_LIMIT not in endings):
+        feasibility_solved = best.point.feasible and self._instance.functions.degree == 0
+        if feasibility_solved or (best.solved and not descends and Status.TIME_LIMIT not in endings):
             return self._converged(best)
         if self._budget.spent() or Status.TIME_LIMIT in endings:
             status, message = Status.TIME_LIMIT, ""
         elif best.point.feasible:
             status = next((s for s in (Status.ITERATION_LIMIT, Status.INVALID_NUMBER) if s in endings), Status.FAILED)
-            cause = (
-                "The objective still descends at the best point" if descends else "No solve converged at the best point"
-            )
-            message = f"{cause}. {endings.get(status, '')}"
+            cause = "it has a direction of descent" if descends else "the NLP solver did not converge there"
+            message = f"The best point is feasible, but {cause}. {endings.get(status, '')}"
             details |= vars(certificate)
         else:
             cut_short = Status.ITERATION_LIMIT in endings and Status.LOCALLY_INFEASIBLE not in endings

@@ -25,7 +25,7 @@ class Products(Enum):
 
 
 class Layout:
-    """The patterns, which serve every instance that has these `equations` among its rows.
+    """The sparsity patterns, which serve every instance in which the same rows are `equations`.
 
     Attributes:
         general: The rows of c that are in C.
@@ -127,7 +127,7 @@ class SlackForm:
         return own, self._cross * (np.maximum(y[len(general) :], 0.0) if self.layout.relaxed else self.t)
 
     def outweighed(self, cross: Array, J: Array, barrier: Array) -> Array:
-        """The products' curvature, cut to what the `barrier` terms on the diagonal outweigh."""
+        """The cross terms of the products G H, clipped so that the `barrier` terms keep each 2 x 2 block definite."""
         on_G, on_H = barrier[self.layout.sides]
         most = np.sqrt(on_G * on_H)
         if count := self.layout.relaxed:

@@ -26,24 +26,13 @@ from mpcc_hybrid.signals.arrays import Array, as_count
 from mpcc_hybrid.symbolic.from_pyomo import UnsupportedError
 
 Method = Reformulation | str
-_MOVED = 0.2  # of a variable's size
-_SEARCHES, _SEARCH_SHARE = 2.0, 0.25
+_MOVED = 0.2  # of a variable's size: how far the solution must move before a full search is due
+_SEARCHES, _SEARCH_SHARE = 2.0, 0.25  # full searches: the most that can be saved up, and how many each solve earns
 
 
 @dataclass(frozen=True, kw_only=True)
 class LocalSolver(Solver):
-    """Follows each reformulation from the Vars' values, and ends on one branch, so that the pairs hold exactly.
-
-    Attributes:
-        method: A reformulation, its name ("path", "penalty-path", "scholtes", "penalty", "product",
-            "fischer-burmeister"), or several, which are tried in order until one gives a solution. None is the default
-            list.
-        certify: Whether to test the point's stationarity, and to go on along any branch that descends.
-        nodes: The size of a branch-and-bound search for a better branch further away. It is left out where there
-            are more pairs than this, and so with 0.
-        starts: The number of start points. All but the first are random.
-        seed: Of the random start points.
-    """
+    """A homotopy on some NLP solver, which a subclass supplies by `backend`. `Ipopt` describes the settings."""
 
     method: Method | Sequence[Method] | None = None
     certify: bool = True
@@ -73,7 +62,7 @@ class LocalSolver(Solver):
 
     @abstractmethod
     def backend(self, nlp: Nlp) -> Backend:
-        """The adapter that solves this NLP."""
+        """For a subclass to define: the adapter that solves this NLP."""
 
     def bind(self, functions: Functions) -> Session:
         problem = functions.problem
@@ -86,10 +75,10 @@ class LocalSolver(Solver):
 
 
 class _Session(Session):
-    """It keeps the last solution and its duals, in the model's units. A solve that starts there tries them first.
+    """Keeps the last solution and its duals, in the model's units, to warm-start a solve that begins there.
 
-    A better branch may open up elsewhere meanwhile. So a small problem is searched again when its solution has moved
-    far, but in a long series only in a share of the solves.
+    As the parameters change, another branch may become better. So a small problem gets a full search again when its
+    solution has moved far, but in at most `_SEARCH_SHARE` of a long series of solves.
     """
 
     def __init__(self, settings: LocalSolver, functions: Functions) -> None:
@@ -123,7 +112,7 @@ class _Session(Session):
         return answer
 
     def _is_due(self, instance: Instance, resumed: Answer) -> bool:
-        """Whether to search again, which uses up credit."""
+        """Whether to run a full search after this warm start. If so, it is counted."""
         self._credit = min(self._credit + _SEARCH_SHARE, _SEARCHES)
         if not (resumed.point and 0 < len(instance.problem.pairs) <= self._settings.nodes and self._credit >= 1):
             return False
@@ -134,11 +123,23 @@ class _Session(Session):
 
 @dataclass(frozen=True, kw_only=True)
 class Ipopt(LocalSolver):
-    """IPOPT with exact sparse derivatives, by default after the faster `Path` and `PenaltyPath`.
+    """The default local solver, for smooth models with or without pairs, and without integers.
 
-    See `LocalSolver` and `Solver` for the other settings.
+    It follows a reformulation from the Vars' values, and then solves the branch that this leads to, on which the pairs
+    hold exactly. By default the package's own interior-point method comes first, and IPOPT runs where that fails.
 
     Attributes:
+        method: A `Reformulation`, its name ("path", "penalty-path", "scholtes", "penalty", "product",
+            "fischer-burmeister"), or a list of them, which is tried in order until one gives a solution. None is
+            `[Path(), PenaltyPath(), Scholtes(), Penalty(100)]`, without the first two if there are `options`.
+        certify: Whether to test the point's stationarity, and to move on if it has a direction of descent.
+        nodes: The node limit of a branch and bound that looks for a better branch. It runs only on a model with at most
+            this many pairs, so 0 turns it off.
+        starts: The number of start points. All but the first are random. See `Result.solutions`.
+        seed: Of the random start points.
+        time_limit: Seconds for one solve. None is no limit.
+        verbose: True prints a line for each outer step, and 2 adds IPOPT's log.
+        options: IPOPT's own, such as `{"max_iter": 200}`. Tolerances refer to the scaled problem.
         adapter: "cyipopt", or "casadi" for the IPOPT inside CasADi. None takes cyipopt where it is installed.
     """
 
@@ -152,7 +153,7 @@ class Ipopt(LocalSolver):
             raise ImportError("cyipopt is not installed. Install mpcc-hybrid[cyipopt], or use adapter='casadi'.")
 
     def _has_own_methods(self) -> bool:
-        return not self.options  # Options say how IPOPT is to solve.
+        return not self.options  # A user who sets IPOPT's options expects IPOPT to run.
 
     @property
     def _adapter(self) -> str:
@@ -169,7 +170,10 @@ class Ipopt(LocalSolver):
 
 @dataclass(frozen=True)
 class NLP(LocalSolver):
-    """Another of CasADi's NLP solvers, such as NLP("sqpmethod"). `options` go to `casadi.nlpsol`.
+    """A local solver on another of CasADi's NLP solvers, such as `NLP("sqpmethod")`.
+
+    It has the settings of `Ipopt` except `adapter`. `options` go to `casadi.nlpsol`, and the default `method` is
+    `[Scholtes(), Penalty(100)]`.
 
     Attributes:
         plugin: CasADi's name for the solver.

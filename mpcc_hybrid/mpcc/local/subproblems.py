@@ -22,7 +22,7 @@ from mpcc_hybrid.mpcc.problem.rescaling import FAR
 from mpcc_hybrid.mpcc.result import Status
 from mpcc_hybrid.signals.arrays import Array
 
-_THIN = 1e-9
+_THIN = 1e-9  # An interval narrower than this is a single point.
 _FIRST_MU, _PUSH = 1.0, 0.1
 _NEAR = 1e-4  # the barrier and the push for a start that is close to its solution
 _WARM = 1e-6  # and for one with multipliers
@@ -31,7 +31,7 @@ _PATH_PATIENCE, _PATIENCE = 200, 50  # iterations for one barrier problem
 
 
 class Programs:
-    """The back end of each reformulation of a problem, made on first use.
+    """The NLP back end of each reformulation of a problem, made on first use and kept between solves.
 
     An affine row of at most one variable is `simple`, and becomes a bound. As a row it would repeat a bound that the
     variable often has already, which makes the problem degenerate and leaves a branch without an interior.
@@ -79,7 +79,7 @@ class Programs:
 
 
 class _Dropped(Reformulation):
-    """Nothing stands for G H = 0: the bounds of a branch see to it."""
+    """G H = 0 is left out, since the bounds of a branch imply it."""
 
     def schedule(self) -> list[float]:
         return []
@@ -132,7 +132,7 @@ class Subproblems:
                 form.t = form.t if penalised else method.first * mu / _FIRST_MU
 
     def _form(self, products: Products, upper: Array, weight: float, t: float = 0.0) -> SlackForm | None:
-        """None if the bounds leave no room, or nothing to choose."""
+        """None if the bounds contradict each other, or fix every variable."""
         instance = self._instance
         lbx, ubx = instance.box(upper)
         if (lbx > ubx + FEASIBILITY).any() or not (ubx - lbx >= _THIN).any():
@@ -174,6 +174,10 @@ class Subproblems:
         start = self._programs.active_set.guess(self._instance, x, duals)
         return start if branch is None else start._replace(working=start.working._replace(branch=branch))
 
+    def is_saddle(self, x: Array, duals: Array) -> bool:
+        """Whether a KKT point of a branch fails the second-order necessary condition."""
+        return self._programs.active_set.has_negative_curvature(self._instance, self.guess(x, duals))
+
     def partly_held(self, held: np.ndarray, x: Array, weight: float) -> NlpResult:
         """Solve with these rows held at zero, and with no complementarity in the other pairs."""
         upper = self._instance.upper.copy()
@@ -185,7 +189,7 @@ class Subproblems:
     def _own_branch(
         self, branch: np.ndarray, upper: Array, x: Array, weight: float, duals: Array | None
     ) -> tuple[NlpResult, Array] | None:
-        """A QP is tried by pivots alone. Otherwise they make the interior-point solution exact, where they can."""
+        """A QP goes to the active-set method first. Otherwise that only polishes the interior-point solution."""
         instance, affine = self._instance, self._instance.functions.affine
         quadratic = affine and instance.functions.degree == 2
         if quadratic and (
@@ -220,9 +224,9 @@ class Subproblems:
         lower = self._instance.lower
         outcome = self._solve(_Dropped(), 0.0, Iterate(x), weight, lower, upper, final=True)
         if outcome.status is Status.FAILED:
-            # A branch often has no interior, or redundant equalities. Opening it by a hair cures both.
-            hair = 10 * _THIN * ~self._programs.simple
-            outcome = self._solve(_Dropped(), 0.0, Iterate(x), weight, lower - hair, upper + hair, final=True)
+            # A branch often has no interior, or redundant equalities. Relaxing its rows slightly cures both.
+            slack = 10 * _THIN * ~self._programs.simple
+            outcome = self._solve(_Dropped(), 0.0, Iterate(x), weight, lower - slack, upper + slack, final=True)
         return outcome, self._duals(outcome.iterate, upper, weight)
 
     def _solve(
@@ -275,7 +279,7 @@ class Subproblems:
         return outcome
 
     def _duals(self, iterate: Iterate, upper: Array, weight: float) -> Array:
-        """What the general rows leave of the gradient goes to the simple row, if any, whose limit holds it."""
+        """The duals of all rows. A simple row was passed as a bound, so if active it gets the reduced gradient."""
         instance, x = self._instance, iterate.x
         duals = np.zeros(len(upper))
         if iterate.lam_g is not None:

@@ -21,6 +21,7 @@ from mpcc_hybrid.mpcc.problem.functions import Functions
 from mpcc_hybrid.mpcc.problem.instance import Answer, Instance
 from mpcc_hybrid.mpcc.problem.session import Session
 from mpcc_hybrid.mpcc.result import BackendError, Status
+from mpcc_hybrid.mpcc.solver import PyomoSolver
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.symbolic.from_pyomo import UnsupportedError
 
@@ -30,17 +31,18 @@ _WITHOUT_SOS = ("highs", "glpk", "baron", "maingo")
 
 @dataclass(frozen=True)
 class External(LocalSolver):
-    """A Pyomo solver, with settings. `options` go to it. See `LocalSolver` and `Solver` for the others.
+    """Any solver that Pyomo knows, with settings: `External("gurobi", options={"MIPGap": 0.01})`.
 
-    A branch-and-bound solver gets a binary for each pair. Any other is taken for an NLP solver and follows the
-    reformulations, unless the model has integers. Only the former can prove an optimum or infeasibility.
+    A known global solver, such as Gurobi or CPLEX, gets a binary or an SOS1 set for each pair, and can prove an optimum
+    or infeasibility. Any other is used as the NLP solver of a homotopy, unless the model has integers. The settings
+    are those of `Ipopt` except `adapter`, and `options` go to the Pyomo solver.
 
     Attributes:
         solver: Its name for `SolverFactory`, or the object.
-        method: As for `LocalSolver`, or "big-m" or "sos1".
+        method: As for `Ipopt`, or "big-m" or "sos1".
     """
 
-    solver: Any = field(kw_only=False, hash=False)
+    solver: str | PyomoSolver = field(kw_only=False, hash=False)
 
     def __post_init__(self) -> None:
         LocalSolver.__post_init__(self)
@@ -80,7 +82,7 @@ def _set_point(model: Any, x: Array, low: Array, high: Array) -> None:
 
 
 def _state_rows(model: Any, bodies: list[Any], lower: Array, upper: Array) -> None:
-    """Without those that are constant or free, which some interfaces refuse. The answer's check covers them."""
+    """State the rows, except constant or free ones, which some interfaces refuse. The answer's check covers them."""
     rows = {
         k: (body, low) if low == high else (low, body, high)
         for k, (body, low, high) in enumerate(zip(bodies, lower.tolist(), upper.tolist(), strict=False))
@@ -102,7 +104,7 @@ class _Nlp:
         self._nlp, self._stated = nlp, np.empty(0)
 
     def _state(self, p: Array) -> None:
-        """With numbers for all parameters but the last two, which change from solve to solve."""
+        """Build the Pyomo model. Only the last two parameters, the weight and t, stay mutable."""
         nlp, self._stated = self._nlp, p[:-2]
         self._model = model = _variables(nlp.x.numel())
         model.p = pyo.Param([0, 1], initialize=0.0, mutable=True)
@@ -133,29 +135,31 @@ class _Nlp:
 
 @dataclass(frozen=True, kw_only=True)
 class _MixedInteger(GlobalSolver):
-    """Attributes:
-    proves: Whether the solver's bound and its claim of infeasibility hold for the whole problem.
+    """A Pyomo solver on the mixed-integer form.
+
+    Attributes:
+        proves: Whether the solver's bound and its claim of infeasibility hold for the whole problem.
     """
 
     external: External
     proves: bool
 
-    starts_locally: ClassVar = True
-    objective_options: ClassVar = ()
-    careful_options: ClassVar[dict[str, Any]] = {}
+    _starts_locally: ClassVar = True
+    _objective_options: ClassVar = ()
+    _careful_options: ClassVar[dict[str, Any]] = {}
 
     @property
     def name(self) -> str:
         return self.external.name
 
-    def has_own_gap(self) -> bool:
+    def _has_own_gap(self) -> bool:
         return True
 
-    def check(self, functions: Functions) -> None:
+    def _check(self, functions: Functions) -> None:
         if "highs" in self.name:  # Through Pyomo, what it cannot take looks like infeasibility.
-            Highs().check(functions)
+            Highs()._check(functions)
 
-    def search(self, local: LocalSearch, x0: Array, weight: float, budget: Budget) -> Answer:
+    def _search(self, local: LocalSearch, x0: Array, weight: float, budget: Budget) -> Answer:
         instance, known = local.instance, local.instance.point(x0).feasible
         if (model := self._model(instance, x0, weight, budget)) is None:
             return Answer(Status.INFEASIBLE)
@@ -173,7 +177,7 @@ class _MixedInteger(GlobalSolver):
         return replace(answer, status=status, bound=bound / weight, message=outcome.message * (status is Status.FAILED))
 
     def _model(self, instance: Instance, x0: Array, weight: float, budget: Budget) -> Any:
-        """None if the linear rows alone have no solution."""
+        """The mixed-integer Pyomo model. None if the linear rows alone are infeasible."""
         functions, problem, graph = instance.functions, instance.problem, instance.functions.scaled
         part = LinearPart.of(instance)
         if functions.degree == 1 and instance.point(x0).feasible:

@@ -10,6 +10,7 @@ import pyomo.core as pyo
 from pyomo.common.collections import ComponentSet
 from pyomo.common.modeling import unique_component_name
 from pyomo.contrib.fbbt.fbbt import compute_bounds_on_expr
+from pyomo.core.base.block import BlockData
 from pyomo.mpec import Complementarity
 from pyomo.mpec.complementarity import ComplementarityData
 
@@ -22,6 +23,7 @@ from mpcc_hybrid.mpcc.problem.instance import Instance
 from mpcc_hybrid.mpcc.problem.reading import is_marked, read_problem
 from mpcc_hybrid.mpcc.problem.scaling import scaled
 from mpcc_hybrid.symbolic.from_pyomo import UnsupportedError
+from mpcc_hybrid.symbolic.tape import take
 
 EXACT = ("big-m", "sos1")
 
@@ -39,7 +41,7 @@ class WayBack:
                 original.set_value(copy.value, skip_validation=True)
 
 
-def transform(model: Any, method: Reformulation | str = "big-m", *, t: float | None = None) -> Any:
+def transform(model: BlockData, method: Reformulation | str = "big-m", *, t: float | None = None) -> BlockData:
     """A copy of the model without pairs, which any Pyomo solver takes and `.write("file.lp")` writes.
 
     Every component keeps its name, and each pair becomes a block. After a solve, `plain.load_back()` gives the
@@ -49,7 +51,8 @@ def transform(model: Any, method: Reformulation | str = "big-m", *, t: float | N
         model: A ConcreteModel. It is not changed.
         method: "big-m" or "sos1", which are exact; or "scholtes", "penalty", "fischer-burmeister", "product" or
             another reformulation, for an NLP solver. Each big-M is derived at the present values of the Params.
-        t: The first value of a reformulation's mutable Param `plain.mpcc.t`. By default one for a single solve.
+        t: The value of a reformulation's mutable Param `plain.mpcc.t`. The default suits a single solve: 1e-8, or 10
+            for a penalty.
     """
     if not hasattr(model, "component_data_objects"):
         raise TypeError(f"Expected a Pyomo ConcreteModel or Block, not {type(model).__name__}.")
@@ -62,7 +65,7 @@ def transform(model: Any, method: Reformulation | str = "big-m", *, t: float | N
 
 
 def transform_in_place(model: Any, method: Reformulation | str = "big-m", *, t: float | None = None) -> None:
-    """`transform`, on the model itself. One that is refused stays as it was."""
+    """`transform`, on the model itself. If it raises, the model is unchanged."""
     method = BY_NAME[method]() if isinstance(method, str) and method in BY_NAME else method
     if not (isinstance(method, Reformulation) or method in EXACT):
         raise ValueError(f"method must be a reformulation or one of {[*EXACT, *BY_NAME]}, not {method!r}.")
@@ -125,14 +128,14 @@ def _blocks(model: Any, instance: Instance, added: Any) -> list[Any]:
 
 
 def _restate(instance: Instance, values: Any, added: Any) -> Any:
-    """State again what held a kink, and the equalities that were pairs. Returns the objective."""
+    """Rewrite whatever contained an abs, and state pairs with an equality as rows. Returns the objective."""
     problem, (rows, columns) = instance.problem, instance.functions.entries
     kinked = set(rows[columns >= len(problem.variables)].tolist())
     chosen = [k for k, row in enumerate(problem.rows) if k in kinked or isinstance(row, ComplementarityData)]
     lifted = problem.objective in ComponentSet(problem.pairs) or ca.depends_on(
         problem.f, problem.x[len(problem.variables) :, :]
     )
-    graphs = problem.sense * problem.f if lifted else ca.SX(0), ca.vec(problem.g.nz[chosen]) if chosen else ca.SX(0, 1)
+    graphs = problem.sense * problem.f if lifted else ca.SX(0), take(problem.g, chosen)
     (cost,), bodies = expressions([problem.x, problem.p], values, *graphs)
     for k, body in zip(chosen, bodies, strict=True):
         row = problem.rows[k]
@@ -158,7 +161,7 @@ def _reformulate(
     blocks: list[Any],
     sides: list[tuple[Any, ...]],
 ) -> None:
-    """Its terms are of the scaled sides and the scaled objective, so that t means what it does in a solve."""
+    """Add the method's terms. They use the scaled sides and objective, so that t means the same as in a solve."""
     added.schedule = method.schedule()
     added.t = pyo.Param(initialize=method.single if t is None else t, mutable=True)
     if not blocks:

@@ -9,6 +9,7 @@ import numpy as np
 
 from mpcc_hybrid.mpcc.problem.reading import Problem
 from mpcc_hybrid.signals.arrays import Array
+from mpcc_hybrid.symbolic.tape import depends, take
 
 _LONG_ROW = 24
 
@@ -79,7 +80,7 @@ class Functions:
         G, H: Where the sides of the pairs are in c.
         pattern: Of the Jacobian: the row of each nonzero, and where each column starts.
         entries: The row and the column of each nonzero.
-        nonlinear: For each row, whether it is.
+        nonlinear: For each row, whether it is nonlinear in x.
         simple: For each row, whether it is affine in at most one variable, and so as good as a bound.
     """
 
@@ -95,7 +96,7 @@ class Functions:
         self.slope = Evaluator([x, p], [self._gradient])
 
         plain, others, known = np.flatnonzero(problem.plain), np.flatnonzero(~problem.plain), problem.slopes.tocoo()
-        curved = ca.vec(rows.nz[others.tolist()]) if len(others) else ca.SX(0, 1)
+        curved = take(rows, others)
         self._derived = jacobian_of(curved, x) if len(others) else ca.SX(0, x.numel())
         self._derive = Evaluator([x, p], [self._derived])
         at, starts = pattern_of(self._derived)
@@ -105,7 +106,7 @@ class Functions:
         self.entries = row[self._order].astype(np.int32), column[self._order].astype(int)
         self.pattern = self.entries[0], np.searchsorted(self.entries[1], np.arange(x.numel() + 1)).astype(np.int32)
         self.nonlinear = np.full(rows.numel(), bool(problem.jumps))
-        self.nonlinear[others] |= _nonlinear(curved, x)
+        self.nonlinear[others] |= depends(curved, x, 2)
         self.simple = (np.bincount(row, minlength=rows.numel()) <= 1) & ~self.nonlinear
 
     def derivatives(self, x: Array, p: Array) -> Array:
@@ -114,7 +115,7 @@ class Functions:
 
     @cached_property
     def scaled(self) -> ScaledGraph:
-        """For a back end that takes expressions."""
+        """The scaled problem as graphs, for a back end that takes expressions."""
         problem, (rows, columns) = self.problem, self.entries
         x, count = problem.x, self.rows.numel()
         sizes, factors, factor = ca.SX.sym("size", x.numel()), ca.SX.sym("factor", count), ca.SX.sym("weight")
@@ -141,13 +142,13 @@ class Functions:
 
     @cached_property
     def degree(self) -> int:
-        """Of the objective: 0, 1, 2, or 3 for anything else."""
+        """The polynomial degree of the objective: 0, 1, 2, or 3 for anything else."""
         problem = self.problem
         if problem.jumps:
             return 3
         if not ca.depends_on(self._gradient, problem.x):
             return 1 if ca.depends_on(problem.f, problem.x) else 0
-        return 3 if _nonlinear(self._gradient, problem.x).any() else 2
+        return 3 if depends(self._gradient, problem.x, 2).any() else 2
 
     @cached_property
     def affine(self) -> bool:
@@ -172,9 +173,3 @@ class Functions:
 def pattern_of(matrix: ca.SX) -> tuple[Any, Any]:
     """The row of each nonzero, and where each column starts."""
     return np.array(matrix.row(), dtype=np.int32), np.array(matrix.colind(), dtype=np.int32)
-
-
-def _nonlinear(rows: ca.SX, x: ca.SX) -> np.ndarray:
-    if rows.is_empty() or x.is_empty():
-        return np.zeros(rows.numel(), bool)
-    return np.array(ca.which_depends(rows, x, 2, True), dtype=bool)

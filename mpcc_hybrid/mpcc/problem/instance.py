@@ -18,7 +18,12 @@ from mpcc_hybrid.signals.arrays import Array
 
 FEASIBILITY = 1e-6
 """The largest violation, and the largest min(G, H), of a point that counts as feasible, in the scaled problem."""
-_NO_PIVOT = 1e-300  # that of a variable that the objective is linear in
+_NO_PIVOT = 1e-300  # the pivot of a variable in which the objective is linear
+
+
+def generic_vector(size: int) -> Array:
+    """Entries within [-1, 1] that follow no pattern, and are the same at every call."""
+    return np.cos(np.arange(size) ** 2.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,7 +185,7 @@ class Instance:
         return self.values(0.0)[1]
 
     def gradient(self, x: Array) -> Array:
-        """Of the objective."""
+        """The gradient of the objective."""
         return self.functions.slope(x * self.scales.x, self.parameters)[0] * self.scales.x / self.scales.f
 
     def slopes(self, x: Array) -> Array:
@@ -200,7 +205,7 @@ class Instance:
         return self.scales.x[columns] / self.scales.c[rows]
 
     def jacobian(self, x: Array) -> sparse.csc_array:
-        """Of the rows."""
+        """The Jacobian of the rows."""
         entries = self.slopes(x)
         return sparse.csc_array((entries, *self.functions.pattern), shape=(len(self.lower), len(x)), copy=True)
 
@@ -211,7 +216,7 @@ class Instance:
         return np.bincount(columns, np.where(weights == 0, 0.0, self.slopes(x) * weights), len(x)).astype(float)
 
     def hessian(self, x: Array | float = 0.0) -> sparse.csc_array:
-        """Of the objective."""
+        """The Hessian of the objective."""
         pattern = self.functions.curvature[1]
         return sparse.csc_array((self.curvatures(x), *pattern), shape=(len(self.lbx),) * 2, copy=True)
 
@@ -228,7 +233,7 @@ class Instance:
         return entries * scales.x[rows] * scales.x[columns]
 
     def diagonal(self, x: Array | float = 0.0) -> Array:
-        """Of the objective's Hessian."""
+        """The diagonal of the objective's Hessian."""
         if self.functions.degree < 2:
             return np.zeros(len(self.lbx))
         _, (rows, _), columns = self.functions.curvature
@@ -257,7 +262,7 @@ class Instance:
 
     def around(self, x: Array, step: float) -> list[Array]:
         """x, and two points within the bounds that are up to a relative `step` away from it."""
-        wobble = step * np.maximum(1.0, abs(x)) * np.cos(np.arange(len(x)) ** 2.0)
+        wobble = step * np.maximum(1.0, abs(x)) * generic_vector(len(x))
         return [np.clip(x + k * wobble, self.lbx, self.ubx) for k in (0, 1, -1)]
 
     def gradient_size(self, x: Array, step: float) -> float:
@@ -279,7 +284,7 @@ class Instance:
         return f"{name} by {excess[entry] * np.append(self.scales.c, self.scales.x)[entry]:.3g}"
 
     def excess(self, point: Point) -> Array:
-        """Of each row and then of each variable. The smaller side of a pair should be zero."""
+        """The violation of each row and then of each variable. The smaller side of a pair should be zero."""
         excess = np.maximum(self.lower - point.c, point.c - self.upper)
         held = np.where(self.nearest_branch(point), self.functions.G, self.functions.H)
         excess[held] = abs(point.c[held])
@@ -304,7 +309,7 @@ class Instance:
             if (bad := np.isnan(low) | np.isnan(high)).any():
                 return Answer(Status.INVALID_NUMBER, message=f"A bound of {name(int(bad.argmax()))} is NaN.")
             if (bad := (low > high + 1e-9 * abs(high) + FEASIBILITY) | (low == np.inf) | (high == -np.inf)).any():
-                return Answer(Status.INFEASIBLE, message=f"The bounds of {name(int(bad.argmax()))} cross.")
+                return Answer(Status.INFEASIBLE, message=f"The bounds of {name(int(bad.argmax()))} admit no value.")
         return None
 
 

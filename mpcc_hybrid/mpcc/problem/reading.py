@@ -52,7 +52,7 @@ class Problem:
         stated: For each Complementarity: its first pair, the sign that turns G and H into its sides, and whether
             it has them in the other order.
         boxes: Where each box pair starts. It is two pairs, whose H are complementary too.
-        jumps: The components with an Expr_if on a variable, whose derivatives do not tell all.
+        jumps: The components with an Expr_if on a variable, which may be discontinuous.
         watch: `watch.changed()` tells whether the model must be read again.
     """
 
@@ -299,14 +299,14 @@ class _Statement:
             self.pairs.append((pair, self._unless_infinite(upper, below), w))
 
     def _unless_infinite(self, bound: Term, slack: Term) -> Term:
-        """The slack, or 1 while a mutable bound is infinite: either way a bound that is never reached."""
+        """The slack, or the constant 1 while a mutable bound is infinite, so that this side is never tight."""
         if bound[1] == 0 or self.reader.varies(bound):
             return slack
         infinite = self.reader.apply("ge", self.reader.apply("fabs", bound), (INFINITE, 0))
         return self.reader.apply("if_else", infinite, (1.0, 0), slack)
 
     def _slacks(self, side: Any) -> list[Term]:
-        """What each finite inequality in a side of a pair says is not negative. With none, it is never tight."""
+        """The slack of each finite inequality in one side of a pair. A side with none gets the constant 1."""
         if not _is_relation(side):
             return []
         terms = [None if argument is None else self._bound(argument) for argument in side.args]

@@ -11,9 +11,9 @@ from mpcc_hybrid.mpcc.result import BackendError, Status
 from mpcc_hybrid.signals.arrays import Array
 
 FAR = 1e6
-"""Far beyond a size, and beyond where an interior-point method drifts along a ray of solutions."""
+"""A scaled value that counts as huge. An interior-point method drifts less far along a ray of solutions."""
 _SMALL = 1e-2
-_UNSEEN = 1e-4  # of a term: an error that matters to it
+_UNSEEN = 1e-4  # A relative error above this matters, and a scaled term below it is lost in the tolerances.
 _FINEST = 1e-9  # The least size of a variable, relative to its value. Rounding then stays within the tolerance.
 _TIGHTENINGS = 3
 
@@ -52,7 +52,7 @@ def solve_scaled(run: Run, model: Instance, instance: Instance, x: Array, budget
             break
         x, smaller = instance.unscaled(answer.point.x), _tightened(model, instance, answer.point)
         if smaller is None:
-            # A far start or wide bounds may have set the sizes. A closer look can only make this point more exact.
+            # A far start or wide bounds may have set the sizes. Try smaller ones, but keep this point if that fails.
             loose = instance.functions.degree > 2 or instance.scales.x.max(initial=0.0) > 1 / _SMALL
             if not (loose and 0 < abs(answer.point.x).max(initial=0.0) < _SMALL):
                 break
@@ -61,7 +61,7 @@ def solve_scaled(run: Run, model: Instance, instance: Instance, x: Array, budget
         if again.status is not Status.CONVERGED and not doubted:
             break
         if again.status is not Status.CONVERGED and (point := smaller.point(x / smaller.scales.x)).feasible:
-            # The point stands. Its proof does too, unless the closer look found a better one.
+            # The point is still feasible. Keep it and its proof, unless the new solve found a better one.
             margin = _UNSEEN * max(abs(point.f), 1.0)
             if not (again.point and again.feasible and again.point.f < point.f - margin):
                 break
@@ -115,7 +115,7 @@ def _tightened(model: Instance, instance: Instance, point: Point) -> Instance | 
 
 
 def _has_shrunk(instance: Instance, point: Point, constants: Array) -> bool:
-    """Whether the point, or the slopes of a nonlinear row that holds it, are far smaller than their sizes."""
+    """Whether the point, or the gradient of an active nonlinear row, is far smaller than its size."""
     functions = instance.functions
     if functions.nonlinear.any():
         flat = functions.nonlinear & (row_sizes(instance, point.x) < _SMALL)
@@ -132,23 +132,22 @@ def _has_shrunk(instance: Instance, point: Point, constants: Array) -> bool:
 def _for_the_rows(instance: Instance, point: Point, slopes: Array, lower: Array, upper: Array) -> Array:
     """Factors for the sizes of the variables, where large terms cancel, as in x - y >= 1 with both near 1e9.
 
-    Such a row passes for tight although its distance from the bound is large beside its constant or its least term.
+    Such a row looks active, although its distance from the bound is large compared with its constant or smallest term.
     """
     rows, columns = instance.functions.entries
     below, above = abs(point.c - instance.lower), abs(point.c - instance.upper)
     distance, constant = np.minimum(below, above), abs(np.where(below < above, lower, upper))
-    # The tangent of a product such as x y = 0 has a constant that is no datum, and vanishes with the error.
-    homogeneous = instance.offsets == np.where(below < above, instance.lower, instance.upper)
-    constant[homogeneous & instance.functions.nonlinear] = 0.0
+    datum = abs(instance.offsets - np.where(below < above, instance.lower, instance.upper))
+    excess = np.maximum(instance.lower - point.c, point.c - instance.upper)
+    # Linearising a product such as x y = 0 gives a constant that is not in the data, and vanishes with the error.
+    constant[(datum == 0) & instance.functions.nonlinear] = 0.0
     terms = np.bincount(rows, abs(slopes * point.x[columns]), len(distance))
     rounding = ROUNDING * np.maximum(terms, 1.0)
     least = np.where(constant > rounding, constant, np.inf)
-    violated = np.maximum(instance.lower - point.c, point.c - instance.upper) > _SMALL * FEASIBILITY
+    violated = excess > _SMALL * FEASIBILITY
     np.minimum.at(least, rows, np.where(violated[rows] & (abs(slopes) > rounding[rows]), abs(slopes), np.inf))
     cancels = (distance <= FEASIBILITY) & (distance > np.maximum(_UNSEEN * least, rounding)) & (least < _SMALL * terms)
     # A variable that rests at zero, with a size from a wide bound, can put all the rest of a row below the tolerance.
-    datum = abs(instance.offsets - np.where(below < above, instance.lower, instance.upper))
-    excess = np.maximum(instance.lower - point.c, point.c - instance.upper)
     hidden = (datum > ROUNDING) & (excess > _SMALL * datum) & (terms < _UNSEEN)
     least, cancels = np.where(hidden, np.maximum(datum, terms), least), cancels | hidden
     factors = np.ones(len(point.x))
@@ -157,13 +156,13 @@ def _for_the_rows(instance: Instance, point: Point, slopes: Array, lower: Array,
 
 
 def _for_the_objective(instance: Instance, point: Point) -> tuple[Array, float]:
-    """Factors for the sizes of the variables and of the objective, where heavy terms vanish and light ones decide."""
+    """Factors for the sizes of the variables and the objective, where large terms vanish and small ones decide."""
     functions, unchanged = instance.functions, (np.ones(len(point.x)), 1.0)
     if abs(point.f) > _SMALL or functions.degree == 0:
         return unchanged
     terms = objective_terms(instance, point.x)
     curvature = abs(instance.diagonal(point.x))
-    if functions.degree == 2:  # (x - a)^2 is light too, if both x and a are far below the size of x.
+    if functions.degree == 2:  # (x - a)^2 is small too, if both x and a are far below the size of x.
         target = abs(instance.gradient(0 * point.x)) / curvature
         reach = np.maximum(abs(point.x), target)
         terms = np.where((target > ROUNDING) & (reach < _UNSEEN), curvature * reach**2, terms)

@@ -19,7 +19,7 @@ ROUNDING = 1e-13
 def scaled(model: Instance, x: Array, found: Scales | None = None, most: Array | float = np.inf) -> Instance:
     """The problem scaled for a solve from x. No variable's size is above `most`.
 
-    If a solve has `found` x, with those scales, then x itself is a measure of size.
+    `found` are the scales of an earlier solve that ended at x. With them, the entries of x count as sizes too.
     """
     functions, integer = model.functions, model.problem.integer
     x = model.point(np.clip(np.where(np.isfinite(x), x, 0.0), model.lbx, model.ubx)).x
@@ -122,6 +122,6 @@ def _objective_size(instance: Instance, x: Array) -> float:
 
 
 def _middle(slopes: Array) -> Array:
-    """Of slopes at a few points, the median, which is neither a chance zero nor the far end of an exponential."""
+    """The median of slopes at a few points, which ignores both a chance zero and an exponential's steep end."""
     ordered = np.sort(slopes, axis=0)
     return np.where(ordered[len(ordered) // 2] > 0, ordered[len(ordered) // 2], ordered[-1])

@@ -32,7 +32,7 @@ class Session:
 
 
 def _magnitudes(instance: Instance, x: Array) -> Array:
-    """Of all the numbers that the sizes are fitted to."""
+    """The absolute values of all the numbers that the sizes are fitted to."""
     functions, x = instance.functions, x / instance.scales.x
     at = x * (functions.degree > 2)
     start = x if functions.degree > 2 or functions.nonlinear.any() else x[:0]

@@ -17,13 +17,13 @@ _NEAR, _FAR = np.log(5.0), np.log(100.0)
 
 
 class Evidence(NamedTuple):
-    """The weight of a ratio that should be 1, and can hardly be more.
+    """The least-squares weights of one kind of ratio. A ratio should be 1, may be far less, and is seldom more.
 
     Attributes:
-        first: In the first round, when it is not yet known which ratios are far off.
-        near: Where the ratio is about 1 or more.
-        far: Added to that. It fades only slowly as the ratio gets small.
-        doubt: How fast the weight fades as the ratio gets large.
+        first: The weight in the first round, when it is not yet known which ratios are far from 1.
+        near: A weight for the later rounds, which fades quickly as the ratio falls below 1.
+        far: A further weight, which fades slowly as the ratio falls below 1.
+        doubt: How fast both fade as the ratio rises above 1.
     """
 
     first: float
@@ -62,11 +62,11 @@ class SizeFit:
         self._tables.append(table[:, np.isfinite(table[0])])
 
     def sizes(self) -> Array:
-        """Of the variables.
+        """The sizes of the variables.
 
-        Along a chain such as x[k+1] = x[k] / 2 + u[k], balanced terms make the sizes drift geometrically. So a fit with
-        a hint is preferred if it is far from the plain one, and yet keeps each constant and bound that mattered there.
-        The first hint is that bounds are sizes, and the second that all variables are of one size.
+        Along a chain such as x[k+1] = x[k] / 2 + u[k], balanced terms make the sizes drift geometrically. Two priors
+        counter that: first that bounds are sizes, and then that all variables are of one size. A fit with a prior is
+        taken if it is far from the plain fit, and still agrees with each constant and bound that the plain one matched.
         """
         table = np.hstack(self._tables)
         logs, ratios = self._solve(table)

@@ -1,4 +1,4 @@
-"""Three Newton methods for a square problem, from the fastest to the surest."""
+"""Three Newton methods for a square problem, from the fastest to the most robust."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from mpcc_hybrid.mpcc.budget import Budget
-from mpcc_hybrid.mpcc.problem.instance import Instance, Point
+from mpcc_hybrid.mpcc.problem.instance import Instance, Point, generic_vector
 from mpcc_hybrid.mpcc.problem.scaling import linearised
 from mpcc_hybrid.mpcc.square.system import Solve, System
 from mpcc_hybrid.signals.arrays import Array
@@ -19,11 +19,11 @@ _OFF_THE_BOUND = 1e-9
 _PROXIMAL = 1e-9
 _END_OF_PATH = 1e-9
 _CORRECTORS = 3
-_ONE_WAY_STEPS = 60  # Beyond this an interior-point run is faster than a front that moves a cell at a time.
+_ONE_WAY_STEPS = 60  # Past this many steps that only release bounds, an interior-point run is faster.
 
 
 class Methods:
-    """On one instance, within the bounds `box` on x. It counts the iterations."""
+    """The methods on one instance. `box` holds the bounds on x, and `iterations` counts those of all methods."""
 
     def __init__(self, system: System, instance: Instance, budget: Budget, *, verbose: bool) -> None:
         self._system, self._instance, self._budget, self._verbose = system, instance, budget, verbose
@@ -32,7 +32,7 @@ class Methods:
         self.box, self.iterations = instance.box(instance.upper), 0
 
     def _goes_on(self, method: str, history: list[float], patience: int = _PATIENCE) -> bool:
-        """Whether the residuals so far promise a solution. If so, that counts as an iteration."""
+        """Whether to take another iteration, which is then counted: the residual must still be falling."""
         stalled = len(history) > patience and min(history[-patience:]) >= 0.5 * min(history[:-patience])
         if stalled or not np.isfinite(history[-1]) or self._budget.spent():
             return False
@@ -69,9 +69,9 @@ class Methods:
                 ):
                     return None
                 return Point(inside, f, c, error, error)
-            if linear and not seen and self.is_cold(c):  # Bounds are let go more slowly than they are taken up.
+            if linear and not seen and self.is_cold(c):  # Start with all bounds released: adding them is faster.
                 held = np.append(self._g, np.where(branch := ~bounding, G, H))
-            # A linear problem whose bounds are only let go is on its way, however slowly its residual falls.
+            # A linear problem that only releases bounds is converging, however slowly its residual falls.
             if linear and history and len(seen) < one_way_steps and not ((branch == bounding) & ~before).any():
                 history.clear()
             before = branch == bounding
@@ -86,13 +86,13 @@ class Methods:
                 return None
 
     def is_cold(self, c: Array) -> bool:
-        """Whether a start with these rows has every paired variable on its bound, and so is no guess."""
+        """Whether a start with these rows is a cold one: every paired variable is on its bound."""
         bounds = np.where(self._system.bounding, self._G, self._H)[self._system.paired]
         return len(bounds) > 0 and not c[bounds].any()
 
     def _is_singular(self, solve: Solve, slopes: Array, held: np.ndarray, terms: Array) -> bool:
-        """Rounding can hide it, and then the step along the solutions is arbitrary. A probe is amplified alike."""
-        (rows, columns), probe = self._instance.functions.entries, terms[held] * np.cos(np.arange(len(held)) ** 2.0)
+        """Whether the Jacobian is singular, which rounding can hide. It then amplifies a generic right-hand side."""
+        (rows, columns), probe = self._instance.functions.entries, terms[held] * generic_vector(len(held))
         try:
             response = np.bincount(rows, abs(slopes * solve(probe)[columns]), len(terms))[held]
         except np.linalg.LinAlgError:
@@ -155,7 +155,7 @@ class Methods:
         """The factors of a scaled Jacobian, unless it is singular or nearly so."""
         with suppress(np.linalg.LinAlgError):
             solve = self._system.factor(slopes, a, b)
-            if abs(solve(np.cos(np.arange(len(self.box[0])) ** 2.0))).max() <= 1 / _PROXIMAL:
+            if abs(solve(generic_vector(len(self.box[0])))).max() <= 1 / _PROXIMAL:
                 return solve
         return None
 
@@ -172,8 +172,8 @@ class Methods:
     def interior(self, x: Array, *, own_products: bool = False) -> Array:
         """Mehrotra's predictor and corrector on G = s, H = t, s t = mu, which degenerate problems do not slow down.
 
-        With `own_products`, all products G H keep the model's unit. Where that is one of energy or money, the problem
-        is monotone in it, and may be far from that once each row has a size of its own.
+        With `own_products`, all G share one scale factor and so do all H. A problem whose products G H are energies or
+        sums of money is often monotone in the model's units, and scaling each row on its own can destroy that.
         """
         instance, G, H = self._instance, self._G, self._H
         if own_products:

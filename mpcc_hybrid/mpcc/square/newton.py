@@ -18,22 +18,24 @@ from mpcc_hybrid.mpcc.square.system import System, why_not_square
 from mpcc_hybrid.signals.arrays import Array, as_count
 from mpcc_hybrid.symbolic.from_pyomo import UnsupportedError
 
-_LARGE = 500  # With more variables than this, an interior-point run costs less than patience with a line search.
+_LARGE = 500  # With more variables than this, an interior-point run costs less than a slow semismooth one.
 _SOLVED = 1e-8
 
 
 @dataclass(frozen=True, kw_only=True)
 class Newton(Solver):
-    """For a model with no objective and as many pairs and equations as variables, such as an equilibrium.
+    """The solver for square problems, such as equilibria: no objective, and as many pairs and equations as variables.
 
-    It tries an active-set, a semismooth and an interior-point Newton method, then restarts, and at last IPOPT, which
-    gets the `options`. See `Solver` for the other settings.
+    It tries an active-set, a semismooth and an interior-point Newton method, then random restarts, and last `Ipopt`.
 
     Attributes:
-        restarts: How many random start points are tried after a failure.
+        restarts: How many random start points are tried after a failure, on a model with at most 500 variables.
         starts: How many start points are tried in any case, for `result.solutions`.
         seed: Of the random start points.
         fallback: Whether IPOPT takes over after all those have failed.
+        time_limit: Seconds for one solve. None is no limit.
+        verbose: Whether to print the residual of each iteration.
+        options: IPOPT's own, for the fallback.
     """
 
     restarts: int = 10

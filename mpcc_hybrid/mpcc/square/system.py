@@ -68,7 +68,7 @@ class System:
         self._place = np.argsort(self.partner)[columns]  # of each entry's column, once partners are on the diagonal
 
     def _match_the_rest(self) -> None:
-        """By the pattern that is left once the matched variables are eliminated."""
+        """Match the other equations, on the pattern that is left once the matched variables are eliminated."""
         left, matched = np.flatnonzero(self.partner < 0), np.flatnonzero(self.partner >= 0)
         spare = np.setdiff1d(np.arange(self._count), self.partner)
         if len(left):
@@ -105,7 +105,7 @@ class System:
         return np.where(weights == 0, 0.0, weights * slopes)
 
     def factor(self, slopes: Array, a: Array, b: Array) -> Solve:
-        """What solves the equations' Jacobian for a right-hand side. It raises LinAlgError if that is singular."""
+        """A function that solves with the equations' Jacobian. It raises LinAlgError if that is singular."""
         n, rank, values = self._count, self._rank, self._weighted(slopes, a, b)
         rows, columns, used = self._equation, self._place, values != 0
         diagonal = np.bincount(rows, values * self._on_diagonal, n)
@@ -155,7 +155,7 @@ class _Factors:
         return x
 
     def _refined(self, solve: Solve, right: Array) -> tuple[Array, float]:
-        """With its backward error."""
+        """The solution after iterative refinement, and its backward error."""
         x = solve(right)
         for left in range(_REFINEMENTS, -1, -1):
             rest, terms = right - self._A @ x, self._size @ abs(x) + abs(right)

@@ -8,6 +8,7 @@ from mpcc_models import bard, max_chain, needs_ipopt_program, needs_scip, random
 from pyomo.mpec import Complementarity, complements
 
 import mpcc_hybrid as mh
+from mpcc_hybrid.mpcc.problem.reading import read_problem
 
 
 def with_every_form():
@@ -85,7 +86,7 @@ def test_a_smooth_form_solves_as_an_nlp(method, solver):
     m.cost.sense = pyo.maximize
     plain = pyo.TransformationFactory("mpcc_hybrid").create_using(m, method=method)
     if solver == "own":
-        assert not mh.prepare(plain).problem.pairs
+        assert not read_problem(plain).pairs
         assert mh.solve(plain).success
     else:
         pyo.assert_optimal_termination(pyo.SolverFactory("ipopt").solve(plain))
