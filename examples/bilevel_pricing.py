@@ -31,7 +31,7 @@ for rival in (2.5, 4.0, 8.0):
     result = prepared.solve()
     sales = ", ".join(f"{buyer.ours[k].value:.2f} {k} at {m.price[k].value:.2f}" for k in UNIT_COST)
     print(f"rival at {rival}: {sales}; profit {result.objective:.2f} ({result.proof})")
-    print(f"  each unit on the rival's price adds {result.sensitivity(m.rival)[m.profit]:.2f} to the profit")
+    print(f"  d(profit) / d(rival's price) = {result.sensitivity(m.rival)[m.profit]:.2f}")
 
 methods = ("path", "scholtes", "penalty", "fischer-burmeister", "product")
 table = mh.compare({"pricing": m}, {method: mh.Ipopt(method=method) for method in methods})

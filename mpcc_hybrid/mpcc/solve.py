@@ -166,12 +166,12 @@ def suffix_values(result: Result, name: str) -> Iterator[tuple[Any, float]]:
 def prepare(model: BlockData, solver: str | Solver | PyomoSolver | None = None) -> Prepared:
     """Read a model once, to solve it many times with other values of its mutable Params or fixed Vars.
 
-    The arguments are those of `solve`. Each solve is warm-started from the last one.
+    The arguments are those of `solve`. Each solve starts from the Vars' values, and so from the last solution.
 
     Examples:
-        prepared = mh.prepare(m)
-        for m.price in (1.0, 2.0):
-            print(prepared.solve().objective)
+        >>> prepared = mh.prepare(m)
+        >>> m.price = 2.0
+        >>> result = prepared.solve()
     """
     return Prepared(model, solver)
 
