@@ -7,7 +7,7 @@ channels:
 dependencies:
   - python>=3.11
   - cyipopt
-  - numba
+  - numba>=0.62,<0.69  # as in pyproject.toml, or pip would replace it
   - numpy
   - scipy
   - pandas
