@@ -184,6 +184,16 @@ def test_a_row_of_words_without_stamps_is_a_lost_sample(read):
     np.testing.assert_array_equal(np.hstack([data.u, data.y]), [[1, 5], [2, 6], [3, 7], [3, np.nan], [4, 8]])
 
 
+@pytest.mark.parametrize("unit", ["kPa", "m3/h", "in", "%"])
+def test_plain_and_unusual_cells_in_one_column_with_a_unit(read, unit):
+    cells = {"1,200.5 #": 1200.5, "-3.25#": -3.25, "7": 7, "BAD #": np.nan, "+2e3 #": 2000, " .5 # ": 0.5, "4.0 #": 4}
+    text = "".join(f"{k};{k};{cell.replace('#', unit)}\n" for k, cell in enumerate(cells))
+    with pytest.warns(mh.ReadWarning, match="BAD"):
+        data = read("time;u;y\n" + text, "u", "y")
+    np.testing.assert_array_equal(data.y[:, 0], list(cells.values()))
+    assert data.units == {"y": unit}
+
+
 def test_switch_states_and_units_in_cells(read):
     data = read("t,pump,p\n0,ON,1.5 bar\n1,off,2 bar\n2,On,2.5 bar\n", "pump", "p")
     np.testing.assert_array_equal(np.hstack([data.u, data.y]), [[1, 1.5], [0, 2], [1, 2.5]])

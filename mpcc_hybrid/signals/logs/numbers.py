@@ -8,6 +8,7 @@ from statistics import mode
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.signals.logs.table import Column, split_unit
@@ -69,7 +70,8 @@ def _spell_out(texts: pd.Series, values: Array, column: Column, decimal: str | N
     sample = [cell if isinstance(cell, str) else "0" for cell in column.sample]
     shown, unit = decimal_mark(sample), mode([*(_split(cell)[1] for cell in sample if is_number(cell)), ""])
     mark, other = (",", ".") if (shown or decimal) == "," else (".", ",")
-    texts = take(texts, rf"-?[0-9]+(?:[{mark}][0-9]+)?", (mark, "."))
+    values[texts.index] = plain = _plain_numbers(texts.to_numpy(dtype=object), mark, other * bool(shown), unit)
+    texts = texts[np.isnan(plain)]
     texts = texts.str.normalize("NFKC").str.strip(" \t\0").str.removesuffix(unit or " ").str.rstrip()
     if not shown and (two_ways := texts.str.fullmatch(rf"{_SIGN}[1-9]\d?\d?[{other}]\d\d\d")).any():
         if decimal is None:
@@ -86,6 +88,21 @@ def _spell_out(texts: pd.Series, values: Array, column: Column, decimal: str | N
     if len(states) > np.isfinite(values).sum():
         values[states.index] = states
     return unit
+
+
+def _plain_numbers(cells: NDArray[np.object_], mark: str, group: str, unit: str) -> Array:
+    """The values of the cells that are written like "-1,200.5 kPa", and NaN for all others.
+
+    The cells are joined into one string. That is several times faster than the string methods of pandas, which loop
+    in Python unless pyarrow is installed.
+    """
+    lines = "\n".join([*cells, ""])
+    if lines.count("\n") != len(cells):  # a cell holds a line break
+        return np.full(len(cells), np.nan)
+    whole = "[0-9]+" + rf"|[1-9][0-9]{{0,2}}(?:[{group}][0-9]{{3}})+" * bool(group)
+    number = rf"-?(?:{whole})(?:[{mark}][0-9]+)?" + f"(?: ?{re.escape(unit)})?" * bool(unit)
+    lines = re.sub(rf"\n(?!{number}\n).*(?=\n)", "\nnan ", "\n" + lines).replace(unit + "\n", "\n")
+    return np.array(lines.replace(group, "").replace(mark, ".").split(), dtype=np.float64)
 
 
 def _split(text: str) -> tuple[str, str]:
