@@ -36,6 +36,7 @@ from .models.families.pwa import PWA as PWA
 from .models.families.rnn import RNN as RNN
 from .models.family import Family as Family
 from .models.greybox import GreyBox as GreyBox
+from .models.lc.conditions import Conditions as Conditions
 from .models.lc.conditions import check_conditions as check_conditions
 from .models.lc.model import LCModel as LCModel
 from .models.lc.qp_layer import QPLayer as QPLayer
@@ -72,7 +73,9 @@ from .report.assessment import Assessment as Assessment
 from .report.assessment import assess as assess
 from .report.page import write_report as write_report
 from .report.verdict import Verdict as Verdict
+from .signals.channels import Channels as Channels
 from .signals.dataset import Dataset as Dataset
+from .signals.read import ReadWarning as ReadWarning
 from .signals.read import read as read
 from .training.data.findings import Findings as Findings
 from .training.fit import fit as fit

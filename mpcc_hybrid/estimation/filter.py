@@ -23,7 +23,7 @@ from mpcc_hybrid.symbolic.tape import KINKS, has_any
 # The default process noise, as seen at the outputs: half the measurement noise, but at least this share of the
 # state's variance, so that a precise model still follows a disturbance at once.
 _PROCESS_TO_MEASUREMENT, _LEAST_PROCESS = 0.5, 0.02**2
-_MOST_LASTING = 0.8  # of an innovation, or the filter would take the measurements as they are
+_MOST_LASTING = 0.8  # the largest filter gain at the outputs: nearer to 1, it would not filter at all
 _NOISE_BY_HAND = 0.005**2  # of the outputs' variance, for a model that was never compared with data
 
 
@@ -70,7 +70,7 @@ class FilterArrays(Layered):
 
     following: Floats
     y: Floats
-    slopes: Matrix  # of the uncertain states and the outputs, in those states and in the inputs held for long
+    slopes: Matrix  # of the uncertain states and the outputs, by those states and by a constant input
     change: Floats
     work: Matrix
 
@@ -150,7 +150,7 @@ def _has_measured_lags(model: Model) -> bool:
 
 
 def _held(parametric: Parametric, uncertain: int) -> Array:
-    """The matrix that takes the uncertain states and inputs that have been held for long to [x, u]."""
+    """The map from [uncertain states, u] to [x, u] under a constant input, when all past inputs equal u."""
     layout, inputs = parametric.equations.layout, parametric.equations.inputs
     lines = [uncertain + sample.channel for sample in layout[uncertain:] if isinstance(sample, Sample)]
     return np.eye(uncertain + inputs)[[*range(uncertain), *lines, *range(uncertain, uncertain + inputs)]]
@@ -169,7 +169,7 @@ def _routines(parametric: Parametric, uncertain: int) -> tuple[Routine, Routine,
     following, y = parametric.differentiable(x, u, numbers)
     held = ca.sparsify(ca.DM(_held(parametric, uncertain)))
     results, point = ca.vertcat(following[:uncertain, 0], y), ca.vertcat(x, u)
-    if has_any(parametric.graph, KINKS):  # Plans ride on kinks. Just beside one, rounding does not choose its side.
+    if has_any(parametric.graph, KINKS):  # Plans often sit on a kink. Step off it, or rounding would pick the side.
         results = ca.substitute(results, point, point * ca.DM(1 + 1e-8 * np.cos(np.arange(point.numel()))))
     slopes = ca.jacobian(results, point) @ held
     layers = Layers.if_cheaper(slopes, held.size2(), numbers, [x, u], point, results)
@@ -231,7 +231,7 @@ def correct(f: FilterArrays, u: Pointer, measured: Pointer) -> None:
         f.seen[i] = np.isfinite(measured[i] - f.y[i])
     if not (f.linear and f.settled[0] and same):
         if f.linear and f.settled[0]:
-            _spread(f)  # which `advance` has left out
+            _propagate_covariance(f)  # which `advance` has left out
         _update_gain(f)
     f.change.fill(0.0)
     for i in range(f.p):
@@ -268,14 +268,14 @@ def advance(f: FilterArrays, u: Pointer) -> None:
     """Go on one sample under the input u."""
     if not (f.direct or (f.linear and f.settled[0])):
         linearise_at(f, u)
-        _spread(f)
+        _propagate_covariance(f)
     predict(f, at(f.x, 0), u)
     for a in range(f.n):
         f.x[a] = f.following[a]
 
 
 @inner
-def _spread(f: FilterArrays) -> None:
+def _propagate_covariance(f: FilterArrays) -> None:
     """P = A P A' + Q."""
     k, A, pitch = f.uncertain, at(f.slopes, 0), f.slopes.shape[1]
     f.work.fill(0.0)
@@ -296,7 +296,7 @@ def covariances(model: Model, noise: Kalman, sizes: Sizes | None = None) -> tupl
     n, layout = len(A), model.equations.layout
     share, least = _PROCESS_TO_MEASUREMENT, _LEAST_PROCESS
     if model.statistics is None or model.noise:
-        # Loads act as inputs do: how far random inputs move the state, with a little on every state.
+        # Disturbances enter like inputs: use the controllability Gramian, with a little noise on unreachable states.
         sizes = sizes or model.sizes
         drive = (B * sizes.u) @ (B * sizes.u).T
         drive += 1e-2 * ((np.diag(drive) / sizes.x**2).max() or 1.0) * np.diag(sizes.x**2 * _unreached(A, B))
@@ -307,7 +307,7 @@ def covariances(model: Model, noise: Kalman, sizes: Sizes | None = None) -> tupl
         R = np.einsum("ia,ab,ib->i", C, spread, C)
         R = _NOISE_BY_HAND * np.where(R > 0, R, sizes.y**2)
         if model.noise:
-            # The share g of an innovation that lasts. That of a random walk in noise has the variances g^2 and 1 - g.
+            # A random walk in white noise has the Kalman gain g if the variances are g^2 and 1 - g of the innovation's.
             gains = np.einsum("ia,ai->i", C[:, : model.equations.moving], model.noise.state_gain)
             lasting = np.clip(gains + model.noise.disturbance_gain, 0.0, _MOST_LASTING)
             R = (1 - lasting) * np.maximum(model.noise.deviation, 1e-4 * model.outputs.scale) ** 2

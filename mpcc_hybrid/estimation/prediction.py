@@ -21,18 +21,18 @@ def predict(
 ) -> Score:
     """Predict each y[k] from the outputs up to y[k - steps] and the inputs up to u[k].
 
-    A model with a noise model predicts by that, disturbances included. Without one, a lagged model starts from its
-    measured lags, and any other from an extended Kalman filter.
+    This is how a controller uses a model. The predictor is the model's noise model, if it has one. Otherwise a model
+    on lags starts from the measured lags, and any other from an extended Kalman filter.
 
     Args:
         model: The model.
         data: Data with the model's channels and sample time.
         steps: How far ahead.
         warmup: As for `evaluate`. The first sample of a run that is predicted is `warmup + steps - 1`.
-        noise: The settings of an extended Kalman filter, to use that in any case.
+        noise: Use an extended Kalman filter with these settings, whatever the model.
 
     Returns:
-        The predictions (`.predicted`) beside the samples that they are of (`.data`), with their scores.
+        The predictions (`.predicted`) and the measured samples at the same times (`.data`), with their scores.
     """
     parts = list(forecasts(model, data, np.array([as_count(steps, "steps")]), warmup, noise=noise))
     scored = [run[origins[0] + steps :] for run, origins, _ in parts]
@@ -62,7 +62,7 @@ def forecasts(
     by_noise_model = model.noise is not None and noise is None
     equations, theta = predictor_of(model) if by_noise_model else (model.equations, model.theta)
     estimate = None if by_noise_model else Filter(model, noise)
-    registers = noise is None and model.equations.lagged and not model.family.binary
+    on_lags = noise is None and model.equations.lagged and not model.family.binary
     for run, first in runs:
         x, u, y = model.state_from(run[:first]), run.u[first:].copy(), run.y[first:].copy()
         inputs = model.to_inner("u", u)
@@ -73,7 +73,7 @@ def forecasts(
         else:
             states = np.empty((len(u) + 1, equations.states))
             estimate.reset(x)
-            _filter_states(estimate.address, registers and model.feedthrough, u, y, states)
+            _filter_states(estimate.address, on_lags and model.feedthrough, u, y, states)
             states = model.to_inner("x", states)
         origins = np.arange(first - 1, len(run) - horizons[-1], stride)
         predicted, step = np.empty((len(origins), len(horizons), len(model.outputs))), equations.step

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,24 +12,26 @@ from mpcc_hybrid.models.system import System
 from mpcc_hybrid.signals import metrics
 from mpcc_hybrid.signals.arrays import Array, as_count
 from mpcc_hybrid.signals.dataset import Dataset
-from mpcc_hybrid.signals.plots import Trace, label, plot_panels
+from mpcc_hybrid.signals.plots import AxesArray, Trace, label, plot_panels
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from mpcc_hybrid.signals.plots import AxesLike
 
 DEFAULT_WARMUP = 50
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Score:
-    """Simulated against measured outputs, after the warm-up.
+    """What `evaluate` and `predict` return: a model's outputs against the measured ones, after the warm-up.
 
     `bfr`, `r2` and `rmse` pool all outputs in the user's units, so the largest output counts most; `to_frame`
     has them for each output. A model that diverged has an infinite `rmse`.
 
     Attributes:
         data: The samples that were scored.
-        predicted: The simulated outputs, (samples, outputs), with runs end to end.
+        predicted: The model's outputs, (samples, outputs), with runs end to end.
     """
 
     data: Dataset
@@ -71,8 +73,8 @@ class Score:
         columns["rmse"] = metrics.rmse(error, count)
         return pd.DataFrame(columns, index=pd.Index(self.data.output_names, name="output"))
 
-    def plot(self, ax: Any = None) -> Any:
-        """Plot measured and simulated outputs against time, and return the axes."""
+    def plot(self, ax: AxesLike | None = None) -> AxesArray:
+        """Plot the measured and the model's outputs against time, and return the axes."""
         fits = metrics.bfr(*self._sums[:2])
         shown = np.where(np.abs(self.predicted) < 1e100, self.predicted, np.nan)
         panels = [
@@ -80,7 +82,7 @@ class Score:
                 label(name, self.data.units),
                 [
                     Trace(self.measured[:, i], "measured", style={"color": "0.55"}),
-                    Trace(shown[:, i], f"simulated (BFR {fits[i]:.3g})"),
+                    Trace(shown[:, i], f"model (BFR {fits[i]:.3g})"),
                 ],
             )
             for i, name in enumerate(self.data.output_names)
@@ -92,13 +94,17 @@ class Score:
 
 
 def evaluate(model: System, data: Dataset, warmup: int | None = None) -> Score:
-    """Simulate each run freely, and compare with what was measured.
+    """Score a model in a free run: simulate it from the inputs alone, and compare with the measured outputs.
 
     Args:
-        model: The model.
+        model: A `Model` or an `LCModel`.
         data: Data with the model's channels and sample time.
         warmup: The first samples of each run, which give the initial state and are not scored. By default 50,
-            or a fifth of a shorter run, and at least what the model needs. A run with no more is left out.
+            or a fifth of a shorter run, and at least what the model needs. Runs no longer than that are left out.
+
+    Examples:
+        >>> score = mh.evaluate(model, test)
+        >>> print(score.bfr, score.to_frame())
     """
     data = model.matched(data)
     if warmup is not None:

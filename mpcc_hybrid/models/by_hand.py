@@ -1,6 +1,6 @@
 """Linear and PWA models from their matrices in the user's units, and a PWA model's matrices back."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,23 +12,50 @@ from mpcc_hybrid.signals.arrays import Array, as_finite
 
 
 def LinearModel(
-    A: ArrayLike, B: ArrayLike, C: ArrayLike, D: ArrayLike | None = None, dt: float = 1.0, **names: Any
+    A: ArrayLike,
+    B: ArrayLike,
+    C: ArrayLike,
+    D: ArrayLike | None = None,
+    dt: float = 1.0,
+    *,
+    input_names: Sequence[str] | None = None,
+    output_names: Sequence[str] | None = None,
 ) -> Model:
-    """The model x+ = A x + B u, y = C x + D u. `names` are `input_names` and `output_names`."""
+    """The discrete-time model x+ = A x + B u, y = C x + D u, in the user's units.
+
+    Args:
+        A: (states, states). A number will do for a matrix with one entry.
+        B: (states, inputs).
+        C: (outputs, states).
+        D: (outputs, inputs). By default zero.
+        dt: Sample time.
+        input_names: By default u1, u2, ...
+        output_names: By default y1, y2, ...
+    """
+    names = {"input_names": input_names, "output_names": output_names}
     given = zip("ABCD", (A, B, C, 0 if D is None else D), strict=True)
     family, named = of_matrices(*(np.atleast_2d(as_finite(value, name)) for name, value in given))
     return Model.by_hand(family, named, named["B"].shape[1], len(named["C"]), dt, **names)
 
 
-def PWAModel(alpha: ArrayLike, beta: ArrayLike, dt: float = 1.0, **names: Any) -> Model:
+def PWAModel(
+    alpha: ArrayLike,
+    beta: ArrayLike,
+    dt: float = 1.0,
+    *,
+    input_names: Sequence[str] | None = None,
+    output_names: Sequence[str] | None = None,
+) -> Model:
     """The model x+[i] = max(alpha[i] @ z) - max(beta[i] @ z), y = x, with z = [x, u, 1].
 
     Args:
         alpha: (states, pieces, states + inputs + 1). A piece that is given twice counts once.
         beta: The same, with its own number of pieces.
         dt: Sample time.
-        names: `input_names` and `output_names`.
+        input_names: By default u1, u2, ...
+        output_names: By default y1, y2, ...
     """
+    names = {"input_names": input_names, "output_names": output_names}
     sides = as_finite(alpha, "alpha"), as_finite(beta, "beta")
     if any(side.ndim != 3 or not side.size for side in sides) or sides[0].shape[::2] != sides[1].shape[::2]:
         raise ValueError(

@@ -26,7 +26,7 @@ Shapes = dict[str, tuple[int, ...]]
 
 
 class Units(NamedTuple):
-    """What takes a model's parameters to the user's units."""
+    """The scaling and the sample time that convert a model's parameters to the user's units."""
 
     inputs: Channels
     outputs: Channels
@@ -34,7 +34,7 @@ class Units(NamedTuple):
 
 
 class Hints(Protocol):
-    """What training tells a family that makes a start. All of it is in the units of the equations."""
+    """What `Family.start` may use to choose initial parameters. All of it is in the units of the equations."""
 
     @property
     def equations(self) -> Equations: ...
@@ -60,8 +60,8 @@ class Hints(Protocol):
 class Family(ABC):
     """The structure of a model, without its parameters.
 
-    A subclass is a frozen dataclass whose fields are JSON values, with tuples for lists. Its methods need
-    every field set; `fit` chooses those that were left as None.
+    To add a family, subclass this as a frozen dataclass and give `state_layout`, `shapes` and `step`. Its fields must
+    be JSON values, with tuples for lists. The methods see every field set: `fit` chooses those that were left as None.
 
     Attributes:
         binary: Whether each output is the probability of a 1. It is then sigmoid(4 h - 2) of the family's own
@@ -77,7 +77,7 @@ class Family(ABC):
 
     @abstractmethod
     def state_layout(self, inputs: int, outputs: int) -> Layout:
-        """What each state is: the names of hidden states come first, then past outputs, then past inputs."""
+        """One entry per state: first the names of the hidden states, then any past outputs, then any past inputs."""
 
     @abstractmethod
     def shapes(self, inputs: int, outputs: int) -> Shapes:
@@ -85,7 +85,7 @@ class Family(ABC):
 
     @abstractmethod
     def step(self, x: ca.SX, u: ca.SX, p: Mapping[str, ca.SX], outputs: int) -> tuple[ca.SX, ca.SX]:
-        """The next state and the present output, as columns."""
+        """(x[k+1], y[k]) as CasADi columns, from x[k], u[k] and the named parameters p. Signals are standardised."""
 
     @classmethod
     def of_settings(cls, settings: Mapping[str, Any]) -> Self:
@@ -99,7 +99,7 @@ class Family(ABC):
 
     @property
     def linear(self) -> bool:
-        """Whether every model of the family is linear but for offsets."""
+        """Whether every model of the family is affine."""
         return False
 
     @property
@@ -112,7 +112,7 @@ class Family(ABC):
         return self
 
     def start(self, hints: Hints) -> dict[str, Array]:
-        """Parameters to train from. Those that are left out start as small random numbers."""
+        """Initial parameters by name, drawn with `hints.rng`. Those left out start as small random numbers."""
         return {}
 
     def held(self) -> tuple[str, ...]:
@@ -148,7 +148,7 @@ class Family(ABC):
         return inputs
 
     def larger(self) -> list[Family]:
-        """What a search tries next if this family does well."""
+        """The larger families that the model search tries next if this one does well."""
         return []
 
     def quantities(self, p: Mapping[str, Array], units: Units) -> dict[str, float]:
@@ -156,15 +156,15 @@ class Family(ABC):
         return {}
 
     def written(self, p: Mapping[str, Array], units: Units) -> list[str]:
-        """The model as an engineer writes it, if it has such a form."""
+        """Lines for `print(model)`, such as its transfer functions."""
         return []
 
     def typical_state(self) -> Array | float:
-        """Where the search for a hidden state begins if no data say better."""
+        """The first guess of the hidden state where there are no training statistics."""
         return 0.0
 
     def repaired(self, p: dict[str, Array]) -> dict[str, Array]:
-        """Replacements for those of the parameters that break a promise of the family, such as stability."""
+        """Replacements for the parameters that violate a constraint of the family, such as stability."""
         return {}
 
     def encoded(self, past: ca.SX, p: Mapping[str, ca.SX]) -> ca.SX:
@@ -190,7 +190,7 @@ class Family(ABC):
                 object.__setattr__(self, name, count_within(getattr(self, name), name, least, most))
 
     def __str__(self) -> str:
-        """The call that makes this family, less the settings that are at their defaults."""
+        """The call that makes this family, without the settings that are at their defaults."""
         ordered = sorted(fields(self), key=lambda f: f.kw_only and f.name != "states")
         shown = (f.name for f in ordered if f.name == "states" or getattr(self, f.name) != f.default)
         settings = (f"{name}={getattr(self, name)!r}" for name in shown if getattr(self, name) is not None)
@@ -264,7 +264,7 @@ class Equations:
 
     @property
     def typical_state(self) -> Array:
-        """Where the search for the hidden states begins if no data say better."""
+        """The first guess of the hidden state where there are no training statistics."""
         return np.zeros(self.hidden) + self.family.typical_state()
 
     @property
@@ -273,7 +273,7 @@ class Equations:
         return np.where(self.typical_state == 0, 1.0, np.abs(self.typical_state))
 
     def repaired(self, theta: Array) -> Array:
-        """The nearby parameters that keep the family's promises."""
+        """The parameters, projected onto the family's constraints."""
         repairs = self.family.repaired(self.unpack(theta)) if np.isfinite(theta).all() else {}
         return self.pack(self.unpack(theta) | repairs) if repairs else theta
 

@@ -26,7 +26,7 @@ FAMILIES = {
 
 
 def write(document: Mapping[str, Any], path: str | os.PathLike[str]) -> None:
-    """Whole or not at all."""
+    """Write the JSON atomically: a failure leaves an existing file as it was."""
     text = json.dumps(document, indent=1, allow_nan=False, default=_as_lists)
     write_atomically(path, text + "\n")
 

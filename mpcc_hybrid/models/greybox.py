@@ -21,7 +21,10 @@ from mpcc_hybrid.symbolic.jit.machine import MAX_OPERATIONS
 from mpcc_hybrid.symbolic.tape import BINARY, UNARY, Tape
 from mpcc_hybrid.symbolic.trace import trace
 
+_MAX_STEP_OPERATIONS = MAX_OPERATIONS // 10
 _SPREAD = 0.7  # of the logarithm of a parameter, in the starts after the first
+# A Runge-Kutta step of this many time constants is accurate to 0.1 %, and stable if the plant is four times as fast.
+_LONGEST_STEP, _MOST_SUBSTEPS = 0.6, 32
 
 
 class _Parameters(SimpleNamespace):
@@ -44,13 +47,20 @@ class GreyBox(Family):
     Args:
         function: (x, u, p) -> (x+, y), or (dx/dt, y) if `continuous`, in NumPy's functions. x and u are 1-D
             arrays, and p has each parameter as p.name and p["name"].
-        states: How many, or their names.
-        inputs: How many.
+        states: The number of states, or their names.
+        inputs: The number of inputs.
         parameters: By name, a first guess or (guess, lower, upper). None is no bound, and equal bounds fix it.
         continuous: Whether the function gives dx/dt. It is integrated by the classical Runge-Kutta method, with the
             input held over each sample.
-        substeps: The Runge-Kutta steps in one sample.
+        substeps: The Runge-Kutta steps in one sample. By default enough for the fastest time constant at the guessed
+            parameters and `x0`, up to 32.
         x0: A typical state. The search for an initial state starts there. By default zero.
+
+    Examples:
+        >>> def tank(x, u, p):
+        ...     return [p.pump * u[0] - p.drain * np.sqrt(np.maximum(x[0], 0))], [x[0]]
+        >>> box = mh.GreyBox(tank, ["level"], 1, {"pump": 0.2, "drain": (0.3, 0, 1)}, continuous=True, x0=[1])
+        >>> print(mh.fit(train, box).model.estimates())
     """
 
     names: tuple[str, ...]
@@ -58,7 +68,7 @@ class GreyBox(Family):
     inputs: int
     x0: tuple[float, ...]
     continuous: bool
-    substeps: int
+    substeps: int | None
     dt: float | None
     nodes: tuple[tuple[Any, ...], ...]
     results: tuple[tuple[int, ...], ...]
@@ -68,13 +78,13 @@ class GreyBox(Family):
 
     def __init__(
         self,
-        function: Callable[[Any, Any, Any], tuple[Any, Any]],
+        function: Callable[[Array, Array, Any], tuple[ArrayLike, ArrayLike]],
         states: int | Sequence[str],
         inputs: int,
-        parameters: Mapping[str, Any],
+        parameters: Mapping[str, float | tuple[float, float | None, float | None]],
         *,
         continuous: bool = False,
-        substeps: int = 1,
+        substeps: int | None = None,
         x0: ArrayLike | None = None,
     ) -> None:
         counted = not isinstance(states, list | tuple)
@@ -83,6 +93,7 @@ class GreyBox(Family):
         typical = np.zeros(len(names)) if x0 is None else as_vector(x0, len(names), "x0")
         tape = Tape.of(_traced(function, typical, as_count(inputs, "inputs"), {g[0]: g[1] for g in guesses}))
         nodes = tuple((op, str(rest[0])) if op == "const" else (op, *rest) for op, *rest in tape.nodes)
+        substeps = 1 if substeps is None and not continuous else substeps
         values = names, guesses, inputs, tuple(typical.tolist()), continuous, substeps, None, nodes, tape.outputs
         self._set(dict(zip((f.name for f in fields(self)), (False, *values), strict=True)))
 
@@ -92,13 +103,19 @@ class GreyBox(Family):
         family._set(settings)
         return family
 
-    def model(self, dt: float = 1.0, **names: Any) -> Model:
-        """The model with the guesses as its parameters. `names` are `input_names` and `output_names`."""
+    def model(
+        self, dt: float = 1.0, *, input_names: Sequence[str] | None = None, output_names: Sequence[str] | None = None
+    ) -> Model:
+        """The model at the sample time `dt` with the guesses as its parameters, without fitting."""
+        names = {"input_names": input_names, "output_names": output_names}
         guesses = {name: guess for name, guess, _, _ in self.guesses}
         return Model.by_hand(self.sampled(dt), guesses, self.inputs, len(self.results[1]), dt, **names)
 
     def sampled(self, dt: float) -> GreyBox:
-        return self.of_settings(vars(self) | {"dt": as_positive(dt, "The sample time dt")}) if self.continuous else self
+        if not self.continuous:
+            return self
+        dt = as_positive(dt, "The sample time dt")
+        return self.of_settings(vars(self) | {"dt": dt, "substeps": self.substeps or self._substeps_for(dt)})
 
     def state_layout(self, inputs: int, outputs: int) -> Layout:
         if (inputs, outputs) != (self.inputs, len(self.results[1])):
@@ -112,15 +129,13 @@ class GreyBox(Family):
         return {name: () for name, *_ in self.guesses}
 
     def step(self, x: ca.SX, u: ca.SX, p: Mapping[str, ca.SX], outputs: int) -> tuple[ca.SX, ca.SX]:
-        theta = ca.vertcat(ca.SX(0, 1), *p.values())
-        nodes = tuple((op, float(rest[0])) if op == "const" else (op, *rest) for op, *rest in self.nodes)
-        symbols = [ca.SX.sym("a", column.numel()) for column in (x, u, theta)]
-        function = ca.Function("equations", symbols, Tape(nodes, self.results).graph(symbols))
+        theta, function = ca.vertcat(ca.SX(0, 1), *p.values()), self._function()
         following, y = function(x, u, theta)
         if not self.continuous:
             return following, y
-        h = as_positive(self.dt, "The sample time of a continuous grey box") / self.substeps
-        for _ in range(self.substeps):
+        substeps = self.substeps or 1
+        h = as_positive(self.dt, "The sample time of a continuous grey box") / substeps
+        for _ in range(substeps):
             slopes = [function(x, u, theta)[0]]
             for share in (0.5, 0.5, 1.0):
                 slopes.append(function(x + share * h * slopes[-1], u, theta)[0])
@@ -150,19 +165,36 @@ class GreyBox(Family):
 
     __str__ = __repr__
 
+    def _function(self) -> ca.Function:
+        """The user's equations, (x, u, theta) -> (x+ or dx/dt, y)."""
+        nodes = tuple((op, float(rest[0])) if op == "const" else (op, *rest) for op, *rest in self.nodes)
+        symbols = [ca.SX.sym("a", size) for size in (len(self.names), self.inputs, len(self.guesses))]
+        return ca.Function("equations", symbols, Tape(nodes, self.results).graph(symbols))
+
+    def _substeps_for(self, dt: float) -> int:
+        """Enough Runge-Kutta steps for the fastest mode. It is taken away from x = 0, where a root is steepest."""
+        function, guesses = self._function(), [guess for _, guess, _, _ in self.guesses]
+        symbols = function.sx_in()
+        jacobian = ca.Function("jacobian", symbols, [ca.jacobian(function(*symbols)[0], symbols[0])])
+        A = np.nan_to_num(jacobian([x or 0.5 for x in self.x0], 0, guesses).full(), posinf=0.0, neginf=0.0)
+        most = min(_MOST_SUBSTEPS, _MAX_STEP_OPERATIONS // (4 * len(self.nodes)))
+        return max(1, math.ceil(min(dt * np.abs(np.linalg.eigvals(A)).max() / _LONGEST_STEP, most)))
+
     def _set(self, settings: Mapping[str, Any]) -> None:
         """Take the fields, which may come from a file, and check them."""
         for field in fields(self):
             object.__setattr__(self, field.name, settings[field.name])
-        self.check_counts(inputs=(1, MAX_STATES), substeps=(1, 1000))
+        self.check_counts(inputs=(1, MAX_STATES))
+        if self.substeps is not None or self.dt is not None:
+            self.check_counts(substeps=(1, 1000))
         if not self.names or not all(isinstance(name, str) for name in self.names):
             raise ValueError(f"states must be a number or a list of names, not {self.names!r}.")
         check_distinct(self.names)
         check_distinct(tuple(_guess(name, rest)[0] for name, *rest in self.guesses))
         as_vector(self.x0, len(self.names), "x0")
         _check_tape(self.nodes, self.results, (len(self.names), self.inputs, len(self.guesses)))
-        operations = len(self.nodes) * (4 * self.substeps if self.continuous else 1)
-        count_within(operations, "the number of operations in one step", 1, MAX_OPERATIONS // 10)
+        operations = len(self.nodes) * (4 * (self.substeps or 1) if self.continuous else 1)
+        count_within(operations, "the number of operations in one step", 1, _MAX_STEP_OPERATIONS)
 
 
 def _guess(name: str, given: Any) -> tuple[str, float, float | None, float | None]:

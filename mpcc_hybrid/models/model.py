@@ -33,7 +33,9 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model(System):
-    """A discrete-time model x+ = f(x, u), y = h(x, u). It cannot be changed, and speaks the user's units.
+    """A discrete-time model x+ = f(x, u), y = h(x, u). It cannot be changed, and its methods use the user's units.
+
+    Get one from `fit`, `load`, `LinearModel`, `PWAModel`, `GreyBox.model` or `from_control`.
 
     Attributes:
         family: Its structure, with every setting filled in.
@@ -42,10 +44,10 @@ class Model(System):
         outputs: The same of the outputs.
         dt: Sample time.
         units: The unit of each channel that has one, by name.
-        statistics: None for a model given by hand.
-        ignored: Inputs that training removed. Data may hold them.
+        statistics: The state's mean and covariance and the RMS error in training. None for a model given by hand.
+        ignored: The names of inputs that training removed. They are skipped in data that still hold them.
         noise: How the disturbances behave, or None if that is unknown. `simulate` leaves them out.
-        uncertainty: That of theta, or None. It gives `variants` and the standard errors.
+        uncertainty: The covariance of theta, or None if that is unknown. It gives `variants` and the standard errors.
     """
 
     family: Family
@@ -116,8 +118,7 @@ class Model(System):
         """By position, the levels of each state that can take only a few, such as that of a relay."""
         if self.family.scaled and (self.family.black_box or self.family.linear):
             return {}
-        start = np.pad(self.equations.typical_state, (0, self.equations.states - self.equations.hidden))
-        return discrete_states(self.graph, start.tolist())
+        return discrete_states(self.graph, self._guessed_state.tolist())
 
     @property
     def history_needed(self) -> int:
@@ -126,28 +127,27 @@ class Model(System):
 
     @cached_property
     def state_fit(self) -> StateFit:
-        """What finds the state from samples, in the units of the equations."""
+        """The estimator behind `state_from`, which works in the units of the equations."""
         return StateFit(self.equations, self.theta, self.statistics, self.output_weight)
 
     @property
     def output_weight(self) -> Array:
-        """What gives each output of the equations unit variance."""
+        """The factors that give each output of the equations unit variance."""
         return self.scaling["y"][1] / self.outputs.scale
 
     @property
     def typical_state(self) -> Array:
         """The mean state in training, or else the family's own guess."""
-        guess = np.pad(self.equations.typical_state, (0, self.equations.states - self.equations.hidden))
-        return self.to_outer("x", guess if self.statistics is None else self.statistics.state_mean)
+        return self.to_outer("x", self._guessed_state if self.statistics is None else self.statistics.state_mean)
 
     @property
     def sizes(self) -> Sizes:
-        """Those that it is scaled by, which are 1 if it was given by hand."""
+        """The scales of its states, inputs and outputs. They are 1 for a model given by hand."""
         return Sizes(self.scaling["x"][1], self.inputs.scale, self.outputs.scale)
 
     @cached_property
     def variants(self) -> tuple[Model, ...]:
-        """A few models that the data support about as well. They share this one's machine code. Empty if unknown."""
+        """A few models drawn from the uncertainty of the parameters, which fit the data about as well. Maybe none."""
         steps = () if self.uncertainty is None else self.uncertainty.steps
         return tuple(replace(self, theta=self.theta + step, uncertainty=None) for step in steps)
 
@@ -186,7 +186,7 @@ class Model(System):
 
     @cached_property
     def parametric(self) -> Parametric:
-        """The same with `numbers` as a third argument. Other parameters or scales then need no new machine code."""
+        """`graph` with `numbers` as a third argument. Other parameters or scales then need no new machine code."""
         return parametric_of(self.equations, (self._all_numbers != 0).tobytes())
 
     @property
@@ -200,7 +200,16 @@ class Model(System):
         return np.append(self.theta, np.column_stack([offset, scale * (scale != 1), (scale != 1) / scale]))
 
     def simulate(self, u: ArrayLike, *, x0: ArrayLike | None = None, history: Dataset | None = None) -> Simulation:
-        """Run freely under the inputs u, (samples, inputs), from the state x0 or from the samples just before."""
+        """The response to given inputs, without noise or disturbances. Give either `x0` or `history`.
+
+        Args:
+            u: The inputs, (samples, inputs), or 1-D for one input.
+            x0: The initial state, in the order of `state_names`.
+            history: The measured samples just before u, from which the initial state is estimated.
+
+        Examples:
+            >>> y = model.simulate(test.u[50:], history=test[:50]).y
+        """
         inputs = as_samples(u, "u")
         check_samples(inputs, self.input_names, " in u")
         start = self.to_inner("x", self.initial_state(x0, history))
@@ -209,7 +218,7 @@ class Model(System):
         return Simulation(self, inputs, x[:-1], self.to_outer("y", y), x[-1])
 
     def state_from(self, history: Dataset) -> Array:
-        """The state at the sample that follows the history."""
+        """Estimate the state at the sample after the end of `history`, which needs `history_needed` samples."""
         last = self.matched(history).runs[-1]
         if len(last) < self.history_needed:
             raise ValueError(f"This model needs a history of at least {self.history_needed} samples, not {len(last)}.")
@@ -221,9 +230,9 @@ class Model(System):
     def rest(
         self, u: Array, y: Array | None = None, unknown: Sequence[int] = (), sizes: Sizes | None = None
     ) -> tuple[Array, Array]:
-        """(x, u) at rest, or as near as the model comes. Given y, the inputs `unknown` are moved to explain it.
+        """The steady state (x, u), in the least-squares sense. Given y, the inputs `unknown` are solved for too.
 
-        `sizes` stand in for those of a model that was given by hand.
+        `sizes` replace the unit scales of a model that was given by hand.
         """
         equations, n = self.equations, self.equations.moving
         z = np.append(self.to_inner("x", self.typical_state)[:n], self.to_inner("u", u))
@@ -236,7 +245,7 @@ class Model(System):
         return [np.nan_to_num(s.full(), posinf=0.0, neginf=0.0) for s in self.parametric.slopes(x, u, self.numbers)]
 
     def linearize(self, u: ArrayLike | None = None) -> Model:
-        """The `LinearModel` of deviations from rest under the inputs u, by default their mean in training."""
+        """A linear model of deviations from the steady state under the inputs u, by default their mean in training."""
         family, named = of_matrices(*self.slopes(*self.rest(self._operating_inputs(u))))
         names = {"input_names": self.input_names, "output_names": self.output_names}
         return replace(
@@ -244,7 +253,7 @@ class Model(System):
         )
 
     def gains(self, u: ArrayLike | None = None) -> pd.DataFrame:
-        """The static gain of each pair at rest under the inputs u, by default their mean in training.
+        """The static gains at the steady state under the inputs u, by default their mean in training.
 
         Returns:
             One row for each (output, input), with the `gain` in the user's units and its `standard_error`, which is NaN
@@ -276,9 +285,9 @@ class Model(System):
             One row for each, with its `value`, its `standard_error`, and whether the data have `determined` it: whether
             that error is below half of its size.
         """
-        named = self.family.quantities(self.parameters, self._units)
         if self.family.black_box:
-            raise TypeError(f"The parameters of {self.family} have no meaning of their own. See model.gains().")
+            raise TypeError(f"The parameters of {self.family} have no physical meaning. See model.gains().")
+        named = self.family.quantities(self.parameters, self._units)
 
         def values(theta: Array) -> Array:
             found = self.family.quantities(self.equations.unpack(theta), self._units)
@@ -303,6 +312,10 @@ class Model(System):
         parts = {"statistics": self.statistics, "noise": self.noise, "uncertainty": self.uncertainty}
         own = {"settings": asdict(self.family), "ignored": self.ignored, "parameters": self.parameters}
         return {"family": self.family.name, **own, **{key: part and asdict(part) for key, part in parts.items()}}
+
+    @property
+    def _guessed_state(self) -> Array:
+        return np.pad(self.equations.typical_state, (0, self.equations.states - self.equations.hidden))
 
     @property
     def _units(self) -> Units:

@@ -1,4 +1,4 @@
-"""A model's step in the user's units with its numbers as an argument, so that its like share their machine code."""
+"""A model's step with its parameters and scaling as an argument, so that models of one structure share code."""
 
 from collections.abc import Sequence
 from functools import cached_property

@@ -1,6 +1,6 @@
-"""Where a model comes to rest and its gains there, in the units of its equations.
+"""The steady state of a model and its static gains there, in the units of its equations.
 
-At rest a delay line holds its input, so a point is z = [the states that are no past input, u].
+In a steady state all past inputs equal u, so a point is z = [the states other than past inputs, u].
 """
 
 from collections.abc import Sequence
@@ -32,7 +32,7 @@ def whole_state(equations: Equations, z: Array) -> Array:
 
 @np.errstate(over="ignore", invalid="ignore")
 def find_rest(equations: Equations, theta: Array, z: Array, free: Sequence[int], y: Array, sizes: Sizes) -> Array:
-    """Least squares on x = f(x, u) and y = h(x, u), by the shortest steps from z in its `free` entries.
+    """Least squares on x = f(x, u) and y = h(x, u), by minimum-norm Gauss-Newton steps from z in its `free` entries.
 
     An output of NaN may be anything.
     """

@@ -20,12 +20,12 @@ FITTED_SAMPLES = 100
 _GUESSES = 5
 _NUDGE = 1e-3
 _MOST_GROWTH = 1e7
-_TRUST = 3.0  # of a warm-up, against the prior: the errors of a short run are smaller than those of a long one
+_TRUST = 3.0  # extra weight on the samples against the prior, since a short simulation errs less than a long one
 
 
 @dataclass(frozen=True, eq=False)
 class Statistics:
-    """What training saw, in the units of the equations. Observers take it as their prior.
+    """Statistics of the training run, in the units of the equations. Observers take them as their prior.
 
     Attributes:
         state_mean: (states,).
@@ -60,7 +60,7 @@ class Prior(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class StateFit:
-    """A model, as far as finding its state takes. `weight` gives each output unit variance."""
+    """Estimates the state of a model from past samples. `weight` gives each output unit variance."""
 
     equations: Equations
     theta: Array
@@ -71,8 +71,8 @@ class StateFit:
     def history_needed(self) -> int:
         """The fewest samples from which the state can be had."""
         equations = self.equations
-        if self.equations.family.encoder_lags:
-            return max(self.equations.family.encoder_lags, equations.reach + 1)
+        if equations.family.encoder_lags:
+            return max(equations.family.encoder_lags, equations.reach + 1)
         # Without a prior, each hidden state takes one measurement.
         return equations.reach + max(1, -(-equations.hidden // equations.outputs) if self.statistics is None else 1)
 
@@ -82,7 +82,7 @@ class StateFit:
         if equations.lagged:
             return self._lagged(u, y)
         end = np.array([len(u)])
-        if self.equations.family.encoder_lags and not np.isnan(past := past_samples(equations, u, y, end)[0]).any():
+        if equations.family.encoder_lags and not np.isnan(past := past_samples(equations, u, y, end)[0]).any():
             x = known_states(equations, u, y, end)[0]
             x[: equations.hidden] = equations.encoder(past, self.theta).full()[:, 0]
             return x
@@ -99,7 +99,7 @@ class StateFit:
     def fitted(self, u: Array, y: Array, spans: Indices) -> Array:
         """The state after each span of samples: the end of the free run that explains the span best.
 
-        What training saw is a weak prior on where that run begins. Several guesses are tried, since the fit of a
+        The training statistics are a weak prior on its initial state. Several guesses are tried, since the fit of a
         nonlinear model has local minima. A span on which all of them diverge gets NaN.
         """
         equations, hidden = self.equations, self.equations.hidden
@@ -111,13 +111,13 @@ class StateFit:
         x0[:, :hidden] = np.tile(mean + draws @ root.T, (len(spans), 1))
         cost, ends = settle(equations, self.theta, record, x0, (mean, precision), 30)
         cost, ends = cost.reshape(len(spans), -1), ends.reshape(len(spans), _GUESSES, -1)
-        # The first guess stands unless another is clearly better, so that what the data cannot see stays typical.
+        # Keep the first guess unless another is clearly better, so that unobservable states keep their typical values.
         first_stands = cost[:, 0] <= 1.001 * cost.min(axis=1) + 1e-18 * np.nansum((weight * y[slice(*spans[0])]) ** 2)
         best = np.where(first_stands, 0, cost.argmin(axis=1))
         return np.where(np.isfinite(cost.min(axis=1))[:, None], ends[np.arange(len(spans)), best], np.nan)
 
     def _prior(self) -> Prior:
-        """From what training saw."""
+        """From the training statistics, or uninformative without them."""
         equations, hidden, statistics = self.equations, self.equations.hidden, self.statistics
         weight = self.weight
         if statistics is None:

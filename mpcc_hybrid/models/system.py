@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -19,10 +19,19 @@ from mpcc_hybrid.signals.dataset import Dataset, same_rate
 if TYPE_CHECKING:
     import pandas as pd
 
+    from mpcc_hybrid.signals.plots import AxesArray, AxesLike
+
 
 @dataclass(frozen=True, eq=False)
 class Simulation:
-    """A free run. Row k of `u`, `x` and `y` is at the same time; `final_state` follows the last row."""
+    """What `Model.simulate` returns, in the user's units. Row k of each array is at sample k.
+
+    Attributes:
+        u: The inputs, (samples, inputs).
+        x: The states, (samples, states).
+        y: The outputs, (samples, outputs).
+        final_state: The state after the last sample. Pass it as `x0` to continue the simulation.
+    """
 
     model: System = field(repr=False)
     u: Array
@@ -34,7 +43,7 @@ class Simulation:
         """Inputs and outputs by time."""
         return self._dataset().to_frame()
 
-    def plot(self, ax: Any = None) -> Any:
+    def plot(self, ax: AxesLike | None = None) -> AxesArray:
         """Plot outputs and inputs against time, and return the axes."""
         return self._dataset().plot(ax)
 
@@ -43,7 +52,7 @@ class Simulation:
 
 
 class System(ABC):
-    """A `Model` of a family, or an `LCModel`."""
+    """The base of `Model` and `LCModel`."""
 
     inputs: Channels
     outputs: Channels
@@ -67,14 +76,16 @@ class System(ABC):
 
     @abstractmethod
     def simulate(self, u: ArrayLike, *, x0: ArrayLike | None = None, history: Dataset | None = None) -> Simulation:
-        """Run freely under the inputs u, (samples, inputs), from the state x0 or from the samples just before."""
+        """The response to the inputs u, (samples, inputs), from the state x0 or from the samples just before."""
 
     @property
     def input_names(self) -> tuple[str, ...]:
+        """The names of the inputs, in the order of u."""
         return self.inputs.names
 
     @property
     def output_names(self) -> tuple[str, ...]:
+        """The names of the outputs, in the order of y."""
         return self.outputs.names
 
     def initial_state(self, x0: ArrayLike | None, history: Dataset | None) -> Array:
@@ -98,7 +109,7 @@ class System(ABC):
             return data
         return self.dataset([r.u[:, u_order] for r in data.runs], [r.y[:, y_order] for r in data.runs])
 
-    def dataset(self, u: Any, y: Any) -> Dataset:
+    def dataset(self, u: ArrayLike | Sequence[ArrayLike], y: ArrayLike | Sequence[ArrayLike]) -> Dataset:
         """A Dataset of these signals, with the model's names, units and sample time."""
         names = {"input_names": self.input_names, "output_names": self.output_names}
         return Dataset(u, y, self.dt, units=self.units, allow_missing=True, **names)

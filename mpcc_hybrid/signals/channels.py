@@ -13,7 +13,10 @@ from mpcc_hybrid.signals.dataset import Dataset
 
 @dataclass(frozen=True, eq=False)
 class Channels:
-    """Each array has one entry per channel, in the user's units.
+    """The names, scaling and training range of a model's inputs (`model.inputs`) or outputs (`model.outputs`).
+
+    Each array has one entry per channel, in the user's units. A model given by hand has mean 0, scale 1 and an
+    infinite range.
 
     Attributes:
         names: Channel names.
@@ -44,7 +47,7 @@ class Channels:
 
     @classmethod
     def of_samples(cls, names: Sequence[str], samples: Array) -> Channels:
-        """The statistics of (samples, channels), less missing samples."""
+        """The statistics of (samples, channels), without missing samples."""
         for name, column in zip(names, samples.T, strict=True):
             if np.isnan(column).all():
                 raise ValueError(f"Channel {name!r} has no measured sample.")

@@ -8,15 +8,21 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mpcc_hybrid.signals.arrays import Array, as_positive, as_samples, check_samples, frozen
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from mpcc_hybrid.signals.plots import AxesArray, AxesLike
+
 
 class Dataset:
-    """A log of a plant. Row k holds u[k] and y[k]. It cannot be changed once made.
+    """The inputs and outputs of a plant at one sample time, in one or several runs. It cannot be changed once made.
+
+    Row k holds u[k] and y[k]. `len(data)` counts the samples of all runs, and `data[a:b]` takes some of them.
+    `dt`, `input_names`, `output_names`, `units` and `notes` are attributes too.
 
     Args:
         u: Inputs, (samples, inputs) or 1-D. A list of arrays is several runs.
@@ -27,12 +33,16 @@ class Dataset:
         units: The unit of each channel that has one, by name. Used in plots.
         allow_missing: Take NaN in `y` as "not measured". Such samples are left out of losses and scores.
         notes: What a file reader changed, in plain words.
+
+    Examples:
+        >>> data = mh.Dataset(u, y, dt=0.5, input_names=["valve"], output_names=["level"])
+        >>> train, test = data.split(0.7)
     """
 
     def __init__(
         self,
-        u: Any,
-        y: Any,
+        u: ArrayLike | Sequence[ArrayLike],
+        y: ArrayLike | Sequence[ArrayLike],
         dt: float = 1.0,
         *,
         input_names: Sequence[str] | None = None,
@@ -107,7 +117,7 @@ class Dataset:
         return self[:cut], self[cut:]
 
     def with_runs(self, runs: Sequence[Dataset]) -> Dataset:
-        """A Dataset of the runs of the given ones, which have these channels and this sample time."""
+        """One Dataset with all runs of the given ones. They must have this one's channels and sample time."""
         for run in runs:
             if (run.input_names, run.output_names, run.dt) != (self.input_names, self.output_names, self.dt):
                 raise ValueError(f"{run!r} differs from {self!r} in its channels or sample time.")
@@ -127,7 +137,7 @@ class Dataset:
         ]
         return frames[0] if len(frames) == 1 else pd.concat(frames, keys=range(len(frames)), names=["run"])
 
-    def plot(self, ax: Any = None) -> Any:
+    def plot(self, ax: AxesLike | None = None) -> AxesArray:
         """Plot every channel against time, outputs first, and return the axes."""
         from mpcc_hybrid.signals.plots import Trace, label, plot_panels
 

@@ -1,12 +1,24 @@
 """Signals against time, one panel per channel."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mpcc_hybrid.signals.arrays import Array
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    AxesLike = Axes | Sequence[Axes] | NDArray[Any]
+    """One matplotlib axes for each panel of a plot."""
+
+AxesArray = NDArray[Any]
+"""What a plot returns: its matplotlib axes, as a flat array."""
 
 
 @dataclass(frozen=True)
@@ -24,21 +36,21 @@ def label(name: str, units: Mapping[str, str]) -> str:
     return f"{name} [{units[name]}]" if units.get(name) else name
 
 
-def _panel_axes(count: int, ax: Any = None) -> Any:
+def _panel_axes(count: int, ax: AxesLike | None = None) -> AxesArray:
     """The given axes as an array of `count`, or a new figure with that many above each other."""
     if ax is None:
         import matplotlib.pyplot as plt
 
         _, ax = plt.subplots(count, sharex=True, figsize=(9, 0.8 + 1.9 * count), layout="constrained")
-    axes = np.ravel(ax)
+    axes = np.ravel(np.asarray(ax))
     if len(axes) != count:
         raise ValueError(f"This plot needs {count} axes, not {len(axes)}.")
     return axes
 
 
 def plot_panels(
-    panels: Sequence[tuple[str, Sequence[Trace]]], dt: float, ax: Any = None, joins: Iterable[int] = ()
-) -> Any:
+    panels: Sequence[tuple[str, Sequence[Trace]]], dt: float, ax: AxesLike | None = None, joins: Iterable[int] = ()
+) -> AxesArray:
     """Draw each (label, traces) on its own axes, mark the samples where a new run starts, return the axes."""
     axes = _panel_axes(len(panels), ax)
     marks = [dt * (join - 0.5) for join in joins]

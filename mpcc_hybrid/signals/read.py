@@ -1,4 +1,4 @@
-"""Reading logs as rigs write them."""
+"""`read`: from log files to a Dataset."""
 
 import os
 import warnings
@@ -19,7 +19,7 @@ Columns: TypeAlias = Key | Iterable[Key] | Mapping[str, Key | Sequence[Key]]
 
 
 class ReadWarning(UserWarning):
-    """Something in a log was changed or assumed. The same words are in the Dataset's `notes`."""
+    """The warning of `read` that it repaired or assumed something. The same text is in the Dataset's `notes`."""
 
 
 def read(
@@ -44,11 +44,11 @@ def read(
 
     Args:
         source: A local file or a DataFrame. A list of them is several runs.
-        inputs: Columns by name or by position from 0, or tags. A name matches despite case, spaces and a unit in
-            brackets. A mapping such as `{"valve": "U"}` renames, and `{"valve": ["u1", "u2"]}` takes one run
-            from each column.
+        inputs: Columns by name or by position from 0, or the tags of a log in long form (rows of time, tag and
+            value). Case, spaces and a unit in brackets do not matter in a name. A mapping such as `{"valve": "U"}`
+            renames, and `{"valve": ["u1", "u2"]}` takes one run from each column.
         outputs: In the same form.
-        time: The column of stamps, or those of the date and the time of day. By default a column that is
+        time: The column of time stamps, or those of the date and the time of day. By default a column that is
             called time or holds date-times. With none, and no `Ts` in the file, time counts samples.
         dt: The time between rows, or the name of the column that holds it. With `time`, the sample time to
             resample to.
@@ -58,9 +58,13 @@ def read(
         decimal: "." or ",", where the file does not show it.
         delimiter: The separator of a text file; " " is any run of spaces and tabs.
         encoding: Of a text file that is not in UTF-8, UTF-16 or Windows-1252.
-        missing: Codes for "not measured", besides those such as -9999 that are found. False keeps even those,
-            and samples of bad quality.
-        value: In long form, the column of values, where several could be.
+        missing: Your logger's codes for "not measured". Usual ones such as -9999 are found without this. False
+            keeps all codes as numbers, and samples of bad quality too.
+        value: In long form, the column of values, if there are several candidates.
+
+    Examples:
+        >>> data = mh.read("rig.csv", inputs=["valve"], outputs=["level"])
+        >>> print(data, *data.notes)
     """
     options = Options(time, dt, time_format, max_gap, sheet, decimal, delimiter, encoding, missing, value)
     data = as_dataset(read_log(source, inputs, outputs, options))

@@ -1,4 +1,4 @@
-"""Samples that are no measurement: a logger's codes for "missing", and wild values between sound ones."""
+"""Samples that are no measurement: a logger's codes for "missing", and isolated outliers."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,19 +11,19 @@ _DECIMAL_NINES = [999.25, 999.9, 999.99, 9999.9, 9999.99, 99999.9]
 _NINES = np.r_[10.0 ** np.arange(3, 10) - 1, _DECIMAL_NINES, np.array(_DECIMAL_NINES, dtype=np.float32)]
 _INTEGER_LIMITS = [2**15 - 1, -(2**15 - 1), -(2**15), 2**16 - 1, 2**31 - 1, -(2**31 - 1), -(2**31), 2**32 - 1]
 _OVERFLOW = 1e20  # 1e20, 1e30, 9.9e37 and the largest float are all in use
-_LONGEST = 4  # more wild samples in a row than this are a pulse
-_MOST = 0.1  # the share of samples above which pulses are what the channel does
+_LONGEST = 4  # more outliers in a row than this are a real pulse
+_MOST = 0.1  # if a larger share of the samples are pulses, they are the normal behaviour of the channel
 
 
 def spikes(values: Array, *, held: bool = False) -> Mask:
-    """Which samples of one channel are codes for "missing", or wild.
+    """Which samples of one channel are codes for "missing", or outliers.
 
-    Up to four samples in a row are wild if the signal jumps to them and back, by several times more than it moves
+    Up to four samples in a row are outliers if the signal jumps to them and back, by several times more than it moves
     nearby and twice as much as its usual largest steps. Steps, longer pulses and whatever dies away are not.
 
     Args:
-        values: (samples,). NaN is passed over, and never flagged.
-        held: For an input, where a pulse of one sample is ordinary: wild is only what lies far outside its range.
+        values: (samples,). NaN is skipped, and never flagged.
+        held: For an input, where a pulse of one sample is normal: only values far outside its range count.
     """
     flags = missing_codes(values) | np.isinf(values)
     rest = np.flatnonzero(~flags & ~np.isnan(values))
@@ -86,10 +86,10 @@ def _isolated(x: Array) -> Mask:
     starts, stops = stretches(flags).T
     into = np.pad(steps, 1, constant_values=np.nan)  # into[k] is the step from sample k - 1 to sample k
     jump = np.fmin(into[starts], into[stops])
-    sound = np.where(flags[1:] | flags[:-1], 0, steps)
-    beside = ndimage.maximum_filter1d(np.append(sound, 0), 3 * width)[starts]
-    needed = np.maximum(4 * beside, 2 * _large_step(sound))
-    # A response dies away, so that its last sample to stand out does so barely.
+    normal = np.where(flags[1:] | flags[:-1], 0, steps)
+    beside = ndimage.maximum_filter1d(np.append(normal, 0), 3 * width)[starts]
+    needed = np.maximum(4 * beside, 2 * _large_step(normal))
+    # A real response decays, so its last flagged sample is far smaller than its peak. That needs a larger jump.
     needed[3 * departure[stops - 1] < np.maximum.reduceat(departure * flags, starts)] *= 10
     if np.ptp(x[~flags]) > 0:
         needed = np.maximum(needed, 2.5 * steps[steps > 0].min())  # the resolution of a quantised signal
@@ -100,6 +100,6 @@ def _isolated(x: Array) -> Mask:
 
 
 def _large_step(steps: Array) -> float:
-    """The largest step but for one in a thousand, and for the two edges of one long fault."""
+    """The 99.9 % quantile of the steps. The two largest are always left out: they may be the edges of one fault."""
     moving = steps[steps > 0]
     return float(np.quantile(moving, max(0, min(0.999, 1 - 2 / len(moving))), method="lower")) if len(moving) else 0.0

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,8 +25,17 @@ class Entry:
     times: Array | None = None
 
 
-def survey(path: Path, options: Options) -> tuple[list[Entry], bool, Log | None, list[str]]:
-    """(the columns or tags, whether they are tags, the Log of the fullest, notes). What `read` refuses is a note."""
+class Survey(NamedTuple):
+    """The contents of a log."""
+
+    entries: list[Entry]
+    long_form: bool  # whether the entries are tags, and not columns
+    fullest: Log | None  # the channel with the most samples, as `read` would give it
+    notes: list[str]
+
+
+def survey(path: Path, options: Options) -> Survey:
+    """List the columns or tags of a file. What would be an error in `read` is a note here."""
     whole = open_table(path, [], options)
     table = tags.by_tag(marked := quality.with_quality(whole), [], options)
     long_form, notes = table is not marked, list(table.notes)
@@ -57,4 +67,4 @@ def survey(path: Path, options: Options) -> tuple[list[Entry], bool, Log | None,
         notes += log.notes
     except ValueError as error:
         notes.append(str(error))
-    return entries, long_form, log, list(dict.fromkeys(notes))
+    return Survey(entries, long_form, log, list(dict.fromkeys(notes)))

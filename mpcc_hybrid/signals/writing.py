@@ -1,4 +1,4 @@
-"""Writing a file whole or not at all."""
+"""Safe output: atomic writes, and users' text made harmless for a terminal or a spreadsheet."""
 
 import os
 import secrets

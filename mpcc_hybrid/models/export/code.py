@@ -8,9 +8,12 @@ from mpcc_hybrid.symbolic.to_c import check_prefix, statements, string_literal
 
 
 def to_casadi(model: Model) -> ca.Function:
-    """The function (x, u) -> (x_next, y), in the user's units. `model.state_names` says what x holds."""
+    """The model as a CasADi function (x, u) -> (x_next, y), in the user's units.
+
+    `model.state_names` says what x holds.
+    """
     if not isinstance(model, Model):
-        raise TypeError(f"Only a model of a family can be exported, not {type(model).__name__}.")
+        raise TypeError(f"Only a Model can be written as C or for CasADi, not {type(model).__name__}.")
     return model.graph
 
 

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 import pyomo.core as pyo
+from numpy.typing import ArrayLike
 
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.signals.arrays import Array, as_count
@@ -15,6 +16,7 @@ from mpcc_hybrid.symbolic.ranges import Range
 from mpcc_hybrid.symbolic.to_pyomo import Lifting
 
 Rows = Sequence[Sequence[Any]]
+Box = tuple[ArrayLike | None, ArrayLike | None]
 
 
 class Formulation(Protocol):
@@ -90,14 +92,14 @@ def add_steps(
             stage.state = _equalities(np.array(x[t + 1], dtype=object) - shift, following, scales[0])
 
 
-def to_pyomo(model: Model, steps: int = 1, *, x0_bounds: Any = None, u_bounds: Any = None) -> Any:
+def to_pyomo(model: Model, steps: int = 1, *, x0_bounds: Box | None = None, u_bounds: Box | None = None) -> pyo.Block:
     """A block that holds `steps` samples of the model, to be attached to any Pyomo model.
 
     Its variables, in the user's units, are `x[t, i]` for t = 0..steps, and `u[t, j]` and `y[t, i]` for t < steps.
-    Its pairs stay untransformed until a solver is chosen.
+    Its complementarity pairs stay untransformed until a solver is chosen.
 
-    `x0_bounds` and `u_bounds` are pairs (lower, upper) for x[0] and for every u. With either, a model's conditions
-    become binary variables, which HiGHS and SCIP take. Without, they are `Expr_if`.
+    `x0_bounds` and `u_bounds` are pairs (lower, upper) for x[0] and for every u. With either, the if-then-else
+    conditions of a grey box become binary variables, which HiGHS and SCIP take. Without, they are `Expr_if`.
     """
     as_count(steps, "steps")
     block = pyo.Block(concrete=True)
@@ -121,7 +123,7 @@ def rows_of(component: Any) -> list[list[Any]]:
     return list(rows.values())
 
 
-def _bounded(rows: Rows, given: Any, what: str) -> Array:
+def _bounded(rows: Rows, given: Box | None, what: str) -> Array:
     """Put those bounds on the variables. Returns them as (rows, channels, 2)."""
     bounds = np.tile([-np.inf, np.inf], (len(rows), len(rows[0]), 1))
     try:

@@ -1,7 +1,10 @@
 """Linear models to and from python-control, which the extra `control` installs."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
 from functools import reduce
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,10 +14,13 @@ from mpcc_hybrid.models.by_hand import LinearModel
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.signals.arrays import Array, as_finite, as_positive
 
-_MOST_DELAYED = 2000  # inputs on their way, each of which is a state
+if TYPE_CHECKING:
+    import control
+
+_MOST_DELAYED = 2000  # delayed inputs, each of which is a state
 
 
-def to_control(model: Model) -> Any:
+def to_control(model: Model) -> control.StateSpace:
     """A linear model as a discrete-time `control.StateSpace`, in the user's units and with the model's state.
 
     python-control has no offsets, so its signals are the deviations from any one run of the model, such as a steady
@@ -24,14 +30,15 @@ def to_control(model: Model) -> Any:
         raise TypeError(f"Only a Linear or a Process model has the matrices A, B, C and D, not {model.family}.")
     import control
 
-    slopes = model.graph.factory("slopes", ["x", "u"], [f"jac:{f}:{v}" for f in ("x_next", "y") for v in "xu"])
-    matrices = (matrix.full() for matrix in slopes(np.zeros(model.equations.states), model.inputs.mean))
+    matrices = model.slopes(np.zeros(model.equations.states), model.inputs.mean)
     names = {"inputs": model.input_names, "outputs": model.output_names, "states": model.state_names}
     # To python-control a dot separates a system's name from a signal's.
     return control.ss(*matrices, model.dt, **{k: [name.replace(".", "_") for name in v] for k, v in names.items()})
 
 
-def from_control(system: Any, dt: float | None = None, dead_time: ArrayLike = 0) -> Model:
+def from_control(
+    system: control.LTI | Sequence[Sequence[control.LTI | float]], dt: float | None = None, dead_time: ArrayLike = 0
+) -> Model:
     """The model of a python-control system. A state-space system without dead time keeps its state.
 
     Args:
@@ -72,7 +79,7 @@ def from_control(system: Any, dt: float | None = None, dead_time: ArrayLike = 0)
 def _in_samples(dead_time: ArrayLike, dt: float, shape: tuple[int, int], continuous: bool) -> Array:
     delays = (as_finite(dead_time, "dead_time") / dt).round(9)
     if delays.shape not in ((), shape[1:], shape) or (delays < 0).any():
-        raise ValueError(f"dead_time must be one number from 0 up, one per input, or of shape {shape}.")
+        raise ValueError(f"dead_time must be at least 0: one number, one per input, or of shape {shape}.")
     if not continuous and (delays % 1).any():
         raise ValueError(f"In discrete time, dead_time must be a whole multiple of the sample time {dt:g}.")
     delays = np.broadcast_to(delays, shape)
@@ -84,7 +91,7 @@ def _in_samples(dead_time: ArrayLike, dt: float, shape: tuple[int, int], continu
 def _assembled(pairs: dict[tuple[int, int], Any], delays: Array, dt: float | None) -> tuple[Array, ...]:
     """(A, B, C, D) from those of each pair (output, input), which are sampled at `dt` if it is given.
 
-    The state is that of each pair, then the past values of each input, less what is redundant.
+    The state is that of each pair, then the past values of each input, reduced to a minimal realisation.
     """
     (outputs, inputs), lengths = delays.shape, np.ceil(delays.max(axis=0)).astype(int)
     ends = np.cumsum([0, *(len(A) for A, *_ in pairs.values()), *lengths])
@@ -118,7 +125,7 @@ def _assembled(pairs: dict[tuple[int, int], Any], delays: Array, dt: float | Non
 
 
 def _reachable(A: Array, B: Array, C: Array, radius: float) -> tuple[Array, Array, Array]:
-    """A system less the modes from `radius` out that its inputs do not reach; the same matrices if there are none."""
+    """Remove the uncontrollable modes with |pole| >= radius. If there are none, the matrices stay as they are."""
     T, Z, inner = linalg.schur(A, sort=lambda real, imaginary: np.hypot(real, imaginary) < radius)
     shifted, basis = (T - np.eye(len(A)))[inner:, inner:], np.zeros((len(A) - inner, 0))
     waiting = [Z[:, inner:].T @ column / np.linalg.norm(column) for column in B.T if column.any()]

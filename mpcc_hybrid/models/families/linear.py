@@ -16,11 +16,15 @@ STABLE_RADIUS = 0.9999
 
 @dataclass(frozen=True)
 class Linear(StateSpace):
-    """x+ = A x + B u + b, y = C x + D u + d, with D only if there is feedthrough. See `StateSpace` for more settings.
+    """Linear state space: x+ = A x + B u + b, y = C x + D u + d, with D only if there is feedthrough.
 
     Attributes:
+        states: The order: the number of entries of x.
         stable: Whether every pole is kept inside the unit circle.
         offset: Whether b and d are there. Without them the means of the training data are an equilibrium.
+        feedthrough: Whether u[k] already shows in y[k].
+        delay: Samples of dead time.
+        encoder: If not 0, a network estimates the state from this many past samples. Otherwise it is fitted to them.
     """
 
     states: int = 2
@@ -41,7 +45,7 @@ class Linear(StateSpace):
         return hints.subspace(self.states, self.delay, self.feedthrough, self.stable)
 
     def larger(self) -> list[Family]:
-        """Two steps, since one more state is often of no use to a pair of poles."""
+        """The next two orders, since a complex pair of poles needs two more states."""
         higher = [order for order in (2, 3, 4, 6, 8, 12, 16) if order > self.states]
         return [replace(self, states=order) for order in higher[:2]]
 

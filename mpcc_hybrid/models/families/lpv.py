@@ -16,12 +16,16 @@ from mpcc_hybrid.signals.arrays import Array
 class LPV(StateSpace):
     """x+ = (A + sum_i p_i A_i) x + (B + sum_i p_i B_i) u + b, y = C x + D u + d, with p a network of x and u.
 
-    D is there only with feedthrough. See `StateSpace` for more settings.
+    D is there only with feedthrough.
 
     Attributes:
-        scheduling: How many entries p has.
+        states: The order: the number of entries of x.
+        scheduling: The number of scheduling variables p.
         hidden: The neurons in each hidden layer of the network.
         activation: "tanh", "atan", "sigmoid", "swish" or "relu".
+        feedthrough: Whether u[k] already shows in y[k].
+        delay: Samples of dead time.
+        encoder: If not 0, a network estimates the state from this many past samples. Otherwise it is fitted to them.
     """
 
     scheduling: int = 1

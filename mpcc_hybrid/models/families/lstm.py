@@ -21,12 +21,14 @@ class LSTM(StateSpace):
         c+ = forget * c + input * cell,   m+ = output * tanh(c+),   y = h(m, u)
 
     Each gate is a sigmoid, and `cell` a tanh, of an affine function of [m, u]. h reads u only with feedthrough.
-    See `StateSpace` for more settings.
 
     Attributes:
         states: The number of cells. The state [c, m] has twice as many entries.
         output_hidden: The neurons in each hidden layer of h. With () the output is affine.
-        activation: That of h.
+        activation: Of h: "tanh", "atan", "sigmoid", "swish" or "relu".
+        feedthrough: Whether u[k] already shows in y[k].
+        delay: Samples of dead time.
+        encoder: If not 0, a network estimates the state from this many past samples. Otherwise it is fitted to them.
     """
 
     output_hidden: tuple[int, ...] = field(default=(), kw_only=True)

@@ -19,11 +19,15 @@ class Polynomial(StateSpace):
     """x+ = A x + B u + b + E m(x, u), y = C x + D u + d + F m(x, u), with m all monomials of degree 2 and up.
 
     The monomials go by degree, and then as in x1 x1, x1 x2, ..., x2 x2, .... The output reads u only with
-    feedthrough. Such a model can diverge outside the range that it was trained on. See `StateSpace` for more settings.
+    feedthrough. Such a model can diverge outside the range that it was trained on.
 
     Attributes:
+        states: The order: the number of entries of x.
         degree: The highest degree in x+.
         output_degree: The highest degree in y. With 1 there is no F.
+        feedthrough: Whether u[k] already shows in y[k].
+        delay: Samples of dead time.
+        encoder: If not 0, a network estimates the state from this many past samples. Otherwise it is fitted to them.
     """
 
     states: int = 2

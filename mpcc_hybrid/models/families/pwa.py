@@ -18,12 +18,15 @@ from mpcc_hybrid.signals.arrays import Array, as_count
 SIDES = ("alpha", "beta")
 _KINK = 0.1
 
+Pieces = int | Sequence[int] | Sequence[Sequence[int]]
+
 
 @dataclass(frozen=True)
 class PWA(Family):
-    """y[k+1, i] = max(alpha_i @ z) - max(beta_i @ z), with z the lagged outputs, the lagged inputs and 1.
+    """Piecewise affine: y[k+1, i] = max(alpha_i @ z) - max(beta_i @ z), with z the past outputs, past inputs and 1.
 
-    `fit` chooses the settings that are left as None on held-out data.
+    Any continuous piecewise-affine function has this form. `fit` chooses the settings that are left as None, on
+    held-out data.
 
     With `states`, the state is hidden and z = [x, u, 1]. Each entry of x+ is such a difference, and so is each
     output, on [x, 1] unless there is feedthrough. Their parameters are numbered in that order.
@@ -36,19 +39,19 @@ class PWA(Family):
         states: The order of a hidden state, in place of lags.
         feedthrough: Whether u[k] already shows in y[k].
         delay: Samples of dead time. It is 0 if left out where `input_lags` or `states` is given.
-        encoder: With `states`, as for `Linear`.
+        encoder: With `states`: if not 0, a network estimates the state from this many past samples.
     """
 
-    pieces: Any = None
+    pieces: Pieces | None = None
     output_lags: int | None = None
     input_lags: int | None = None
-    states: Any = field(default=None, kw_only=True)
+    states: int | None = field(default=None, kw_only=True)
     feedthrough: bool = field(default=False, kw_only=True)
-    delay: Any = field(default=None, kw_only=True)
+    delay: int | None = field(default=None, kw_only=True)
     encoder: int = field(default=0, kw_only=True)
 
     def __new__(cls, *_: Any, **settings: Any) -> Any:
-        """One name stands for two families."""
+        """Make a `StatePWA` if `states` is given, and otherwise a `LaggedPWA`."""
         return super().__new__(cls if cls is not PWA else LaggedPWA if settings.get("states") is None else StatePWA)
 
     if TYPE_CHECKING:  # both have these, so the name is not abstract
@@ -77,7 +80,7 @@ class PWA(Family):
         return self.pieces is not None and bool(np.max(self.pieces) == 1)
 
     def arguments(self, inputs: int, outputs: int) -> Layout:
-        """What z holds, less the 1. A difference with fewer arguments takes the first of them."""
+        """What z holds before its last entry, the 1. A difference with fewer arguments takes the first of them."""
         raise NotImplementedError
 
     def maxima(self, names: Sequence[str]) -> list[str]:
@@ -87,8 +90,8 @@ class PWA(Family):
         """The pieces of (alpha, beta) for each of `rows` functions."""
         if self.pieces is None:
             raise ValueError(f"{self} has no number of pieces. Give it, or let fit choose it.")
-        if np.ndim(self.pieces) == 2 and len(self.pieces) != rows:
-            raise ValueError(f"pieces has {len(self.pieces)} pairs, but {rows} are needed.")
+        if np.ndim(self.pieces) == 2 and (pairs := np.shape(self.pieces)[0]) != rows:
+            raise ValueError(f"pieces has {pairs} pairs, but {rows} are needed.")
         return tuple((int(a), int(b)) for a, b in np.broadcast_to(self.pieces, (rows, 2)))
 
     def _shapes(self, arguments: Sequence[int]) -> Shapes:
@@ -138,6 +141,10 @@ class LaggedPWA(PWA):
 
 class StatePWA(PWA, StateSpace):
     """A `PWA` with a hidden state."""
+
+    pieces: Any
+    states: int
+    delay: int
 
     def __post_init__(self) -> None:
         PWA.__post_init__(self)

@@ -18,14 +18,18 @@ _NEARLY_LINEAR = 0.25  # the size of a neuron's argument at which a plain networ
 class RNN(StateSpace):
     """x+ = A x + B u + f(x, u), y = C x + D u + h(x, u), with feedforward networks f and h.
 
-    D and the input of h are there only with feedthrough. See `StateSpace` for more settings.
+    D and the input of h are there only with feedthrough.
 
     Attributes:
-        hidden: The neurons in each hidden layer of f.
+        states: The order: the number of entries of x.
+        hidden: The neurons in each hidden layer of f, such as (8, 8) for two layers.
         output_hidden: The same for h, by default as for f. With () the output is affine.
         activation: "tanh", "atan", "sigmoid", "swish" or "relu".
         residual: Whether A, B, C and D are there. Without them this is a plain RNN.
         freeze_linear: Whether A, B, C and D stay those of the linear model that is fitted first.
+        feedthrough: Whether u[k] already shows in y[k].
+        delay: Samples of dead time.
+        encoder: If not 0, a network estimates the state from this many past samples. Otherwise it is fitted to them.
     """
 
     hidden: tuple[int, ...] = (8,)

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Self
 
 import casadi as ca
 
@@ -22,12 +22,12 @@ class StateSpace(Family):
     Attributes:
         states: The order.
         feedthrough: Whether h reads the input.
-        delay: Samples of dead time. The inputs that are on their way follow x in the state.
+        delay: Samples of dead time. The delayed inputs follow x in the state.
         encoder: If not 0, a network gives x from this many past inputs and outputs, in training and on new data.
             Otherwise x is fitted to them.
     """
 
-    states: Any = 4
+    states: int = 4
     feedthrough: bool = field(default=False, kw_only=True)
     delay: int = field(default=0, kw_only=True)
     encoder: int = field(default=0, kw_only=True)

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 import pyomo.core as pyo
+from numpy.typing import ArrayLike
 from scipy.linalg import null_space
 from scipy.optimize import linprog
 from scipy.sparse.csgraph import connected_components
@@ -24,7 +24,9 @@ _SEARCH_SECONDS = 2.0
 
 @dataclass(frozen=True)
 class Conditions:
-    """What holds of a model. It is true as a whole if Conditions 1 to 3 are, and (12) does not fail.
+    """What `check_conditions` found. It is truthy if Conditions 1 to 3 hold and the inequalities (12) do not fail.
+
+    The numbers are those of Fabiani, Stellato, Masti and Goulart (arXiv 2404.01814).
 
     Attributes:
         unique_successor: Condition 1: every solution w gives the same x+. None if neither shown nor refuted.
@@ -46,8 +48,15 @@ class Conditions:
         return bool(self.unique_successor and self.decomposes and self.nonzero and self.strictly_below is not False)
 
 
-def check_conditions(model: LCModel | QPLayer | Model, bounds: tuple[Any, Any] = (-np.inf, np.inf)) -> Conditions:
-    """Check an LC model, a QP layer or a PWA model, for all [x, u] within `bounds` (the paper's Omega)."""
+def check_conditions(
+    model: LCModel | QPLayer | Model, bounds: tuple[ArrayLike, ArrayLike] = (-np.inf, np.inf)
+) -> Conditions:
+    """Check the conditions under which a model's next state is unique and its optimal control problem is regular.
+
+    Args:
+        model: An LC model, a QP layer, or a PWA model on measured states or lags.
+        bounds: (lower, upper) of the box of [x, u] to check, the paper's Omega. Each is a number or one per entry.
+    """
     layer = QPLayer.from_pwa(model) if isinstance(model, Model) else model
     lc = layer.to_lc() if isinstance(layer, QPLayer) else layer
     box = _box(bounds, len(lc.A) + len(lc.inputs))
@@ -68,7 +77,7 @@ def check_conditions(model: LCModel | QPLayer | Model, bounds: tuple[Any, Any] =
     )
 
 
-def _box(bounds: tuple[Any, Any], size: int) -> Array:
+def _box(bounds: tuple[ArrayLike, ArrayLike], size: int) -> Array:
     """(size, 2)."""
     try:
         box = np.column_stack([np.broadcast_to(as_floats(side, "bounds"), size) for side in bounds])

@@ -18,10 +18,12 @@ MATRICES = ("A", "B_u", "B_w", "d", "E_w", "E_x", "E_u", "e", "C", "D_u", "D_w",
 
 
 class LCModel(System):
-    """x+ = A x + B_u u + B_w w + d,   0 <= E_w w + E_x x + E_u u + e _|_ w >= 0,   y = C x + D_u u + D_w w + f.
+    """A linear complementarity model, given by its matrices:
 
-    It simulates, and goes into an OCP on IPOPT, HiGHS or SCIP. Left out, C is the identity and D_u, D_w and f are
-    zero. `check_conditions` tells whether the next state is unique.
+        x+ = A x + B_u u + B_w w + d,   0 <= E_w w + E_x x + E_u u + e _|_ w >= 0,   y = C x + D_u u + D_w w + f
+
+    It can be simulated, and used in an OCP with IPOPT, HiGHS or SCIP. By default C is the identity and D_u, D_w and f
+    are zero. `check_conditions` tells whether the next state is unique.
 
     Attributes:
         matrices: The read-only arrays, by name. They are attributes too.
@@ -87,7 +89,7 @@ class LCModel(System):
 
     @property
     def step(self) -> PaperForm:
-        """The way into a Pyomo block."""
+        """The formulation of one step in Pyomo."""
         return PaperForm(self)
 
     def multipliers(self, x: Array, u: Array) -> Array:
@@ -99,7 +101,7 @@ class LCModel(System):
         return w
 
     def simulate(self, u: ArrayLike, *, x0: ArrayLike | None = None, history: Dataset | None = None) -> Simulation:
-        """Run freely under the inputs u, (samples, inputs), from the state x0 or from the samples just before."""
+        """The response to the inputs u, (samples, inputs), from the state x0 or from the samples just before."""
         inputs = as_samples(u, "u")
         check_samples(inputs, self.input_names, " in u")
         x, y = np.empty((len(inputs) + 1, len(self.A))), np.empty((len(inputs), len(self.outputs)))
@@ -111,7 +113,7 @@ class LCModel(System):
         return Simulation(self, inputs, x[:-1], y, x[-1])
 
     def state_from(self, history: Dataset) -> Array:
-        """The state at the sample that follows the history. Only where y is the state."""
+        """The state at the sample that follows the history. This needs y = x."""
         if not np.array_equal(self._output, np.eye(*self._following.shape)):
             raise ValueError("The outputs of this LC model are not its state, so it needs x0.")
         last = self.matched(history).runs[-1][-1:]

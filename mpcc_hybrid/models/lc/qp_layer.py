@@ -19,7 +19,9 @@ from mpcc_hybrid.signals.arrays import Array, as_finite, as_samples
 
 @dataclass(frozen=True, eq=False)
 class QPLayer:
-    """x+ = W z + c,  where z minimises  z' Q z / 2 + (p + R y)' z  subject to  F z + G y <= h,  and y = [x, u].
+    """A state update that is the solution of a quadratic program. With y = [x, u]:
+
+        x+ = W z + c,  where z minimises  z' Q z / 2 + (p + R y)' z  subject to  F z + G y <= h
 
     Q is symmetric and positive definite. A PWA model gives such a layer through `QPLayer.from_pwa`.
     """
@@ -53,7 +55,7 @@ class QPLayer:
         """
         family = model.family
         if not isinstance(family, LaggedPWA) or family.binary:
-            raise ValueError(f"The paper's forms are those of a PWA model on measured states or lags, not of {family}.")
+            raise ValueError(f"This conversion needs a PWA model on measured states or lags, not {family}.")
         m, outputs, layout = len(model.inputs), len(model.outputs), model.equations.layout
         place: dict[Any, int] = {
             entry: k for k, entry in enumerate([*layout, *(Sample("u", j, 0) for j in range(m)), 1])
@@ -108,7 +110,7 @@ class QPLayer:
         }
 
     def to_lc(self, dt: float = 1.0, **settings: Any) -> LCModel:
-        """The LC model (6), whose w are the QP's multipliers. `settings` are further arguments of `LCModel`."""
+        """The equivalent `LCModel`, whose w are the QP's multipliers. `settings` are further arguments of `LCModel`."""
         n = len(self.c)
         free, pull = self._responses()
         following, slack = self.W @ free, -self.F @ free - np.column_stack([self.G, -self.h])

@@ -13,14 +13,14 @@ Run = tuple[Array, Array]
 Rows = NDArray[np.intp]
 
 _JITTER = 0.3  # of a step: how far from a whole number of steps two rows may lie
-_COARSE = 0.3  # the share of repeated or skipped stamps above which they are rounding, and no accident
+_COARSE = 0.3  # if a larger share of stamps repeat or skip, the logger rounded them
 _DISORDER = 0.1  # the share of backward steps above which rows are in no order at all
 _FILTER_REACH = 4  # new samples, to each side
 _ADVICE = "Give time_format=, or dt= in place of time=."
 
 
 def _in_order(t: Array, what: str, max_gap: int, notes: list[str]) -> tuple[Rows, Rows, Mask]:
-    """(the first and the last row of each stamp, in order of time; after which stamps the clock starts again)."""
+    """Sort the rows by time. Returns the first and the last row of each stamp, and where the clock restarts."""
     rows = np.flatnonzero(~np.isnan(t))
     if len(rows) < max(2, len(t) / 2):
         raise ValueError(f"{what} holds a time in only {len(rows)} of its {len(t)} rows. {_ADVICE}")
@@ -48,7 +48,7 @@ def _in_order(t: Array, what: str, max_gap: int, notes: list[str]) -> tuple[Rows
 
 
 def sample_time(t: Array, quantile: float = 0.5) -> tuple[float, bool]:
-    """(the sample time, whether the stamps keep to it). It is a round number if their scatter allows one."""
+    """The sample time, rounded as far as the jitter allows, and whether the stamps are evenly spaced."""
     steps = np.diff(t)
     steps = steps[steps > 0]
     usual = float(np.quantile(steps, quantile, method="lower"))
@@ -118,7 +118,7 @@ def on_grid(t: Array, run: Run, what: str, max_gap: int, notes: list[str]) -> tu
 
 
 def spread(counts: Array, ends: Mask, run: Run, step: float, notes: list[str]) -> list[Run]:
-    """Rows that lie `counts` steps apart, in runs with these `ends`. Of two rows at one place, the later is kept."""
+    """Place rows `counts` steps apart, and split the runs at `ends`. Of two rows at one step, the later is kept."""
     spans = np.append(np.where(ends, 1, counts), 1).astype(np.intp)
     check_size(int(spans.sum()), run[0].shape[1] + run[1].shape[1])
     source, starts = np.repeat(np.arange(len(spans)), spans), np.cumsum(spans)[_starts(counts, ends, step, notes) - 1]

@@ -129,7 +129,7 @@ def _heading(rows: list[list[str]], numeric: list[int], wanted: Sequence[str]) -
     starts = (index for index in range(len(rows)) if all(share(row) > 0.5 for row in rows[index : index + 3]))
     if (first := next(starts, -1)) < 0:
         first = max(range(len(rows)), key=lambda index: share(rows[index]))
-    # So may more, if each starts with a word, as "Probe,10,1" does, and a header follows.
+    # Several such rows are settings too if each starts with a word, as "Probe,10,1" does, and a header follows.
     settings = takewhile(worded, range(first, len(rows) - 1))
     first = max((index + 1 for index in settings if _is_labels(rows[index], numeric)), default=first)
     above = below = next((i + 1 for i in reversed(range(first)) if _is_labels(rows[i], numeric)), 0)
@@ -145,7 +145,7 @@ def _heading(rows: list[list[str]], numeric: list[int], wanted: Sequence[str]) -
     if _is_numbered_header(rows[0], rows[1:]):
         return rows[0], [], 1
     while first and len(row := rows[first - 1]) == len(rows[first]):
-        if worded(first - 1) and len(set(_cells(row, numeric))) > 1:  # a setting, where one word all through is a loss
+        if worded(first - 1) and len(set(_cells(row, numeric))) > 1:  # a setting, and not a row of "BAD"
             break
         first -= 1
     return [], [], first

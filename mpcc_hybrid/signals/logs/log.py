@@ -81,7 +81,7 @@ def _channels(table: Table, inputs: Choice, outputs: Choice) -> tuple[list[str],
 def _timed(
     table: Table, clock: list[Column], values: Array, m: int, dt: float | None, options: Options, notes: list[str]
 ) -> tuple[list[grid.Run], float]:
-    """(the runs, the time between their rows or 0) of the rows from the first with a number to the last."""
+    """The runs and their sample time (0 if unknown), for channels that share one time column or have none."""
     first, last = np.flatnonzero(~np.isnan(values).all(axis=1))[[0, -1]]
     run = values[first : last + 1, :m], values[first : last + 1, m:]
     if not clock or len(clock[0].sample) == 1:

@@ -54,7 +54,8 @@ def is_time_name(title: str) -> bool:
 def find_clocks(table: Table, channels: Sequence[Column], options: Options) -> list[list[Column]]:
     """For each channel the column of its stamps, or those of the date and the time of day, or none."""
     if (time := options.time) is not None:
-        return [[table.find_one(key) for key in (time if isinstance(time, list | tuple) else [time])]] * len(channels)
+        keys = time if isinstance(time, Sequence) and not isinstance(time, str) else [time]
+        return [[table.find_one(key) for key in keys]] * len(channels)
     shapes = {column: shape(column) for column in table.columns if column not in channels}
     named = [column for column in shapes if is_time_name(column.title) and _may_be_time(column, table.decimal)]
     stamps, clocks, dates = ([c for c in shapes if shapes[c] == kind] for kind in ("stamp", "clock", "date"))
@@ -78,7 +79,7 @@ def own_times(table: Table, clocks: Sequence[list[Column]], options: Options, no
 
 
 def stated_sample_time(table: Table, columns: Sequence[Column] = ()) -> float:
-    """The one number in the given column, or else in one such as `Ts`, or else above the header; or 0. In seconds."""
+    """The sample time in seconds, from the given column, one such as `Ts`, or the lines above the header; else 0."""
     name = r"(.*\.)?(ts|dt|sampl(e|ing)(time|period|interval))"
     named = (c for c in table.columns if re.fullmatch(name, plain(split_unit(c.title)[0])) and c.cells.count() == 1)
     for column in columns or named:
@@ -173,7 +174,7 @@ def _from_text(column: Column, notes: list[str]) -> Array:
             f"Column {column.title!r} holds stamps such as {example!r}, whose form is not certain. "
             "Give it as a strptime pattern, such as time_format='%H:%M' or '%d/%m/%y %H:%M:%S'."
         )
-    # Day first or month first: the right reading is the one that takes more rows, or else has no leap of months.
+    # Day first or month first: take the order that parses more rows, and of equals the one with the shorter span.
     merits, given = {}, form.lower().replace("%m", "").replace("%b", "%m")
     for order in ["ymd"] if form.startswith("%Y") else ["dmy"] if "%b" in form else ["dmy", "mdy", "ymd"]:
         pattern = re.sub(r"\d+", "%{}", form).format(*(field for field in order if f"%{field}" not in given))
@@ -194,7 +195,7 @@ def _by_pattern(texts: pd.Series, pattern: str) -> Array:
 
 
 def _elapsed(stamps: pd.Series, period: float = 0) -> Array:
-    """Seconds since the earliest stamp. Those that lie within one `period` go on past its end, as past midnight."""
+    """Seconds since the earliest stamp. Stamps that wrap around after `period`, as at midnight, are unwrapped."""
     seconds = np.array((stamps - stamps.min()).dt.total_seconds(), dtype=np.float64)
     if (known := ~np.isnan(seconds)).any() and seconds[known].max() < period:
         seconds[known] = np.unwrap(seconds[known], period=period)

@@ -23,7 +23,7 @@ _UNIT = re.compile(r"(.*\S)\s*[(\[\uff08]([^\[\]()]*(?:\([^()]*\)[^\[\]()]*)?)[)
 class Options:
     """How to read a log. `read` describes each field."""
 
-    time: Any = None
+    time: Key | Sequence[Key] | None = None
     dt: float | str | None = None
     time_format: str | None = None
     max_gap: int = 10

@@ -77,7 +77,7 @@ def in_order(name: str, t: Array, values: Array, notes: list[str]) -> tuple[Arra
     order, back = np.argsort(t, kind="stable"), np.flatnonzero(np.diff(t) < 0)
     values, spans = values[order], (np.searchsorted(t[order], t[back + 1]), np.searchsorted(t[order], t[back], "right"))
     for start, stop in zip(*spans, strict=True) if len(back) <= min(100, 1 + 0.02 * len(t)) else ():
-        if (np.diff(order[start:stop]) < 0).sum() > 2:  # two passes interleave, where a late entry would not
+        if (np.diff(order[start:stop]) < 0).sum() > 2:  # the same time was logged twice: not just a late entry
             if 2 * (stop - start) > len(t):
                 raise ValueError(f"The clock of {name!r} starts again. Put each session in a file of its own.")
             values[start:stop] = np.nan
@@ -97,7 +97,7 @@ def merged(
     places, rows = np.cumsum(np.rint(np.diff(lead, prepend=lead[0]) / step)) if even else (lead - lead[0]) / step, []
     for t, _ in channels:
         exact = np.interp(t, lead, places) + (t - t.clip(lead[0], lead[-1])) / step
-        phase = np.exp(2j * np.pi * exact).mean()  # a channel that is always logged half a step late must not flicker
+        phase = np.exp(2j * np.pi * exact).mean()  # a channel that is always logged half a step late must round one way
         rows.append(np.rint(exact - np.angle(phase) / (2 * np.pi) * (even and abs(phase) > 0.9 and len(t) > 9)))
     counts = np.diff(every := np.unique(np.concatenate(rows)))
     check_size(len(every), len(channels))
@@ -108,15 +108,15 @@ def merged(
         table[:, j] = _held(own, values, every, max_gap) if j < m else total / np.where(count, count, np.nan)
     if counts.max(initial=0) > 1 or any(len(own) != len(every) for own in rows):
         notes.append(f"Channels have their own times: in rows {step:.6g} s apart, inputs are held and outputs masked.")
-    longest = (max_gap + 1) * min(np.quantile(np.append(counts, 1), 0.99, method="lower"), 100)  # values may rest long
+    longest = (max_gap + 1) * min(np.quantile(np.append(counts, 1), 0.99, method="lower"), 100)  # pauses can be normal
     return grid.spread(counts, counts > longest, (table[:, :m], table[:, m:]), step, notes), step
 
 
 def _fastest(times: Sequence[Array], m: int) -> tuple[Array, float, bool]:
-    """(times, step, whether they keep to it) of the fastest channel, but for inputs that are logged now and then."""
+    """The times and step of the fastest channel, and whether it is evenly sampled. Sporadic inputs do not count."""
     span, rates = max(t[-1] - t[0] for t in times[m:] or times), []
     for j, t in enumerate(times):
-        if len(t) > 1:  # one that is polled evenly, and logged on change, keeps to its shortest steps
+        if len(t) > 1:  # a channel that is polled evenly but logged on change shows its rate in its shortest steps
             step, even = max(grid.sample_time(t), grid.sample_time(t, 0.05), key=lambda rate: rate[1])
             rates.append((j < m < len(times) and len(t) * step < span / 2, step * (1.2 if j < m else 1), j, step, even))
     if not rates:
@@ -126,7 +126,7 @@ def _fastest(times: Sequence[Array], m: int) -> tuple[Array, float, bool]:
 
 
 def _held(rows: Array, values: Array, every: Array, max_gap: int) -> Array:
-    """The latest value at each row. A channel that repeats its values is polled, so that its silence is a loss."""
+    """The latest value at each row. A channel that repeats its values is polled, so its long gaps are lost data."""
     latest, spans = np.searchsorted(rows, every, "right") - 1, np.diff(rows, append=every[-1] + 1)
     period = np.median(spans)
     polled = np.mean(np.diff(values, append=np.nan) == 0) > 0.2 and np.mean(abs(spans - period) < period / 2) > 0.9

@@ -101,7 +101,7 @@ def test_dead_time_in_discrete_time():
         mh.from_control(system, dead_time=0.25)
 
 
-@pytest.mark.parametrize(("dead_time", "message"), [(-1, "from 0 up"), ([1, 2, 3], r"\(2, 2\)"), (1e9, "limit")])
+@pytest.mark.parametrize(("dead_time", "message"), [(-1, "at least 0"), ([1, 2, 3], r"\(2, 2\)"), (1e9, "limit")])
 def test_dead_times_that_are_refused(dead_time, message):
     with pytest.raises(ValueError, match=message):
         mh.from_control(COLUMN, 1, dead_time)

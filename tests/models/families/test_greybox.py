@@ -107,3 +107,11 @@ def test_bad_guesses_and_channels_are_refused():
         tank_box(1.0, (0, 1))
     with pytest.raises(ValueError, match="the data have 2 and 1"):
         mh.fit(mh.Dataset(np.random.default_rng(0).random((30, 2)), np.arange(30)), tank_box(1.0, 1.0))
+
+
+@pytest.mark.parametrize("rate", [0.1, 2.0, 15.0])
+def test_the_default_substeps_follow_a_time_constant_shorter_than_the_sample_time(rate, tmp_path):
+    box = mh.GreyBox(lambda x, u, p: ([p.rate * (u[0] - x[0])], x), 1, 1, {"rate": rate}, continuous=True)
+    box.model(dt=1.0).save(tmp_path / "m.json")
+    y = mh.load(tmp_path / "m.json").simulate(np.ones(5), x0=[0]).y[:, 0]
+    np.testing.assert_allclose(y, 1 - np.exp(-rate * np.arange(5)), atol=1e-3)
