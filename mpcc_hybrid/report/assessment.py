@@ -17,7 +17,21 @@ _FEWEST_SCORED = 8
 
 
 class Assessment(Evidence):
-    """A model on data, with its `verdict` and its plots. Make one with `assess`. See `Evidence` for the attributes."""
+    """A model judged on data: the `verdict`, the numbers behind it, and plots. `assess` and `write_report` return it.
+
+    Each part is computed on first use. The plots are `plot_loop`, `plot_simulation`, `plot_horizon`, `plot_residuals`,
+    `plot_steps`, `plot_bode`, `plot_poles`, `plot_range` and `plot_regions`. Each takes `ax=`, one matplotlib axes per
+    panel or an empty figure, and returns its axes.
+
+    Attributes:
+        model: The model.
+        data: The data that it is judged on.
+        train: The data that it was trained on, if known.
+        seen: The share of `data` that is known to be training data.
+        warmup: The first samples of each run, which give the state and are not scored.
+        ranking: The models that `fit` compared, if it searched.
+        findings: What `fit` found in the training data, if known.
+    """
 
     plot_simulation = figures.plot_simulation
     plot_horizon = figures.plot_horizon
@@ -43,9 +57,12 @@ def assess(model: Model | Fit, data: Dataset, *, train: Dataset | None = None, w
 
     Args:
         model: A model, or the result of `fit`, which brings its training data, its findings and its ranking.
-        data: Held-out data. Of a whole log that starts with the training data, the rest is taken.
-        train: The training data, for the linear baseline and the plot of the range.
+        data: Held-out data. If this is a whole log that starts with the training data, only the rest is scored.
+        train: The training data, if `model` is not the result of `fit`. Some checks are weaker without them.
         warmup: As for `evaluate`.
+
+    Examples:
+        >>> print(mh.assess(mh.fit(train), test).verdict)
     """
     ranking = findings = None
     if isinstance(model, Fit):

@@ -49,12 +49,13 @@ def wrapped(ax: Any, count: int, height: float) -> Any:
 
 
 def named(setter: Any, text: str, width: int = 22) -> None:
-    """Set a label from a user's words: as plain text, and on two lines at most."""
+    """Set a label that holds a user's names: as plain text, and on two lines at most."""
     lines = textwrap.wrap(printable(text), width, max_lines=2, placeholder="...")
     setter("\n".join(lines), parse_math=False, usetex=False, fontsize=9.5)
 
 
 def headed(axes: Any, titles: list[str], along: str) -> Any:
+    """Give each column of a grid its title and its x label."""
     for top, bottom, title in zip(axes, axes[-len(titles) :], titles, strict=False):
         named(top.set_title, title, 90 // len(titles))
         bottom.set_xlabel(along)
@@ -75,17 +76,20 @@ def with_legend(axes: Any, *, raised: bool = False) -> Any:
 
 
 def stems(axis: Any, lags: Iterable[int], values: Array, band: float) -> None:
+    """Correlations against their lags, in another colour outside the band."""
     axis.axhspan(-band, band, color=BLUE, alpha=0.12, linewidth=0)
     axis.vlines(lags, 0, values, colors=np.where(np.abs(values) > band, ORANGE, BLUE), linewidth=2)
     axis.axhline(0, color=GREY, linewidth=0.8)
 
 
 def shares_of(values: Array, edges: Array) -> Array:
+    """A histogram that sums to 1."""
     counts = np.histogram(values[~np.isnan(values)], edges)[0]
     return counts / max(counts.sum(), 1)
 
 
 def drawable(values: Array) -> Array:
+    """NaN in place of values that would overflow in matplotlib."""
     return np.where(np.abs(values) < 1e100, values, np.nan)
 
 

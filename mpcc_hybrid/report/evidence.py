@@ -11,17 +11,19 @@ import pandas as pd
 from mpcc_hybrid.control.check import LoopCheck, check_loop
 from mpcc_hybrid.control.mpc import MPC
 from mpcc_hybrid.control.ocp import OCP
-from mpcc_hybrid.control.tuning.linearisation import Linearisation
+from mpcc_hybrid.control.tuning.linearisation import Complex, Linearisation
 from mpcc_hybrid.estimation.prediction import predict
 from mpcc_hybrid.estimation.score import Score, evaluate
 from mpcc_hybrid.models.families.pwa import PWA
 from mpcc_hybrid.models.model import Model
 from mpcc_hybrid.report.horizon import HorizonErrors, horizon_errors, linear_baseline
 from mpcc_hybrid.report.mismatch import Mismatch, mismatch
+from mpcc_hybrid.report.model_error import distance_to_instability
 from mpcc_hybrid.report.origin import MOSTLY_UNSEEN
 from mpcc_hybrid.report.regions import Partition, partitions
 from mpcc_hybrid.report.residuals import Correlations, correlations
 from mpcc_hybrid.report.steps import StepResponses, step_responses, with_spread
+from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.signals.channels import Channels, channels_of
 from mpcc_hybrid.signals.dataset import Dataset
 from mpcc_hybrid.training.data.findings import Findings, read_log
@@ -36,17 +38,7 @@ _LOOP_CHANNELS, _LOOP_STATES = 16, 100  # the most for which a controller is tri
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Evidence:
-    """A model on data. Each figure is worked out when it is first asked for.
-
-    Attributes:
-        model: The model.
-        data: What it is judged on.
-        train: What it was trained on, if that is known.
-        seen: The share of `data` that is known to be training data.
-        warmup: The first samples of each run, which give the state and are not scored.
-        ranking: The models that a search compared, if one was run.
-        findings: What `fit` found in the training data, if that is known.
-    """
+    """The numbers of an `Assessment`, which describes the fields. The verdict and the figures are made from these."""
 
     model: Model
     data: Dataset
@@ -86,7 +78,7 @@ class Evidence:
 
     @cached_property
     def ocp(self) -> OCP | None:
-        """The problem with every default, within the inputs' range. None if `no_loop` has a reason."""
+        """The default control problem, with the inputs' range as bounds. None if no controller can be tried."""
         model, inputs = self.model, self.channels[0]
         if (
             len(inputs) + len(model.outputs) > _LOOP_CHANNELS
@@ -99,13 +91,13 @@ class Evidence:
         return ocp if ocp.tuner.points else None
 
     no_loop = (
-        f"A controller is tried on a model of up to {_LOOP_CHANNELS} channels and {_LOOP_STATES} states, whose outputs "
-        "are not binary and answer its inputs."
+        f"That needs a model with at most {_LOOP_CHANNELS} channels and {_LOOP_STATES} states, whose outputs are not "
+        "binary and respond to its inputs."
     )
 
     @cached_property
     def loop(self) -> LoopCheck | None:
-        """The check of a controller on `ocp`."""
+        """`check_loop` of the default controller on `ocp`."""
         return check_loop(MPC(self.ocp)) if self.ocp else None
 
     @cached_property
@@ -114,13 +106,13 @@ class Evidence:
         return [self.ocp.tuner.points[0].linear, *self.ocp.tuner.variants] if self.ocp else []
 
     @property
-    def poles(self) -> list[np.ndarray]:
-        """Those of each of `linearised`."""
+    def poles(self) -> list[Complex]:
+        """The poles of the linearised model, and then those of each variant."""
         return [linear.poles for linear in self._shown_linearised]
 
     @cached_property
     def frequency_responses(self) -> tuple[np.ndarray, np.ndarray]:
-        """Frequencies in radians per unit of time, and there (`linearised`, frequencies, outputs, inputs)."""
+        """Frequencies in radians per unit of time, and the responses, (1 + variants, frequencies, outputs, inputs)."""
         timing = self._shown_linearised[0].timing
         turns = np.geomspace(0.02 / (2 + timing.dead + timing.inverse + timing.rise), np.pi, 300 + 10 * timing.dead)
         assert self.ocp is not None
@@ -130,7 +122,7 @@ class Evidence:
 
     @cached_property
     def horizon(self) -> HorizonErrors:
-        """Prediction errors up to the controller's horizon. Those of an unstable model end before they must double."""
+        """Prediction errors up to the controller's horizon, or to the time in which an unstable mode doubles."""
         data, longest = self._predicted, float(np.clip(self.steps.slowest, 20, 200))
         if self.ocp:
             longest = min(self.ocp.horizon, self.linearised[0].timing.dead + self.linearised[0].samples_to_grow(2.0))
@@ -149,8 +141,18 @@ class Evidence:
 
     @cached_property
     def mismatch(self) -> Mismatch:
-        """The errors of the gains and the dead times that those errors show."""
+        """The plant's gains and dead times against the model's, estimated from the one-step errors."""
         return mismatch(self.model, self._predicted, self.warmup, self.one_step)
+
+    @cached_property
+    def distance_to_instability(self) -> Array:
+        """In standard errors, (outputs, inputs): how firmly the data rule out a plant that destabilises `loop`."""
+        if self.ocp is None or self.loop is None:
+            return np.full((len(self.model.outputs), len(self.model.inputs)), np.inf)
+        logs = [self._predicted]
+        if self.train and self.held_out and max(map(len, self.train[:PREDICTED_SAMPLES].runs)) > self.warmup:
+            logs.append(without_spikes(self.train[:PREDICTED_SAMPLES])[0])
+        return distance_to_instability(self.ocp, self.loop, logs, self.warmup)
 
     @cached_property
     def steps(self) -> StepResponses:
@@ -207,7 +209,7 @@ class Evidence:
         return self.linearised
 
     @cached_property
-    def _effects(self) -> np.ndarray:
+    def _effects(self) -> Array:
         """How far a typical step of each input moves each output, in standard deviations, (outputs, inputs)."""
         peaks = np.nan_to_num(np.abs(self.steps.responses * self.steps.sizes)).max(axis=(0, 3))
         return peaks / self.channels[1].scale[:, None]

@@ -7,7 +7,7 @@ pyplot figure is made. Each returns its axes.
 from __future__ import annotations
 
 from itertools import product
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -29,7 +29,12 @@ from mpcc_hybrid.report.drawing import (
 )
 from mpcc_hybrid.report.evidence import Evidence
 from mpcc_hybrid.report.horizon import HOLD, LINEAR, MODEL
-from mpcc_hybrid.signals.plots import label
+from mpcc_hybrid.signals.plots import AxesArray, label
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from mpcc_hybrid.signals.plots import AxesLike
 
 _STYLES: dict[str, dict[str, Any]] = {
     MODEL: {"color": BLUE, "zorder": 3},
@@ -51,7 +56,7 @@ _REGIONS = [
 _MOST_JOINS = 60
 
 
-def plot_simulation(case: Evidence, ax: Any = None, samples: slice = slice(None)) -> Any:
+def plot_simulation(case: Evidence, ax: Figure | AxesLike | None = None, samples: slice = slice(None)) -> AxesArray:
     """Measured and simulated outputs, with the inputs below. `samples` picks some of those that were scored."""
     (inputs, outputs), score = case.shown, case.score
     axes = grid(ax, len(outputs) + len(inputs), 1, [1.9] * len(outputs) + [0.95] * len(inputs), sharex=True)
@@ -78,7 +83,7 @@ def plot_simulation(case: Evidence, ax: Any = None, samples: slice = slice(None)
     return with_legend(axes)
 
 
-def plot_horizon(case: Evidence, ax: Any = None) -> Any:
+def plot_horizon(case: Evidence, ax: Figure | AxesLike | None = None) -> AxesArray:
     """The error of each output's predictions against how far ahead they are, beside the baselines."""
     outputs, horizon = case.shown[1], case.horizon
     axes = wrapped(ax, len(outputs), 2.6)
@@ -93,7 +98,7 @@ def plot_horizon(case: Evidence, ax: Any = None) -> Any:
     return with_legend(axes)
 
 
-def plot_residuals(case: Evidence, ax: Any = None) -> Any:
+def plot_residuals(case: Evidence, ax: Figure | AxesLike | None = None) -> AxesArray:
     """One row per output: how its one-step errors correlate with their own past, and with each past input."""
     (inputs, outputs), found = case.shown, case.residuals
     axes = grid(ax, len(outputs), 1 + len(inputs), [1.7] * len(outputs), sharex=True, sharey=True)
@@ -109,7 +114,7 @@ def plot_residuals(case: Evidence, ax: Any = None) -> Any:
     return headed(axes, titles, "lag, in samples")
 
 
-def plot_steps(case: Evidence, ax: Any = None) -> Any:
+def plot_steps(case: Evidence, ax: Figure | AxesLike | None = None) -> AxesArray:
     """The change of each output (rows) per unit step of each input (columns), for a step up and a step down."""
     (inputs, outputs), steps = case.shown, case.steps
     axes = grid(ax, len(outputs), len(inputs), [1.9] * len(outputs))
@@ -137,7 +142,7 @@ def plot_steps(case: Evidence, ax: Any = None) -> Any:
     return with_legend(axes, raised=True)
 
 
-def plot_bode(case: Evidence, ax: Any = None) -> Any:
+def plot_bode(case: Evidence, ax: Figure | AxesLike | None = None) -> AxesArray:
     """The gain and the phase of each output (two rows each) for each input (columns), with the model's variants."""
     (inputs, outputs), (frequencies, responses) = case.shown, case.frequency_responses
     axes = grid(ax, 2 * len(outputs), len(inputs), [1.6, 1.2] * len(outputs), sharex=True)
@@ -152,12 +157,8 @@ def plot_bode(case: Evidence, ax: Any = None) -> Any:
             degrees -= 360 * np.round((degrees[0] - degrees[0, 0]) / 360) + 360 * (degrees[0, 0] > 91)
             for axis, values in ((gain, np.abs(pair)), (phase, degrees)):
                 axis.plot(frequencies, values[:, :1], color=BLUE, zorder=3)
-                axis.plot(
-                    frequencies,
-                    values[:, 1:] if len(responses) > 1 else np.nan * frequencies,
-                    color=GREY,
-                    linewidth=0.7,
-                )
+                for variant in values.T[1:]:
+                    axis.plot(frequencies, variant, color=GREY, linewidth=0.7)
             gain.set_yscale("log")
             phase.set_ylim(max(degrees[:, 0].min(), degrees[0, 0] - 450) - 10, degrees[:, 0].max() + 10)
         named(above[0].set_ylabel, f"gain of {case.model.output_names[i]}")
@@ -165,7 +166,7 @@ def plot_bode(case: Evidence, ax: Any = None) -> Any:
     return headed(axes, [f"from {case.model.input_names[j]}" for j in inputs], "radians per unit of time")
 
 
-def plot_poles(case: Evidence, ax: Any = None) -> Any:
+def plot_poles(case: Evidence, ax: Figure | AxesLike | None = None) -> AxesArray:
     """The poles of the linearised model and of its variants, without those of its dead times."""
     [axis], (own, *others) = grid(ax, 1, 1, [2.8]), case.poles
     circle = np.exp(1j * np.linspace(0, 2 * np.pi, 200))
@@ -178,7 +179,7 @@ def plot_poles(case: Evidence, ax: Any = None) -> Any:
     return np.array([axis])
 
 
-def plot_loop(case: Evidence, ax: Any = None) -> Any:
+def plot_loop(case: Evidence, ax: Figure | AxesLike | None = None) -> AxesArray:
     """A default controller through a set-point step and a load step: on the model, its variants and wrong plants."""
     if case.loop is None:
         raise ValueError(f"There is no closed loop to show. {case.no_loop}")
@@ -191,7 +192,7 @@ def plot_loop(case: Evidence, ax: Any = None) -> Any:
     return axes
 
 
-def plot_range(case: Evidence, ax: Any = None) -> Any:
+def plot_range(case: Evidence, ax: Figure | AxesLike | None = None) -> AxesArray:
     """Where the samples of each channel lie, against the range in training."""
     columns = [*case.shown[0], *(len(case.model.inputs) + i for i in case.shown[1])]
     axes = wrapped(ax, len(columns), 1.7)
@@ -210,7 +211,7 @@ def plot_range(case: Evidence, ax: Any = None) -> Any:
     return with_legend(axes)
 
 
-def plot_regions(case: Evidence, ax: Any = None) -> Any:
+def plot_regions(case: Evidence, ax: Figure | AxesLike | None = None) -> AxesArray:
     """For each output of a PWA model: a slice through its regions, and the share of the samples in each."""
     from matplotlib.colors import ListedColormap
 

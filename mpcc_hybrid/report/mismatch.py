@@ -1,4 +1,4 @@
-"""By how much the data say that a model's gains and dead times are off. Those are what a loop has margins for."""
+"""The errors of a model's gains and dead times, estimated from data. A loop's margins are stated in the same terms."""
 
 from dataclasses import dataclass
 
@@ -16,11 +16,11 @@ _BLOCKS = 20
 
 @dataclass(frozen=True, eq=False)
 class Mismatch:
-    """For each input, with standard errors. Those are infinite for an input that the data do not move.
+    """One entry per input. The standard errors are infinite for an input that the data do not move.
 
     Attributes:
         gain: The plant's gain over the model's.
-        delay: The samples by which the plant answers later than the model.
+        delay: The samples by which the plant responds later than the model.
     """
 
     gain: Array
@@ -33,19 +33,11 @@ class Mismatch:
 def mismatch(model: Model, data: Dataset, warmup: int, one_step: Score) -> Mismatch:
     """A regression of the one-step prediction errors on what more gain, or more dead time, does to the predictions.
 
-    That is sound under feedback too. The standard errors are the jackknife's over blocks of the record.
+    It is valid under feedback too. The standard errors are the jackknife's over blocks of the record.
     """
-    m, mean = len(model.inputs), data.stacked()[0].mean(axis=0)
-    errors = one_step.measured - one_step.predicted
-
-    def effect(j: int, later: bool) -> Array:
-        inputs = [run.u.copy() for run in data.runs]
-        for u in inputs:
-            u[:, j] += _NUDGE * (-np.diff(u[:, j], prepend=u[0, j]) if later else u[:, j] - mean[j])
-        nudged = predict(model, model.dataset(inputs, [run.y for run in data.runs]), 1, warmup)
-        return (nudged.predicted - one_step.predicted) / _NUDGE
-
-    columns = np.array([*(effect(j, later) for later in (False, True) for j in range(m)), errors])
+    m = len(model.inputs)
+    effects = (input_effect(model, data, warmup, one_step, j, later=later) for later in (False, True) for j in range(m))
+    columns = np.array([*effects, one_step.measured - one_step.predicted])
     known = (np.abs(columns) < 1e100).all(axis=0)
     columns = np.where(known, columns, 0.0)
     columns = (columns - columns.sum(axis=1, keepdims=True) / np.maximum(known.sum(axis=0), 1)) * known
@@ -57,3 +49,12 @@ def mismatch(model: Model, data: Dataset, warmup: int, one_step: Score) -> Misma
     error = np.where(total.diagonal()[:-1] > 1e-12, np.sqrt((_BLOCKS - 1) * found[1:].var(axis=0)), np.inf)
     gain = 1 + found[0, :m]
     return Mismatch(gain, error[:m], found[0, m:] / gain, error[m:] / np.abs(gain))
+
+
+def input_effect(model: Model, data: Dataset, warmup: int, one_step: Score, j: int, *, later: bool = False) -> Array:
+    """The derivative of the one-step predictions by the relative gain of input j, or by its dead time if `later`."""
+    inputs, mean = [run.u.copy() for run in data.runs], data.stacked()[0][:, j].mean()
+    for u in inputs:
+        u[:, j] += _NUDGE * (-np.diff(u[:, j], prepend=u[0, j]) if later else u[:, j] - mean)
+    nudged = predict(model, model.dataset(inputs, [run.y for run in data.runs]), 1, warmup)
+    return (nudged.predicted - one_step.predicted) / _NUDGE

@@ -1,4 +1,4 @@
-"""How data relate to a model: their names, and whether it was trained on them. A score on those says little."""
+"""How data relate to a model: their channel names, and whether the model was trained on them."""
 
 from itertools import pairwise
 
@@ -25,7 +25,7 @@ def renamed(model: Model, data: Dataset) -> Dataset:
 
 def trained_samples(model: Model, data: Dataset) -> int:
     """How many of the first samples are the model's training data, as told by the means and spreads that it keeps."""
-    if model.statistics is None:
+    if getattr(model, "statistics", None) is None:  # given by hand, or an LC model
         return 0
     values = np.hstack(without_spikes(model.matched(data))[0].stacked())
     mean, scale = (

@@ -30,7 +30,7 @@ from mpcc_hybrid.training.result import Fit
 _CLOSE_UP = 300
 _MOST_ROWS = 100
 _WORDS = ("output", "input", "channel", "model", "remark", "criterion", "plant")
-# Text stays text, in whichever script; and the same report is the same file.
+# The browser draws the text, so any script works. A fixed salt makes the file reproducible.
 _SVG: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "report",
@@ -57,15 +57,15 @@ def write_report(
     warmup: int | None = None,
     title: str | None = None,
 ) -> Assessment:
-    """Write a page that says whether to trust a model, and return what it was made from.
+    """Write a self-contained HTML page that says whether a model is fit for control, and return the `Assessment`.
 
     Args:
-        model: As for `assess`, like `data`, `train` and `warmup`.
-        data: Held-out data.
+        model: A model, or the result of `fit`, which brings its training data, its findings and its ranking.
+        data: Held-out data. If this is a whole log that starts with the training data, only the rest is scored.
         path: The HTML file to write.
-        train: The training data.
+        train: The training data, if `model` is not the result of `fit`.
         warmup: The first samples of each run, which are not scored.
-        title: By default the outputs' names.
+        title: The heading of the page. By default it names the outputs.
     """
     case = assess(model, data, train=train, warmup=warmup)
     template = jinja2.Environment(
@@ -115,7 +115,7 @@ def _figures(case: Assessment) -> dict[str, str]:
 
 
 def _image(plot: Callable[[Figure], Any]) -> str:
-    """A figure as the address of an SVG image that holds it."""
+    """A figure as the data URL of an SVG image."""
     image = io.BytesIO()
     with mpl.rc_context(_SVG), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser draws the text

@@ -1,4 +1,4 @@
-"""A model's answer to a step up and a step down of each input, from its mean operating point."""
+"""A model's response to a step up and a step down of each input, from its mean operating point."""
 
 from dataclasses import dataclass, replace
 
@@ -21,7 +21,7 @@ class StepResponses:
 
     Attributes:
         sizes: Of the steps, (inputs, 2): one standard deviation, as far as the training range allows.
-        responses: (samples, outputs, inputs, 2), less the response to no step.
+        responses: (samples, outputs, inputs, 2), minus the response to no step.
         gains: Their last values, (outputs, inputs, 2); NaN for a response that does not settle.
         settling: Samples until each stays within 5 % of its peak from its last value; NaN likewise.
         spread: The RMS distance of the variants' responses to a step up, (samples, outputs, inputs). None without any.
@@ -57,6 +57,7 @@ def step_responses(model: Model, inputs: Channels, outputs: Channels) -> StepRes
 
 
 def with_spread(found: StepResponses, model: Model, inputs: Channels, outputs: Channels) -> StepResponses:
+    """The responses with their `spread` over the model's variants."""
     others = (_followed(variant, inputs, outputs, len(found.responses)) for variant in model.variants)
     squares = [np.square(other.responses[..., 0] - found.responses[..., 0]) for other in others]
     return replace(found, spread=np.sqrt(np.mean(squares, axis=0))) if squares else found
@@ -68,7 +69,7 @@ def _followed(model: Model, inputs: Channels, outputs: Channels, samples: int) -
     approach = model.simulate(steady, x0=start)
     with np.errstate(all="ignore"):
         if (np.ptp(approach.y[-samples // 4 :], axis=0) < 1e-3 * outputs.scale).all():
-            start = approach.final_state  # an integrator has no rest to come to
+            start = approach.final_state  # unless it integrates, and has no steady state
         room = np.column_stack([inputs.high - inputs.mean, inputs.mean - inputs.low])
         sizes = np.minimum(inputs.scale[:, None], np.where(room > 1e-9 * inputs.scale[:, None], room, np.inf)) * [1, -1]
         changes = np.empty((samples, len(outputs), len(inputs), 2))

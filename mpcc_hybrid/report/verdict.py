@@ -5,24 +5,25 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
 
 import numpy as np
 
 from mpcc_hybrid.control.check import NOMINAL, VARIANT
 from mpcc_hybrid.report.evidence import Evidence
 from mpcc_hybrid.report.horizon import HOLD, LINEAR, MODEL
-from mpcc_hybrid.report.words import amount, duration, listed
+from mpcc_hybrid.report.words import amount, listed
+from mpcc_hybrid.signals.spikes import Mask
 from mpcc_hybrid.training.data.excitation import input_warnings
 
 _GOOD, _POOR = 0.7, 1.5  # prediction errors, against those of holding the last value
 _WRONG_GAIN, _FAR_GAIN = 1.25, 2.0  # factors. The second is the gain margin of a default controller.
 _UNCERTAIN = 0.4  # the half-width of a gain's 95 % interval, against the output's strongest gain
 _DIVERGED = 10.0  # an error of this many standard deviations
+_RULED_OUT = 3.03  # standard errors: the radius of a 99 % confidence ellipse
 _FEW_SAMPLES = 100
-_NEW_TEST = "Log a test from design_experiment, and fit again."
-_REFIT = "Fit again with them included."
-_OTHER_MODEL = "Fit with no family given, or with more effort, or add an input that was left out."
+_NEW_TEST = "Run a plant test from design_experiment, and fit again."
+_REFIT = "Fit again with these data included."
+_OTHER_MODEL = "Let fit choose the family, raise its effort, or add an input that was left out."
 
 
 class Grade(StrEnum):
@@ -45,7 +46,14 @@ class Finding:
 
 @dataclass(frozen=True)
 class Verdict:
-    """A grade (poor, caution or good), a sentence, and the findings behind them, worst first."""
+    """Whether a model is fit for control. `print` gives it in words.
+
+    Attributes:
+        grade: "good", "caution" or "poor": that of the worst finding.
+        headline: The verdict in one sentence.
+        findings: Worst first. Each has a `grade`, which may also be "note", a short `claim`, and the `evidence` for it
+            with what to do next.
+    """
 
     grade: Grade
     headline: str
@@ -71,6 +79,7 @@ def judge(case: Evidence) -> Verdict:
         _loop,
         _against_linear,
         _experiment,
+        _model_error,
         _range,
         _residuals,
         _steps,
@@ -100,7 +109,7 @@ def _log(case: Evidence) -> Iterator[Finding]:
     if (found := case.findings) is None:
         return
     if not found.identifiable:
-        evidence = "Nothing but a controller moved the inputs, if anything did. Log set-point changes, as from "
+        evidence = "The inputs did not move, or moved only through feedback. Log set-point changes, such as those of "
         yield Finding(Grade.POOR, "The log cannot identify the plant", evidence + "design_experiment(feedback=True).")
     if found.undetermined:
         # The loops on the variants show whether that matters.
@@ -109,7 +118,7 @@ def _log(case: Evidence) -> Iterator[Finding]:
 
 
 def _gains(case: Evidence) -> Iterator[Finding]:
-    """The variants lack the pairs that a model leaves out, so a loop that holds them may still meet a coupling."""
+    """This covers the pairs that a model leaves out, which its variants lack too."""
     model = case.model
     if model.uncertainty is None:
         return
@@ -118,12 +127,12 @@ def _gains(case: Evidence) -> Iterator[Finding]:
         gains[k].to_numpy().reshape(len(model.outputs), -1) * model.inputs.scale for k in ("gain", "standard_error")
     )
     if (wide := 1.96 * errors > _UNCERTAIN * np.abs(sizes).max(axis=1, keepdims=True)).any():
-        evidence = f"The data leave much room for {_pairs(case, wide)}; see model.gains(). {_NEW_TEST}"
+        evidence = f"The confidence interval is wide for {_pairs(case, wide)}; see model.gains(). {_NEW_TEST}"
         yield Finding(Grade.CAUTION, "A static gain is uncertain", evidence)
 
 
 def _free_run(case: Evidence) -> Iterator[Finding]:
-    """A disturbance that a controller would correct spoils a free run too. So only a runaway counts against a model."""
+    """Disturbances spoil the free run of a correct model too, so only divergence counts against a model."""
     scores = case.score.to_frame()
     names, fits, errors = np.array(scores.index), scores["bfr"].to_numpy(), scores["rmse"].to_numpy()
     spread = np.fmax(case.channels[1].scale, scores["rmse"] / (1 - scores["bfr"]))  # in training or here
@@ -132,16 +141,16 @@ def _free_run(case: Evidence) -> Iterator[Finding]:
     expected = linear and not linear.settles and (case.feedback or linear.samples_to_grow(2.0) > len(case.data))
     if diverged.any() and not expected:
         evidence = (
-            f"Run from the inputs alone, {listed(names[diverged])} left the measured range far behind. {_OTHER_MODEL}"
+            f"Simulated from the inputs alone, {listed(names[diverged])} goes far beyond its range. {_OTHER_MODEL}"
         )
         yield Finding(Grade.POOR, "It diverges in simulation", evidence)
     elif not diverged.any() and not np.isnan(fits).all():
         i = np.nanargmin(fits)
         worst, error = (
-            f"the worst, '{names[i]}'," if len(names) > 1 else "it",
+            f"the worst output, '{names[i]}'," if len(names) > 1 else "it",
             amount(errors[i], case.data.units.get(names[i], "")),
         )
-        evidence = f"Run from the inputs alone, {worst} has an RMS error of {error}, disturbances included."
+        evidence = f"Simulated from the inputs alone, {worst} has an RMS error of {error}, disturbances included."
         yield Finding(Grade.NOTE, f"Its fit in a free run is {fits[i]:.1%}", evidence)
     if (unjudged := np.isnan(fits) & ~diverged).any():
         evidence = (
@@ -151,7 +160,7 @@ def _free_run(case: Evidence) -> Iterator[Finding]:
 
 
 def _mismatch(case: Evidence) -> Iterator[Finding]:
-    """What is beyond doubt at two standard errors, against what a default controller allows for."""
+    """Errors of gain or dead time that are significant, and large against the default controller's margins."""
     found, names = case.mismatch, np.array(case.model.input_names)
     likeliest = np.clip(1.0, found.gain - 2 * found.gain_error, found.gain + 2 * found.gain_error)
     factors = np.where(likeliest > 0, np.maximum(likeliest, 1 / np.maximum(likeliest, 1e-9)), np.inf)
@@ -162,20 +171,21 @@ def _mismatch(case: Evidence) -> Iterator[Finding]:
         late = (found.delay - 2 * found.delay_error) * case.model.dt / case.loop.margins["delay_margin"].to_numpy()
         if np.nan_to_num(late).max() > 0.5:
             j = np.nanargmax(late)
-            evidence = f"In these data '{names[j]}' acts {found.delay[j]:.2g} samples later. {_REFIT}"
+            evidence = f"In these data '{names[j]}' acts {found.delay[j]:.2g} samples later than in the model. {_REFIT}"
             yield Finding(Grade.CAUTION, "A dead time is too short", evidence)
 
 
 def _prediction(case: Evidence) -> Iterator[Finding]:
-    """Under feedback later inputs answer later noise, so only the one-step error can condemn a model."""
+    """Under feedback future inputs correlate with future noise, so a model is poor only if it is at every horizon."""
     model, hold = case.horizon.rmse[MODEL], case.horizon.rmse[HOLD]
     if not (moves := hold[-1] > 0).any():
         return
     with np.errstate(all="ignore"):
         ratios, names = np.nan_to_num(model / hold, nan=np.inf)[:, moves], np.array(case.model.output_names)[moves]
-    last, ahead = ratios[-1], duration(int(case.horizon.steps[-1]), case.model.dt)
-    share = f"{'up to ' * (len(last) > 1)}{last.max():.0%}" if last.max() < 100 else "over 10000%"
-    evidence = f"Predicting {ahead} ahead, its error is {share} of that of holding the last value."
+    last, ahead = ratios[-1], int(case.horizon.steps[-1])
+    share = f"{'up to ' * (len(last) > 1)}{last.max():.0%}"
+    share = "under 1%" if last.max() < 0.01 else share if last.max() < 100 else "over 10000%"
+    evidence = f"Its error {ahead} sample(s) ahead is {share} of the error of holding the last measurement."
     if (last <= _GOOD).all():
         yield Finding(Grade.GOOD, "It predicts well over a controller's horizon", evidence)
     elif (poor := (ratios.min(axis=0) if case.feedback else last) > _POOR).any():
@@ -197,17 +207,48 @@ def _loop(case: Evidence) -> Iterator[Finding]:
         )
         return
     lost, variants = case.loop.lost, len(case.model.variants)
-    if NOMINAL in lost:
+    if NOMINAL in lost and _gain_reverses(case):
+        evidence = (
+            "Near the mean operating point, its static gain (with several inputs, the determinant of the gains) passes "
+            "through zero, and a default controller does not settle. If the plant does the same, choose input bounds "
+            "and set-points on one side of that point, and run check_loop."
+        )
+        yield Finding(Grade.POOR, "Its gain reverses where a controller would work", evidence)
+    elif NOMINAL in lost:
         yield Finding(Grade.POOR, "A default controller does not settle even on the model itself", _OTHER_MODEL)
     elif count := sum(name.startswith(VARIANT) for name in lost):
-        evidence = f"It does not settle on {count} of {variants} models that the data support as well. {_NEW_TEST}"
+        evidence = (
+            f"It does not settle on {count} of {variants} models that fit the data as well as this one. {_NEW_TEST}"
+        )
         yield Finding(Grade.POOR, "It is too uncertain for a default controller", evidence)
     elif lost:
         evidence = f"It does not settle with: {'; '.join(lost)}. Give a longer response_time, or sample faster."
         yield Finding(Grade.CAUTION, "A default controller has little margin", evidence)
     else:
-        plants = f"its {variants} variants, and " * bool(variants) + "plants with 30% more gain and more dead time"
-        yield Finding(Grade.GOOD, "A default controller is robust", f"It holds {plants}.")
+        others = f", and on {variants} other models that fit the data as well" * bool(variants)
+        evidence = f"It settles with 30% more gain and with more dead time{others}."
+        yield Finding(Grade.GOOD, "A default controller is robust", evidence)
+
+
+def _gain_reverses(case: Evidence) -> bool:
+    """Whether the determinant of the static gains changes its sign between the controller's operating points."""
+    model = case.model
+    if case.ocp is None or len(model.inputs) != len(model.outputs):
+        return False
+    gains = (model.gains(point.u)["gain"].to_numpy().reshape(len(model.inputs), -1) for point in case.ocp.tuner.points)
+    return {-1.0, 1.0} <= {np.linalg.slogdet(matrix).sign for matrix in gains}
+
+
+def _model_error(case: Evidence) -> Iterator[Finding]:
+    """Without the training data of a fitted model, most of the evidence for it is missing. That is only a note."""
+    if (possible := case.distance_to_instability < _RULED_OUT).any():
+        partial = case.has_range and case.train is None
+        advice = "Give the training data too, for a sharper test." if partial else _NEW_TEST
+        evidence = (
+            f"The data leave room for lags or dead time in {_pairs(case, possible)} that would make a default "
+            f"controller unstable. {advice} Until then, give the controller a longer response_time."
+        )
+        yield Finding(Grade.NOTE if partial else Grade.CAUTION, "The dynamics are uncertain", evidence)
 
 
 def _against_linear(case: Evidence) -> Iterator[Finding]:
@@ -238,7 +279,9 @@ def _experiment(case: Evidence) -> Iterator[Finding]:
     else:
         faults = [f"The input '{name}' was constant." for name in names[inputs.low == inputs.high]] * case.has_range
     if faults:
-        yield Finding(Grade.CAUTION, "The training experiment was weak", " ".join([*faults[:3], _NEW_TEST]))
+        yield Finding(
+            Grade.CAUTION, "The training data excite the plant too little", " ".join([*faults[:3], _NEW_TEST])
+        )
     if len(still := names[(np.ptp(case.data.stacked()[0], axis=0) == 0) & (inputs.low < inputs.high)]):
         yield Finding(Grade.NOTE, "Not every input was tested", f"These data do not move {listed(still)}.")
 
@@ -284,7 +327,7 @@ def _steps(case: Evidence) -> Iterator[Finding]:
         yield Finding(Grade.NOTE, "A gain changes its sign", evidence)
 
 
-def _pairs(case: Evidence, flags: Any) -> str:
+def _pairs(case: Evidence, flags: Mask) -> str:
     (i, j), *others = np.argwhere(flags)
     more = f" (and {len(others)} more)" if others else ""
     return f"the response of {listed([case.model.output_names[i]])} to {listed([case.model.input_names[j]])}{more}"

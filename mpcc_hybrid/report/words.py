@@ -31,8 +31,3 @@ def cell(value: object, digits: int) -> str:
 def amount(value: float, unit: str) -> str:
     """A number with its unit, if it has one."""
     return f"{number(value)} {unit}".strip()
-
-
-def duration(samples: int, dt: float) -> str:
-    """A count of samples, with the time that they take where that is another number."""
-    return f"{samples} sample{'s' * (samples != 1)}" + f" ({number(samples * dt)} s)" * (dt != 1)

@@ -102,6 +102,25 @@ def test_the_error_of_the_gain_and_of_the_dead_time_is_measured(gain, late):
     assert (found.gain[0], found.delay[0]) == pytest.approx((gain, late), abs=0.03)
 
 
+@pytest.mark.parametrize(("size", "ruled_out"), [(1.0, True), (0.003, False)], ids=["strong test", "weak test"])
+def test_a_weak_test_leaves_room_for_a_plant_that_the_controller_would_lose(size, ruled_out):
+    case = mh.assess(lag(), logged(lag(), spread=size, noise=0.2))
+    assert ("The dynamics are uncertain" not in claims(case)) == ruled_out
+
+
+@pytest.mark.parametrize("pole", [0.1, 0.9])
+def test_the_model_error_tells_whether_a_missing_lag_makes_the_loop_unstable(pole):
+    """The plant has two more lags than the model. The oracle is the closed loop itself."""
+    plant, model = (
+        mh.LinearModel([[a, 0, 0], [1 - a, a, 0], [0, 1, 0.98]], [[1 - a], [0], [0]], [[0, 0, 1]], dt=0.5)
+        for a in (pole, 0.0)
+    )
+    case = mh.assess(model, logged(plant))
+    run = mh.closed_loop(mh.MPC(case.ocp, u_prev=0), plant, reference=1.0, steps=600, x0=np.zeros(3))
+    unstable = np.ptp(run.y[-200:]) > 0.01
+    assert (case.distance_to_instability[0, 0] < 3) == unstable == (pole > 0.5)
+
+
 def under_pi(pole, seed, moves=1.0):
     rng, x, total, load, rows = np.random.default_rng(seed), 0.0, 0.0, 0.0, []
     for wanted in moves * rng.choice([-1.0, 0.0, 1.0], 15).repeat(100):

@@ -34,12 +34,23 @@ class Page(HTMLParser):
 
 @pytest.mark.parametrize("name", families.NAMES)
 def test_every_family_is_trusted_on_its_own_data(name):
-    model = families.model(name, 2, name in ("linear", "pwa", "rnn"))
+    model = families.model(name, 2, name in ("linear", "rnn"))
     case = mh.assess(model, families.data(model, 400, 1, 0.001))
     faults = [finding.claim for finding in case.verdict.findings if finding.grade in ("poor", "caution")]
-    # The gain matrix of this PWA model is singular across a kink, so no controller settles well on it.
-    assert [claim for claim in faults if name != "pwa" or "default controller" not in claim] == []
+    assert faults == []
     assert bool(case.regions) == name.startswith("pwa")
+
+
+def test_a_gain_that_reverses_is_named_as_the_cause_of_a_loop_that_does_not_settle():
+    model = families.model("pwa", 2, True)
+
+    def determinant(u):
+        rest = [model.simulate([u + d] * 200, x0=model.typical_state).y[-1] for d in 1e-4 * np.eye(3, 2, -1)]
+        return np.linalg.det(np.subtract(rest[1:], rest[0]))
+
+    assert determinant(np.array([2.2, 1.9])) * determinant(np.array([2.2, 2.1])) < 0
+    verdict = mh.assess(model, families.data(model, 400, 1, 0.001)).verdict
+    assert "its gain reverses" in verdict.headline
 
 
 def test_runs_missing_outputs_and_awkward_names(tmp_path):
