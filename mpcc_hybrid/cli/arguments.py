@@ -21,12 +21,14 @@ def text(description: str, metavar: str, *names: str) -> Any:
 
 
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A model file, as fit writes it.")]
-Logs = Annotated[list[Path], Argument(metavar="LOG", help="Text, Excel, MAT and more. Several are several runs.")]
+Logs = Annotated[list[Path], Argument(metavar="LOG", help="A log: text, Excel, MAT and more. Each file is one run.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON, and nothing else.")]
 Plot = Annotated[Path | None, text("Save a plot: .png, .svg or .pdf.", "FILE")]
-Warmup = Annotated[int | None, text("Samples that give the state and are not scored; 50 by default.", "N")]
-ModelInputs = Annotated[list[str] | None, text("Columns, if not named as in the model.", "NAMES", "--inputs", "-i")]
-ModelOutputs = Annotated[list[str] | None, text("Likewise.", "NAMES", "--outputs", "-o")]
+Warmup = Annotated[int | None, text("First samples, used only to estimate the state; 50 by default.", "N")]
+ModelInputs = Annotated[
+    list[str] | None, text("Input columns, if not named as in the model.", "NAMES", "--inputs", "-i")
+]
+ModelOutputs = Annotated[list[str] | None, text("The same for the outputs.", "NAMES", "--outputs", "-o")]
 
 
 def with_lists_joined(arguments: Sequence[str]) -> list[str]:

@@ -17,7 +17,7 @@ from mpcc_hybrid.cli.logs import Reader
 from mpcc_hybrid.cli.terminal import say, show, working
 
 FLAGGED = 3
-"""The exit status of a run in which a step was not normal."""
+"""The exit status of a run in which a step failed."""
 
 MAX_STEPS = 10_000_000
 
@@ -31,26 +31,28 @@ def control(
     ] = None,
     reference_file: Annotated[Path | None, text("A table of set-points, one row per sample.", "LOG")] = None,
     steps: Annotated[int | None, text("Samples to run; by default enough to settle.", "N")] = None,
-    response_time: Annotated[float | None, text("To 90 % of a step; by default as short as is robust.", "TIME")] = None,
+    response_time: Annotated[
+        float | None, text("Time to 90 % of a set-point step; by default the shortest that is robust.", "TIME")
+    ] = None,
     horizon: Annotated[int | None, text("Samples to look ahead; by default chosen for the model.", "N")] = None,
     u_bounds: Annotated[
-        str | None, text("Hard: 0:100, or valve=0:100. By default the training range.", "SPANS")
+        str | None, text("Input bounds: 0:100, or valve=0:100. By default the training range.", "BOUNDS")
     ] = None,
-    y_bounds: Annotated[str | None, text("Soft, as in :60 or level=:60.", "SPANS")] = None,
+    y_bounds: Annotated[str | None, text("Soft output bounds, as in :60 or level=:60.", "BOUNDS")] = None,
     hard: Annotated[bool, Option("--hard", help="Make --y-bounds hard.")] = False,
     move_limit: Annotated[str | None, text("The greatest change of an input in one sample.", "VALUES")] = None,
-    output_weight: Annotated[str | None, text("1 / variance in training by default.", "VALUES")] = None,
-    move_weight: Annotated[str | None, text("By default chosen for the model.", "VALUES")] = None,
-    input_weight: Annotated[str | None, text("0 by default.", "VALUES")] = None,
-    blocks: Annotated[str | None, text("Free moves: 3, or the lengths 1,2,7.", "N")] = None,
+    output_weight: Annotated[str | None, text("Weight of tracking errors; by default 1 / variance.", "VALUES")] = None,
+    move_weight: Annotated[str | None, text("Weight of input changes; by default tuned.", "VALUES")] = None,
+    input_weight: Annotated[str | None, text("Weight of the inputs; 0 by default.", "VALUES")] = None,
+    blocks: Annotated[str | None, text("Move blocking: a count (3), or block lengths (1,2,7).", "N")] = None,
     disturbance: Annotated[str | None, text("Inputs that are measured and not moved, as in feed=2.", "VALUES")] = None,
-    solver: Annotated[str | None, text("sqp (the default), ipopt, highs, scip, slsqp or direct.", "NAME")] = None,
-    norm: Annotated[int, Option(help="2 for squares, or 1 for absolute values.", metavar="N")] = 2,
-    plant: Annotated[Path | None, text("Another model to be the plant.", "MODEL")] = None,
-    u_prev: Annotated[str | None, text("The inputs under which the plant rests at first.", "VALUES")] = None,
-    x0: Annotated[str | None, text("The plant's first state, if it is not at rest.", "X1,X2,...")] = None,
+    solver: Annotated[str | None, text("sqp, search, ipopt, highs, scip, slsqp or direct.", "NAME")] = None,
+    norm: Annotated[int, Option(help="The cost: 2 for squares, 1 for absolute values.", metavar="N")] = 2,
+    plant: Annotated[Path | None, text("Simulate this model as the plant.", "MODEL")] = None,
+    u_prev: Annotated[str | None, text("The steady inputs before the first step.", "VALUES")] = None,
+    x0: Annotated[str | None, text("The plant's initial state, if it is not steady.", "X1,X2,...")] = None,
     noise: Annotated[str, text("Standard deviation of the noise on measurements.", "VALUES")] = "0",
-    seed: Annotated[int, Option(help="Of that noise.", metavar="N")] = 0,
+    seed: Annotated[int, Option(help="The seed of that noise.", metavar="N")] = 0,
     out: Annotated[Path | None, text("Write the run as CSV.", "FILE")] = None,
     plot: Plot = None,
     save: Annotated[Path | None, text("Write the controller as JSON, for mpcc_hybrid.load.", "FILE")] = None,
@@ -65,7 +67,7 @@ def control(
     """Run a model predictive controller in a simulated closed loop.
 
     It also prints the loop's margins. Outputs without a set-point are not tracked. The exit status is 3 if a step
-    failed. With --export and no set-point, the controller is only written.
+    failed. With --export or --save and no set-point, the controller is only written.
 
     \b
     Examples:
@@ -79,11 +81,11 @@ def control(
         raise ValueError("--name goes with --export.")
     exported = controller_files(export, name, model_file) if export else []
     check_outputs(out, save, *to_check(exported), plot=plot, inputs=[model_file, plant, reference_file])
-    model, true_plant = load_model(model_file), load_model(plant) if plant else None
+    model, true_plant = load_model(model_file), load_model(plant, allow_lc=x0 is not None) if plant else None
     measured = per_channel(disturbance, "--disturbance") or {}
     if not isinstance(measured, dict):
         raise ValueError("--disturbance names its inputs, as in feed=2.")
-    runs = not export or any([reference, reference_file, steps, out, plot, plant])
+    runs = not (export or save) or any([reference, reference_file, steps, out, plot, plant])
     wanted = _reference(model, reference, reference_file, steps) if runs else model.outputs.mean[None]
     tracked = np.isfinite(wanted[0])
     with working("Running the loop"):
@@ -242,7 +244,7 @@ def _outcome(loop: Any) -> tuple[dict[str, Any], list[Any]]:
     }
     line = (
         f"{len(loop.u)} steps at horizon {ocp.horizon}: cost {facts['cost']:.5g}, "
-        f"median step {facts['median_ms']:.3g} ms, {facts['flagged']} flagged."
+        f"median step {facts['median_ms']:.3g} ms, {facts['flagged']} failed."
     )
     facts |= {"outside_training": int(loop.outside_training.sum()), **tables}
     return {"steps": len(loop.u), "horizon": ocp.horizon, **facts}, [line, tables["outputs"], "", tables["inputs"]]
@@ -254,5 +256,5 @@ def _status(loop: Any) -> int:
     causes = Counter(str(status) for status, normal in zip(loop.status, loop.success, strict=True) if not normal)
     if causes:
         counts = ", ".join(f"{count} {cause}" for cause, count in causes.items())
-        say(f"error: {causes.total()} step(s) failed, first step {loop.success.argmin()}: {counts}.")
+        say(f"error: {causes.total()} step(s) failed, starting with step {loop.success.argmin()}: {counts}.")
     return FLAGGED if causes else 0

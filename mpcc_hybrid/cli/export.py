@@ -13,7 +13,7 @@ from mpcc_hybrid.signals.writing import write_atomically
 def export(
     model_file: ModelFile,
     *,
-    out: Annotated[Path, text("A model: a .c or .casadi file. A controller: a folder, or a .c or .fmu file.", "PATH")],
+    out: Annotated[Path, text("For a model a .c or .casadi file; for a controller a folder, .c or .fmu.", "PATH")],
     name: Annotated[str | None, text("The prefix of the names in C.", "NAME", "--name")] = None,
     as_json: Json = False,
 ) -> None:
@@ -28,7 +28,7 @@ def export(
     if out.exists() and not out.is_dir():
         check_outputs(out, inputs=[model_file])
     model = mh.load(model_file)
-    if isinstance(model, mh.Model):
+    if not hasattr(model, "ocp"):
         _export_model(model, model_file, out, "model" if name is None else name, as_json)
     elif out.suffix.lower() == ".casadi":
         raise ValueError(f"{model_file} holds a controller, which can be written as C or as an FMU.")
@@ -40,7 +40,7 @@ def export(
 
 
 def controller_files(target: Path, name: str | None, model_file: Path) -> list[Path]:
-    """Those that a controller is written to: one FMU, or the C in a folder or beside a file that names it."""
+    """The files that a controller is written to: one FMU, or the C source and its header."""
     from mpcc_hybrid.control.export.controller import file_names, name_like
 
     suffix = target.suffix.lower()
@@ -56,7 +56,7 @@ def controller_files(target: Path, name: str | None, model_file: Path) -> list[P
 
 
 def to_check(paths: list[Path]) -> list[Path]:
-    """Those for `check_outputs`. A folder for C is made if it is not there."""
+    """The paths for `check_outputs`. Those in a folder that the export will create cannot be checked."""
     return [path for path in paths if path.parent.is_dir() or len(paths) == 1]
 
 
@@ -82,7 +82,11 @@ def _export_model(model: Any, model_file: Path, out: Path, name: str, as_json: b
     names = {"x": model.state_names, "u": model.input_names, "y": model.output_names}
     facts = {"file": out, "states": names["x"], "inputs": names["u"], "outputs": names["y"], "dt": model.dt}
     lines = [f"  {symbol}: {', '.join(entries)}" for symbol, entries in names.items()]
-    show(as_json, facts, *written(out), f"Every {model.dt:g} s, call {usage}, with", *lines)
+    x, u = model.rest(model.inputs.mean)
+    facts["steady_state"] = {"x": x, "u": u}
+    x_text, u_text = (", ".join(f"{value:.6g}" for value in values) for values in (x, u))
+    lines += [f"To start near a steady state under u = {{{u_text}}}, take x = {{{x_text}}}."]
+    show(as_json, facts, *written(out), f"Once per sample (dt = {model.dt:g}), call {usage}, with", *lines)
 
 
 def _casadi_file(function: Any) -> str:

@@ -43,9 +43,11 @@ def check_outputs(*outputs: Path | None, plot: Path | None = None, inputs: Itera
         taken.append((path, "another output"))
 
 
-def load_model(path: Path) -> Any:
-    """That of a model file, or of a controller file."""
+def load_model(path: Path, *, allow_lc: bool = False) -> Any:
+    """The model in a model file or in a controller file."""
     found = mh.load(path)
+    if isinstance(found, mh.LCModel) and not allow_lc:
+        raise ValueError(f"{path} holds an LC model, which works only in evaluate, and in simulate with a given state.")
     return found.ocp.given_model if hasattr(found, "ocp") else found
 
 

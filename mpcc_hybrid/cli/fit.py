@@ -23,8 +23,8 @@ _FEWEST_HELD_OUT = 5
 def fit(
     logs: Logs,
     *,
-    inputs: Annotated[list[str], text("Columns by name or position from 0, with commas.", "NAMES", "--inputs", "-i")],
-    outputs: Annotated[list[str], text("Likewise. NAME=COLUMN renames one.", "NAMES", "--outputs", "-o")],
+    inputs: Annotated[list[str], text("Input columns, by name or position from 0.", "NAMES", "--inputs", "-i")],
+    outputs: Annotated[list[str], text("Output columns. NAME=COLUMN renames one.", "NAMES", "--outputs", "-o")],
     out: Annotated[Path | None, text("Save the model as JSON.", "FILE")] = None,
     report: Annotated[Path | None, text("Write the HTML report.", "FILE")] = None,
     family: Annotated[
@@ -33,19 +33,19 @@ def fit(
     split: Annotated[
         float | None, text("The share to train on, 0.7 by default. The rest is held out.", "SHARE")
     ] = None,
-    test: Annotated[list[Path] | None, text("Hold out this log instead.", "LOG")] = None,
-    test_inputs: Annotated[list[str] | None, text("Hold out these columns instead.", "NAMES")] = None,
-    test_outputs: Annotated[list[str] | None, text("Likewise.", "NAMES")] = None,
-    test_rows: Annotated[str | None, text("Hold out these samples instead; see --rows.", "START:STOP")] = None,
+    test: Annotated[list[Path] | None, text("Test on this log instead of a split.", "LOG")] = None,
+    test_inputs: Annotated[list[str] | None, text("Test on these input columns instead.", "NAMES")] = None,
+    test_outputs: Annotated[list[str] | None, text("The output columns of that test.", "NAMES")] = None,
+    test_rows: Annotated[str | None, text("Test on these samples instead; see --rows.", "START:STOP")] = None,
     warmup: Warmup = None,
     feedback: Annotated[
         bool | None,
-        Option("--feedback/--open-loop", help="Whether a controller moved the inputs. By default the log tells."),
+        Option("--feedback/--open-loop", help="Whether a controller moved the inputs. By default detected."),
     ] = None,
     effort: Annotated[float, Option(help="Above 1 searches longer, and below 1 less.", metavar="X")] = 1.0,
     seed: Annotated[int, Option(help="The same seed gives the same model.", metavar="N")] = 0,
     workers: Annotated[
-        str | None, text("Jobs at once, or a Dask scheduler's address. By default all cores.", "N")
+        str | None, text("Parallel jobs, or a Dask scheduler's address. By default all cores.", "N")
     ] = None,
     as_json: Json = False,
     reader: Reader,

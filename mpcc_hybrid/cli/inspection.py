@@ -45,13 +45,13 @@ def inspect(
     dt, runs = (fullest.dt, [len(y) for _, y in fullest.runs]) if fullest else (None, [])
     facts = {"long_form": long_form, "dt": dt, "runs": runs, "channels": rows, "notes": notes, "plot": plot}
     table = rows[rows.holds == "numbers"].drop(columns="holds").dropna(axis=1, how="all")
-    table = table.astype({"samples": int, "missing": int}).assign(course=[_course(entry) for entry in channels])
+    table = table.astype({"samples": int, "missing": int}).assign(trend=[_trend(entry) for entry in channels])
     rest = ", ".join(f"{e.name or j} ({e.holds})" for j, e in enumerate(entries) if e.holds != "numbers")
     lines: list[Any] = [f"{len(channels)} {'tag(s) in long form' if long_form else 'channel(s)'}:", table]
-    lines += [f"Besides: {rest}."] * bool(rest)
+    lines += [f"Other columns: {rest}."] * bool(rest)
     if fullest:
         rate = f"Sample time {dt:.6g} s" if dt else "No sample time was found; give --time or --dt"
-        lines += [f"{rate}. The fullest channel has {sum(runs)} samples in {len(runs)} run(s)."]
+        lines += [f"{rate}. The most complete channel has {sum(runs)} samples in {len(runs)} run(s)."]
     lines += [f"Note: {note}" for note in notes]
     if plot:
         save_plot(plot, lambda: _panels(channels[:_MOST_PANELS], dt))
@@ -71,8 +71,8 @@ def _facts(entry: Any) -> dict[str, Any]:
     return facts
 
 
-def _course(entry: Any, width: int = 24) -> str:
-    """A channel's values in one line of text."""
+def _trend(entry: Any, width: int = 24) -> str:
+    """A sparkline of a channel."""
     import numpy as np
 
     marks = "▁▂▃▄▅▆▇█" if (sys.stdout.encoding or "").lower().startswith("utf") else "_.-~^"

@@ -26,14 +26,14 @@ class Reader:
     time: Annotated[str | None, text("The column of time stamps, if it is not called time.", "NAME")] = None
     dt: Annotated[str | None, text("The time between rows. With --time, resample to it.", "SECONDS")] = None
     rows: Annotated[str | None, text("Use only these samples, counted from 0.", "START:STOP")] = None
-    time_format: Annotated[str | None, text("The stamps' unit (ms, min, d) or strptime pattern.", "FORMAT")] = None
+    time_format: Annotated[str | None, text("The time unit (ms, min, d) or a strptime pattern.", "FORMAT")] = None
     max_gap: Annotated[int | None, text("Hold inputs over this many lost rows; 10 by default.", "N")] = None
     sheet: Annotated[str | None, text("The sheet of a workbook, or the file in a zip archive.", "NAME")] = None
     decimal: Annotated[str | None, text("The decimal mark, if the file does not show it.", "MARK")] = None
-    delimiter: Annotated[str | None, text("The separator, likewise.", "CHAR")] = None
-    encoding: Annotated[str | None, text("If not UTF-8, UTF-16 or Windows-1252.", "NAME")] = None
-    missing: Annotated[str | None, text("Further codes for a missing sample; none masks nothing.", "CODES")] = None
-    value: Annotated[str | None, text("In long form, the column of values.", "NAME")] = None
+    delimiter: Annotated[str | None, text("The column separator, if it is not detected.", "CHAR")] = None
+    encoding: Annotated[str | None, text("The text encoding, if not UTF-8, UTF-16 or Windows-1252.", "NAME")] = None
+    missing: Annotated[str | None, text("Your codes for a missing sample, or 'none' to keep all.", "CODES")] = None
+    value: Annotated[str | None, text("In a log of time, tag and value: the column of values.", "NAME")] = None
 
     def options(self) -> Options:
         """The options that were given, as `read` takes them."""

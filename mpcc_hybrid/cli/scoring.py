@@ -35,10 +35,10 @@ def evaluate(
     from mpcc_hybrid.report.origin import trained_samples
 
     check_outputs(plot=plot, inputs=[model_file, *logs])
-    model = load_model(model_file)
+    model = load_model(model_file, allow_lc=steps is None)
     data = reader.read_for(model, logs, inputs, outputs)
     if known := trained_samples(model, data):
-        rest = f" To score the rest, give --rows {known}:" * (known < len(data) and not reader.rows)
+        rest = f" Give --rows {known}: to score only the rest." * (known < len(data) and not reader.rows)
         warnings.warn(
             f"The first {known} of these {len(data)} samples are the model's training data.{rest}", stacklevel=1
         )
@@ -64,9 +64,9 @@ def report(
     as_json: Json = False,
     reader: Reader,
 ) -> None:
-    """Write a page that says whether to trust a model.
+    """Write a page that says whether a model is fit for control.
 
-    Of a log that starts with the model's training data, the rest is scored.
+    If the log starts with the model's training data, only the rest is scored.
 
     \b
     Examples:

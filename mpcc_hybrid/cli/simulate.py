@@ -39,7 +39,7 @@ def simulate(
         raise ValueError("Give --warmup or --x0, not both.")
     if outputs and warmup is None:
         raise ValueError("Measured outputs only give the first state. Give --warmup with --outputs.")
-    model = load_model(model_file)
+    model = load_model(model_file, allow_lc=warmup is not None or x0 is not None)
     if warmup is None:
         data = _unmeasured(model, reader.read(logs, chosen(inputs, model.input_names), None, model.dt))
         state = per_channel(x0, "--x0")

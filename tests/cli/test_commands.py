@@ -244,3 +244,25 @@ def test_demo(run):
     assert sqp["cost"] == pytest.approx(ipopt["cost"], rel=0.01)
     assert max(sqp["rms_error"], ipopt["rms_error"]) < 0.06
     assert Path(result["plot"]).stat().st_size > 10_000
+
+
+def test_a_controller_is_saved_without_a_set_point(run):
+    run("control", "true.json", "--u-bounds", "0:100", "--u-prev", "40", "--save", "loop.json")
+    assert mh.load("loop.json").step(80.0, reference=80.0).u == pytest.approx([40], abs=1e-3)
+
+
+def test_an_exported_model_comes_with_a_steady_state(run):
+    run(*FIT, "--out", "m.json")
+    steady = run("export", "m.json", "--out", "m.c", "--json").json["steady_state"]
+    y = mh.load("m.json").simulate(steady["u"] * 20, x0=steady["x"]).y
+    np.testing.assert_allclose(y, 2 * steady["u"][0], rtol=1e-3)
+
+
+def test_an_lc_model_is_scored_and_simulated_and_otherwise_refused(run):
+    names = {"input_names": ["valve"], "output_names": ["level"]}
+    mh.to_lc(mh.PWAModel([[[0.8, 0.4, 0]]], [[[0, 0, 0]]], 0.5, **names)).save("lc.json")
+    assert run("evaluate", "lc.json", "rig.csv", "--json").json["bfr"] > 0.99
+    assert run("simulate", "lc.json", "rig.csv", "--x0", "80", "--json").json["samples"] == 600
+    for command in (("simulate", "lc.json", "rig.csv"), ("control", "lc.json", "-r", "1")):
+        assert "holds an LC model" in run(*command, status=1).err
+    assert "not LCModel" in run("export", "lc.json", "--out", "lc.c", status=1).err
