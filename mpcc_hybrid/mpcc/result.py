@@ -176,7 +176,7 @@ class Result(Ending):
 
     @property
     def conflict(self) -> Conflict | None:
-        """For a model that was found infeasible, the least-infeasible point and what conflicts. It costs a solve."""
+        """For a model that was found infeasible, the least-infeasible point and what conflicts. Solves on first use."""
         infeasible = self.status in (Status.INFEASIBLE, Status.LOCALLY_INFEASIBLE)
         return self._findings.conflict if infeasible and self._findings else None
 

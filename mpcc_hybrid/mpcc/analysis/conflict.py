@@ -22,6 +22,8 @@ from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.symbolic.from_pyomo import UnsupportedError
 
 _SECONDS = 10.0  # for each solver. A search that is cut short still has a point.
+_ROUNDS = 8
+_LIGHT = 1e-3  # the cost of violating a row that is not yet known to be in conflict
 _TAKES_PART = 1e-5  # A row with a larger multiplier is part of the conflict. That of a violated row is 1.
 
 
@@ -35,7 +37,9 @@ def find_conflict(instance: Instance, answer: Answer) -> Conflict:
     if crossed.any():
         takes_part = crossed
     else:
-        x, takes_part = _least_infeasible(instance, x)
+        x, takes_part = _least_infeasible(instance, x, np.ones(len(owners)))
+        if problem.pairs or problem.integer.any():
+            takes_part = _completed(instance, x, takes_part)
     violations, excess = ComponentMap(), instance.excess(instance.point(x))[: len(owners)]
     for row in np.flatnonzero(excess > FEASIBILITY).tolist():
         violations[owners[row]] = max(float(excess[row] * instance.scales.c[row]), violations.get(owners[row], 0.0))
@@ -45,12 +49,35 @@ def find_conflict(instance: Instance, answer: Answer) -> Conflict:
     return Conflict(point, violations, list(ComponentSet(named)) if violations or crossed.any() else [])
 
 
-def _least_infeasible(instance: Instance, x: Array) -> tuple[Array, np.ndarray]:
-    """The point, and which entries of [x, c] keep it from being less infeasible."""
+def _completed(instance: Instance, x: Array, takes_part: np.ndarray) -> np.ndarray:
+    """Multipliers show the conflict of one branch only. Add what rules out the other branches and integer values.
+
+    While the rows found so far can all hold, the rows that they then violate or press against are added.
+    """
+    n, G, H, budget = len(x), instance.functions.G, instance.functions.H, Budget(_SECONDS)
+
+    def violated(x: Array) -> np.ndarray:
+        return instance.excess(instance.point(x))[: len(instance.lower)] > FEASIBILITY
+
+    takes_part = takes_part | np.append(np.zeros(n, bool), violated(x))
+    for _ in range(_ROUNDS if violated(x).any() else 0):
+        found = takes_part[n:].copy()
+        found[G] = found[H] = found[G] | found[H]
+        if found.all() or budget.spent():
+            break
+        x, further = _least_infeasible(instance, x, np.where(found, 1.0, _LIGHT))
+        if (violated(x) & found).any():
+            break
+        takes_part |= further | np.append(np.zeros(n, bool), violated(x))
+    return takes_part
+
+
+def _least_infeasible(instance: Instance, x: Array, costs: Array) -> tuple[Array, np.ndarray]:
+    """The point with the least sum of each row's violation times its cost, and the entries of [x, c] that hold it."""
     problem, n = instance.problem, len(x)
     stated = [isinstance(pair, ComplementarityData) for pair in problem.pairs]  # A kink only defines its variable.
     soft = np.flatnonzero([True] * len(problem.rows) + 2 * stated)
-    elastic, point = _elastic(instance, soft), instance.relaxed_point(x)
+    elastic, point = _elastic(instance, soft, costs[soft]), instance.relaxed_point(x)
     wanted = np.clip(point.c, instance.lower, instance.upper)
     wanted[np.where(instance.nearest_branch(point), instance.functions.G, instance.functions.H)] = 0.0
     moves = np.nan_to_num(wanted - point.c)[soft]
@@ -68,8 +95,8 @@ def _least_infeasible(instance: Instance, x: Array) -> tuple[Array, np.ndarray]:
     return x, np.zeros(n + len(point.c), bool)
 
 
-def _elastic(instance: Instance, soft: np.ndarray) -> Instance:
-    """With two more variables for each of the `soft` rows, which raise and lower it, and their sum as the objective."""
+def _elastic(instance: Instance, soft: np.ndarray, costs: Array) -> Instance:
+    """With two more variables for each of the `soft` rows, which raise and lower it at these costs."""
     problem, scales, count = instance.problem, instance.scales, len(soft)
     slacks, rows = ca.SX.sym("slack", 2 * count), ca.SX(instance.functions.rows)
     if count:
@@ -80,7 +107,7 @@ def _elastic(instance: Instance, soft: np.ndarray) -> Instance:
         problem,
         x=x,
         completed=x,
-        f=ca.densify(ca.sum1(slacks)),
+        f=ca.densify(ca.sum1(ca.DM(np.tile(costs, 2)) * slacks)),
         g=g,
         G=G,
         H=H,

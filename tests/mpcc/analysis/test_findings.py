@@ -110,6 +110,20 @@ def test_a_conflict_names_its_rows_and_no_others(solver):
     assert (m.x.value, m.z.value, sum(conflict.violations.values())) == pytest.approx((10, 1e3, 1), abs=1e-5)
 
 
+@pytest.mark.parametrize("discrete", ["pair", "binary"])
+def test_a_conflict_names_what_rules_out_each_branch(discrete):
+    m = pyo.ConcreteModel()
+    m.x, m.y, m.z = (pyo.Var(bounds=(0, 5), initialize=3) for _ in range(3))
+    m.first, m.second, m.idle = (pyo.Constraint(expr=e) for e in (m.x >= 2, m.y >= 1, m.z + m.x <= 9))
+    if discrete == "pair":
+        m.either = Complementarity(expr=complements(m.x >= 0, m.y >= 0))
+    else:
+        m.b = pyo.Var(domain=pyo.Binary)
+        m.either = pyo.Constraint([0, 1], rule={0: m.x <= 2.2 * m.b, 1: m.y <= 1.2 * (1 - m.b)})
+    named = {each.name for each in mh.solve(m, "highs").conflict.components if not each.is_variable_type()}
+    assert named == {"first", "second", *(each.name for each in m.either.values())}
+
+
 def test_the_conflict_of_a_nonlinear_model_and_of_crossed_bounds():
     m = two_variables(lambda x, y: x, pair=False)
     m.disc, m.line = pyo.Constraint(expr=m.x**2 + m.y**2 <= 1), pyo.Constraint(expr=m.x + m.y >= 3)
