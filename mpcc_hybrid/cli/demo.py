@@ -15,7 +15,8 @@ from mpcc_hybrid.cli.terminal import show, working
 
 _TRAINING_SAMPLES = 5000
 _SET_POINTS = (0.42, 0.3, 0.5)  # the input's range allows a steady x2 from 0.23 to 0.59
-_HOLD = 15
+_HOLD, _SETTLED = 40, 10  # samples at each set-point, and the last of them, over which the offset is taken
+_PUMP = (0.95, 1.2)
 _START = (0.64, 0.284)  # at rest under u = 1
 _PLOTTED = 200
 
@@ -26,8 +27,8 @@ def demo(
 ) -> int:
     """Learn two tanks from a log, and control them.
 
-    Fits a piecewise-affine model to a log that ships with the package, then controls the true plant with the sqp
-    solver and with IPOPT. The first run also compiles the numerical kernels.
+    Fits a piecewise-affine model to a log that ships with the package, then controls the true plant with the
+    default tuning, on the sqp solver and on IPOPT. The first run also compiles the numerical kernels.
 
     \b
     Example:
@@ -52,17 +53,25 @@ def demo(
             loops[solver] = _closed_loop(model, plants.sigma2(), solver)
     save_plot(plot, lambda: _plot(score, loops))
     table = pd.DataFrame(map(loop_facts, loops.values()), pd.Index(loops, name="solver"))
-    table.insert(1, "rms_error", [((loop.y - loop.reference)[:, 1] ** 2).mean() ** 0.5 for loop in loops.values()])
+    table.insert(1, "offset", list(map(_offset, loops.values())))
     facts = {"family": model.family, "seconds": seconds, **score_facts(score), "control": table, "plot": plot}
-    heading = f"Control of x2 in the true plant, {len(_SET_POINTS) * _HOLD} steps at horizon 7:"
+    heading = (
+        f"Control of x2 in the true plant, through {len(_SET_POINTS)} set-points. The offset is the largest error in "
+        f"the last {_SETTLED} samples at each."
+    )
     show(as_json, facts, heading, table, "", *written(plot))
     return FLAGGED if table["flagged"].any() else 0
 
 
 def _closed_loop(model: Any, plant: Any, solver: str) -> Any:
-    ocp = mh.OCP(model, horizon=7, output_weight=(0, 1), input_weight=0.01, move_weight=0.001, u_bounds=(0.95, 1.2))
+    mpc = mh.MPC(mh.OCP(model, output_weight={"x1": 0}, u_bounds=_PUMP), solver, u_prev=[1.0])
     reference = [(0.0, level) for level in _SET_POINTS for _ in range(_HOLD)]
-    return mh.closed_loop(mh.MPC(ocp, solver, u_prev=[1.0]), plant, reference=reference, x0=_START)
+    return mh.closed_loop(mpc, plant, reference=reference, x0=_START, preview=False)
+
+
+def _offset(loop: Any) -> float:
+    errors = abs(loop.y - loop.reference)[:, 1].reshape(-1, _HOLD)
+    return float(errors[:, -_SETTLED:].max())
 
 
 def _plot(score: Any, loops: dict[str, Any]) -> Any:
@@ -76,12 +85,12 @@ def _plot(score: Any, loops: dict[str, Any]) -> Any:
     for i, axis in enumerate((upper, lower)):
         axis.plot(score.measured[:_PLOTTED, i], color=GREY, linewidth=2.5, label="measured")
         axis.plot(score.predicted[:_PLOTTED, i], color=BLUE, linewidth=1.2, label="simulated")
-    level.plot(loops["sqp"].reference[:, 1], color=INK, linewidth=1, drawstyle="steps-post", label="reference")
+    level.plot(loops["sqp"].reference[:, 1], color=INK, linewidth=1, drawstyle="steps-post", label="set-point")
     styles: list[Any] = [{"color": BLUE, "linewidth": 2.5}, {"color": ORANGE, "linestyle": "--"}]
     for (solver, loop), style in zip(loops.items(), styles, strict=True):
         level.plot(loop.y[:, 1], label=solver, **style)
         pump.plot(loop.u[:, 0], drawstyle="steps-post", **style)
-    for bound in (0.95, 1.2):
+    for bound in _PUMP:
         pump.axhline(bound, color=RED, linestyle=":", linewidth=1)
     upper.set(title=f"The model on held-out data: BFR {score.bfr:.3f}", ylabel="upper tank, x1")
     lower.set(xlabel="sample", ylabel="lower tank, x2")

@@ -242,7 +242,7 @@ def test_demo(run):
     sqp, ipopt = result["control"]
     assert result["bfr"] > 0.85
     assert sqp["cost"] == pytest.approx(ipopt["cost"], rel=0.01)
-    assert max(sqp["rms_error"], ipopt["rms_error"]) < 0.06
+    assert max(sqp["offset"], ipopt["offset"]) < 1e-3  # under 1 % of the smallest set-point step
     assert Path(result["plot"]).stat().st_size > 10_000
 
 
