@@ -26,6 +26,27 @@ def test_random_convex_problems_in_any_units(solver, seed):
                 np.testing.assert_allclose(plain.u, other.u, atol=1e-2)
 
 
+def test_a_weakly_active_limit_does_not_stop_the_last_step_onto_a_soft_bound():
+    rng = np.random.default_rng([9030, 15])
+    rng.random()
+    case = draw_case(rng, 20)
+    statements = Stated(case), Stated(case, rng)
+    start = [draw_start(rng, case) for _ in range(3)][-1]
+    found, plans = verdicts(case, start, statements, "sqp")
+    assert (found, plans[0].proof) == (["right"] * 2, mh.Proof.GLOBAL_OPTIMUM)
+    assert plans[0].objective == pytest.approx(5.51205, abs=1e-5)
+
+
+@pytest.mark.parametrize(("norm", "horizon"), [(1, 20), (np.inf, 25), (2, 30)])
+def test_no_global_optimum_is_claimed_where_a_free_input_could_invert_an_unstable_zero(norm, horizon):
+    """y[k] = u[k-1] - 2 u[k-2], so u[k] = 2^(k+1) - 1 tracks at no cost."""
+    ocp = mh.OCP(mh.LinearModel([[0, 0], [1, 0]], [[1], [0]], [[1, -2]]), horizon, norm=norm, move_weight=0)
+    plan = ocp.solve([0, 0], reference=1, u_prev=0)
+    assert plan.proof is not mh.Proof.GLOBAL_OPTIMUM or plan.objective < 1e-6
+    ocp.update(u_bounds=(-10, 10))
+    assert ocp.solve([0, 0], reference=1, u_prev=0).proof is mh.Proof.GLOBAL_OPTIMUM
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_default_weights_and_soft_bounds_give_one_plan_in_any_units(seed):
     rng = np.random.default_rng(seed)

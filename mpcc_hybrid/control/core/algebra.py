@@ -54,7 +54,7 @@ def method_for(stage: Stage, program: Program, unstable: bool) -> Method:
     condensed = program.coupled or not fits or (cheaper and free <= MAX_DENSE)
     if free > MAX_DENSE and (condensed or (program.stage_of < 0).any()):
         raise NotForSqpError(
-            f"{free:,} variables with a large model or terms that span the horizon, only {MAX_DENSE:,}"
+            f"{free:,} variables with a large model or terms that span the horizon (the limit is {MAX_DENSE:,})"
         )
     riccati = not condensed or (unstable and fits)
     invariant = stage.invariant and not program.nonlinear and len(program.q_index) > 0 and (riccati or not unstable)

@@ -13,7 +13,7 @@ from mpcc_hybrid.control.core.controller import (
     Controller,
 )
 from mpcc_hybrid.control.core.observer import start_at_rest, update
-from mpcc_hybrid.control.core.screen import is_wild_input, screen_outputs
+from mpcc_hybrid.control.core.screen import is_implausible_input, screen_outputs
 from mpcc_hybrid.control.core.search import ALWAYS, IF_IT_FAILS, search
 from mpcc_hybrid.control.core.start import load_data
 from mpcc_hybrid.control.core.trajectory import clip
@@ -110,7 +110,7 @@ def sense(c: Controller, given: int) -> int:
 def conclude(c: Controller, usable: bool, success: bool) -> None:
     """Apply the first row of `guess`. If the rest is a `usable` plan too, shift it for the next step.
 
-    While plans miss the reference, other starts are tried ever more rarely.
+    While plans miss the reference, other starts are tried at intervals that double.
     """
     memory, p, missed = c.memory[0], c.p, not success
     for j in range(c.m):
@@ -170,16 +170,16 @@ def _take_reference(c: Controller, given: int) -> bool:
 
 @inner
 def _take_disturbances(c: Controller, given: int) -> None:
-    """In place of a value that is missing or wild, the one before it goes on."""
+    """A value that is missing or implausible is replaced by the one before it."""
     count, rows = len(c.disturbed), 1 if given & ONE_DISTURBANCE else c.horizon
     for j in range(count):
         k, first = c.disturbed[j], c.preview[j]
-        good, wild = c.before[k], is_wild_input(c, k, first)
+        good, implausible = c.before[k], is_implausible_input(c, k, first)
         for t in range(c.horizon):
             value = c.preview[min(t, rows - 1) * count + j]
             if not np.isfinite(value):
                 c.faults[c.p + k] |= MISSING
-            elif not (wild and value == first):
+            elif not (implausible and value == first):
                 good = value
             c.step_data[c.disturbance_at + t * count + j] = good
         c.inputs[k] = c.step_data[c.disturbance_at + j]

@@ -1,4 +1,4 @@
-"""The numbers of a running controller, apart from its solver: the observer, the screen and the warm start."""
+"""The numbers of a running controller, apart from its solver: the observer, the outlier gate and the warm start."""
 
 from typing import Annotated, Any
 
@@ -51,7 +51,7 @@ class Controller(FilterArrays):
     disturbed: Positions  # those that are measured disturbances
 
     # What a step is given, and what it gives.
-    measured: Floats  # (outputs,); a wild entry becomes NaN
+    measured: Floats  # (outputs,); an implausible entry becomes NaN
     given_reference: Floats  # (horizon, outputs)
     applied: Floats  # (moved inputs,)
     preview: Floats  # (horizon, disturbances)

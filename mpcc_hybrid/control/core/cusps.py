@@ -1,4 +1,4 @@
-"""What is left to try where the slopes mislead: at a jump, or at the root of a kink, whose slope is infinite.
+"""Recovery where derivatives mislead: at a jump, or at a cusp such as sqrt(max(x, 0)), whose slope is infinite.
 
 First the slope of each such root is taken a little way from its zero, at a few distances in turn. Then comes a compass
 search, which needs no slope. A plan that neither can better counts as converged, with nothing proved.
@@ -17,7 +17,7 @@ _PROGRESS = 1e-5  # the share of the cost that must be gained before everything 
 
 @inner
 def recover(w: Workspace, stop: int) -> int:
-    """Instead of this stop, or of creeping on, go on with what has not been tried since the cost last fell."""
+    """After a stop or slow progress, try the next remedy that has not been tried since the cost last fell."""
     state = w.state[0]
     if stop in (CERTIFIED, STATIONARY) and state.widening == 0 and not _on_a_tie(w):
         return stop
@@ -29,7 +29,7 @@ def recover(w: Workspace, stop: int) -> int:
     if (exhausted or stop == RUNNING) and not _polled(w, least) and exhausted:
         return STALLED
     set_widths(w, (state.widening + 1) % len(_WIDTHS))
-    state.damping, state.walls = state.least_damping, False
+    state.damping, state.hard_ties = state.least_damping, False
     return RUNNING
 
 

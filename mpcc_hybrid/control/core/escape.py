@@ -1,4 +1,4 @@
-"""A look across the concave kinks near a local optimum, behind which the cost may fall again.
+"""Trial steps across the concave kinks near a local optimum, behind which the cost may fall again.
 
 A piece that takes over a term of negative weight lowers the cost by that weight times its margin. One Newton step
 with that pull, at every stage where it may pay, gives a plan to try.

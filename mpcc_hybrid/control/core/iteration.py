@@ -1,8 +1,8 @@
-"""The outer loop: linearise, solve a QP that knows the kinks, step, and at the end check the ties.
+"""The SQP iterations: linearise, solve a QP that includes the kinks, take a step, and at the end check the ties.
 
-A max term of positive weight is a convex ridge, and the QP has it as such: it stays on the ridge or pays to cross
-it, so one step can pass through many regions. Where that model fails, ties become walls and each is crossed only
-when its multipliers say so, which is exact.
+A max term with a positive weight in the costate is a convex kink, which the QP models exactly: a step stays on the kink
+or pays to cross it, so one step can pass through many regions. If such a step fails, the ties become hard constraints
+of the QP (`hard_ties`), and one is crossed only when its multipliers show that this lowers the cost.
 """
 
 import numpy as np
@@ -18,6 +18,7 @@ from mpcc_hybrid.control.core.timing import is_late
 from mpcc_hybrid.control.core.trajectory import accept, excess_of, linearise, roll_out, run_costate
 from mpcc_hybrid.control.core.workspace import (
     CERTIFIED,
+    CLIPPED,
     FAILED,
     FEASIBLE,
     HARD,
@@ -30,8 +31,8 @@ from mpcc_hybrid.control.core.workspace import (
 from mpcc_hybrid.symbolic.jit.shared import inner
 
 _ESCAPES = 6
-_CREEPING = 3  # the iteration from which the curvature of the model is worth its cost
-_PATIENCE = 16  # iterations, after which those on a model with cusps are taken to creep
+_CREEPING = 3  # the iteration from which a step with the exact Hessian is worth its cost
+_PATIENCE = 16  # iterations on a model with cusps, after which `recover` is tried
 _REFINEMENTS = 12
 _HARDEST = 1e8
 
@@ -56,7 +57,7 @@ def iterate(w: Workspace, iterations: int) -> int:
         if state.late:
             try_unfinished(w, state.feedback)
             break
-        # A step that raises the merit this much leaves no digit of the sum of the two.
+        # If the step raises the merit this much, predicted + gap is all rounding error.
         solved = np.isfinite(state.predicted + state.gap) and state.predicted > -1e14 * state.resolution
         if solved and state.damping == state.least_damping:
             state.within_reach = state.objective - state.predicted - state.gap
@@ -68,7 +69,9 @@ def iterate(w: Workspace, iterations: int) -> int:
             stop = STALLED
         else:
             stop = take_step(w)
-            if stop == RUNNING and (w.second_order or len(w.block_sizes)) and state.iterations >= _CREEPING:
+            if stop == STALLED and _removes_violation(w):
+                stop = _refine(w)
+            elif stop == RUNNING and (w.second_order or len(w.block_sizes)) and state.iterations >= _CREEPING:
                 curved_step(w)
         if w.rough and not state.check_only and (stop != RUNNING or state.iterations % _PATIENCE == 0):
             stop = recover(w, stop)
@@ -111,14 +114,14 @@ def _ran_away(w: Workspace) -> bool:
 
 @inner
 def _set_caps(w: Workspace) -> None:
-    """Give the QP its damping, and each max term its cap: its weight if it is a ridge, none if it is a wall."""
+    """Give the QP its damping, and each max term its cap: its weight at a convex kink, or infinity at a hard tie."""
     state = w.state[0]
     damp(w, state.damping)
     if w.terms:
         run_costate(w)
     for g in range(w.static_groups, len(w.cap)):
         w.cap[g] = w.penalty[g] = w.weight[g] if w.weight[g] * w.length[g] > state.force_noise * w.worth[g] else 0.0
-        if state.walls and tied_piece(w, g) != NO_PIECE:
+        if state.hard_ties and tied_piece(w, g) != NO_PIECE:
             w.cap[g], w.saturated[g] = np.inf, 0
         if w.count[g] and w.cap[g] == 0.0:
             clear(w, g)
@@ -131,12 +134,8 @@ def _at_rest(w: Workspace) -> int:
     if w.affine and state.damping > state.least_damping and not state.undamped:
         state.damping, state.undamped = state.least_damping, True
         return RUNNING
-    if (state.misfit > max(1.0, 2 * state.left_over) and not state.check_only) or moves_light_channel(w):
-        # Beside a far heavier part of the cost, the merit cannot tell what the step gains.
-        state.refinements += 1
-        if state.check_only or state.refinements > _REFINEMENTS:
-            return STALLED
-        return RUNNING if try_step(w, 1.0, state.feedback, -state.enough) else STALLED
+    if (_removes_violation(w) and not state.check_only) or moves_light_channel(w):
+        return _refine(w)
     if state.violation > FEASIBLE and state.hardness < _HARDEST and not state.check_only and _gave_way(w):
         if state.hardness == 1.0 and state.best_objective == np.inf:
             state.shortfall = _shortfall(w)
@@ -149,11 +148,32 @@ def _at_rest(w: Workspace) -> int:
         run_costate(w)
         waiting = overloaded(w)
         if waiting:
-            state.walls = True
+            state.hard_ties = True
             return RUNNING if not state.check_only and switch(w, waiting) else STATIONARY
         if not state.check_only and _escaped(w):
             return RUNNING
     return CERTIFIED
+
+
+@inner
+def _removes_violation(w: Workspace) -> bool:
+    """Whether the QP's step would at least halve a violation that is small in the merit, but above its tolerance."""
+    return bool(w.state[0].misfit > max(1.0, 2 * w.state[0].left_over))
+
+
+@inner
+def _refine(w: Workspace) -> int:
+    """Take the QP's step although its gain is too small for the merit to show, unless the merit clearly rises."""
+    state = w.state[0]
+    state.refinements += 1
+    if state.check_only or state.refinements > _REFINEMENTS:
+        return STALLED
+    # A rollout moves inputs onto their active limits, which would undo a tiny step off a weakly active one.
+    for row in range(w.static_rows):
+        g = w.group_of[row]
+        if w.kind[g] == CLIPPED and w.active[row] and w.level[row] < -1e-9 * w.length[g]:
+            clear(w, g)
+    return RUNNING if try_step(w, 1.0, state.feedback, -state.enough) else STALLED
 
 
 @inner
@@ -168,7 +188,7 @@ def _shortfall(w: Workspace) -> float:
 
 @inner
 def _drop_hardness(w: Workspace) -> None:
-    """If higher caps have gained nothing, go back to the plan before them. Beside them the cost is lost to rounding."""
+    """If higher caps have gained nothing, go back to the plan before them, since they swamp the cost."""
     state = w.state[0]
     if state.hardness > 1.0 and state.best_objective == np.inf and _shortfall(w) > 0.999 * state.shortfall:
         for a in range(len(w.z)):
@@ -194,6 +214,6 @@ def _escaped(w: Workspace) -> bool:
         if is_late(w) or not aim_across(w):
             break
         if try_step(w, 1.0, False, 100 * state.enough):
-            state.walls = False
+            state.hard_ties = False
             return True
     return False

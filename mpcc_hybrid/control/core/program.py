@@ -127,7 +127,7 @@ class Program:
         self.block_sizes = np.array(list(map(len, blocks)), dtype=np.int64)
         if self.block_sizes.max(initial=0) > MAX_BLOCK:
             raise NotForSqpError(
-                f"nonlinear terms that tie {self.block_sizes.max()} variables together, only {MAX_BLOCK}"
+                f"nonlinear terms that couple {self.block_sizes.max()} variables (the limit is {MAX_BLOCK})"
             )
         i, j = np.hstack([np.zeros((2, 0), int), *([np.repeat(b, len(b)), np.tile(b, len(b))] for b in blocks)])
         self.curvature = take(ca.vertcat(0, values), places[i, j] if count else i)

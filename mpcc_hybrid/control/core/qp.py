@@ -41,21 +41,21 @@ def solve_qp(w: Workspace) -> None:
     _restart(w, rigidity)
     patience, tried_at, at_rest = _PATIENCE * (4 if w.terms else 1), -1, False
     for steps in range(100 + patience + 4 * w.free + w.static_groups):
-        if at_rest and steps == tried_at + _PATIENCE:  # The active sets do not settle, so the path's word stands.
+        if at_rest and steps == tried_at + _PATIENCE:  # No active set settles, so keep the interior point's result.
             _restart(w, _STIFF)
             state.predicted = state.gap = state.misfit = 0.0
             return
-        if tried_at < 0 and (steps == patience or (state.jammed and not w.terms and steps == _WHOLE_STEPS)):
+        if tried_at < 0 and (steps == patience or (state.interior_solved and not w.terms and steps == _WHOLE_STEPS)):
             tried_at, rigidity, whole_steps, rounds = steps, _STIFF, -1, 0
             _restart(w, rigidity)
-            state.jammed = follow_path(w)
+            state.interior_solved = follow_path(w)
             _recentre(w, rigidity)
-            if state.jammed and not w.terms:  # Its step is good. A proof, or a kink, needs the active sets exactly.
+            if state.interior_solved and not w.terms:  # Only a proof or a kink needs exact active sets.
                 _assess(w)
                 if (state.predicted > state.enough or state.violation > FEASIBLE) and _is_solved(w):
                     return
                 at_rest = abs(state.predicted) + abs(state.gap) <= state.enough
-            if not (state.jammed or state.late):
+            if not (state.interior_solved or state.late):
                 rigidity = _SOFT
                 _start_empty(w, rigidity)
             _settle_all(w)
@@ -154,10 +154,10 @@ def _recentre(w: Workspace, rigidity: float) -> None:
         w.centre[row] = w.multiplier[row]
     for g in range(len(w.stiffness)):
         size = w.worth[g]
-        if rigidity > _STIFF and w.count[g] > w.saturated[g]:  # Multipliers creep, and large ones most.
+        if rigidity > _STIFF and w.count[g] > w.saturated[g]:  # Large multipliers converge most slowly.
             for row in range(w.group_start[g], w.group_start[g + 1]):
                 size = max(size, 1e-2 * w.multiplier[row] * w.length[g])
-        # A light group is softer, or the band in which it is quadratic would be so thin that Newton steps jam.
+        # A group with a low cap is softer, or its quadratic zone would be so thin that Newton steps stall.
         if w.cap[g] > 0.0:
             size = min(size, w.cap[g] * w.length[g])
         w.stiffness[g] = rigidity * size / w.length[g] ** 2

@@ -47,7 +47,7 @@ def select(w: Workspace, g: int, piece: int) -> None:
 def _rebase(w: Workspace, g: int) -> None:
     base = w.value[w.mode[g]]
     for row in range(w.group_start[g], w.group_start[g + 1]):
-        w.value[row] = min(w.value[row] - base, 0.0)  # a tie is exact, so that walls never contradict each other
+        w.value[row] = min(w.value[row] - base, 0.0)  # exact ties, so that `hard_ties` stay consistent
 
 
 @inner

@@ -1,4 +1,4 @@
-"""The state of a plant at rest: least squares on x = f(x, u) and y = h(x, u), by Gauss-Newton's shortest steps."""
+"""The state of a plant at rest: least squares on x = f(x, u) and y = h(x, u), by minimum-norm Gauss-Newton steps."""
 
 import numpy as np
 

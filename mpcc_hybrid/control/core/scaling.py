@@ -1,8 +1,8 @@
 """The scales to which every tolerance, damping and penalty refers, so that none depends on the user's units.
 
-A channel is a state, an output or an input along the horizon, or an extra variable. Its *scale* is how large it is in
-the plan, and at least its spread in training. Its *mobility* is how far it gives way to a unit force, by the diagonal
-of the cost's Hessian in the inputs: Jacobi's scaling. Neither is taken from the largest entry of the problem.
+A channel's *scale* is its size in the plan, and at least its standard deviation in training. Its *mobility* is the
+inverse of the cost's curvature in it, from the diagonal of the Hessian in the inputs (Jacobi scaling). Each channel has
+its own, so that one large signal does not set the tolerances of the others.
 """
 
 import numpy as np
@@ -11,7 +11,7 @@ from mpcc_hybrid.control.core.trajectory import appraise
 from mpcc_hybrid.control.core.workspace import CLIPPED, FIXED, SOFT, Workspace
 from mpcc_hybrid.symbolic.jit.shared import inner
 
-_INFERRED = 1e-2  # the share at which a size counts that the plan does not show, but may come to
+_INFERRED = 1e-2  # the weight of a size that references or constraints imply, but that the plan has not reached
 _DRIFT = 8.0  # the factor by which a scale may be off
 _CURVED, _FLAT = 1e-9, 1e-5  # the least damping of a variable in which the cost is quadratic, and piecewise linear
 
@@ -84,7 +84,7 @@ def _measure(w: Workspace) -> None:
 
 @inner
 def _weigh_channels(w: Workspace) -> None:
-    """The `curving` of each channel, and the `sloping` of one that has none. Soft bounds have no say in either."""
+    """The `curving` of each channel, and the `sloping` of one that has none. Soft bounds count in neither."""
     staged, share = (w.horizon + 1) * w.size, 1.0 / w.horizon
     w.curving.fill(0.0)
     w.sloping.fill(0.0)
@@ -141,7 +141,7 @@ def _set_mobility(w: Workspace) -> None:
 
 @inner
 def _weigh_groups(w: Workspace) -> None:
-    """The `length` and the `worth` of each group, and a force that no hard one should need."""
+    """The `length` and the `worth` of each group, and a multiplier that no hard one should reach."""
     state, steep, soft = w.state[0], 0.0, 0.0
     for g in range(len(w.length)):
         if g >= w.static_groups + w.terms:

@@ -1,4 +1,4 @@
-"""Measurements that cannot be right, such as -9999: a gate on the innovation, which a lasting jump passes.
+"""Outlier rejection for measurements such as -9999: a gate on the innovation, which accepts a jump that lasts.
 
 An output passes if it is near its prediction by any of these measures: half its range in training or, without
 training, most of its own size; ten times the recent innovations; five times the recent predicted changes. A first
@@ -20,7 +20,7 @@ _PATIENCE, _LONG_PATIENCE, _ABSURD = 2, 10, 100.0  # samples that are held back;
 
 @inner
 def screen_outputs(c: Controller) -> None:
-    """Put NaN for each wild entry of `measured`, and note the `faults`."""
+    """Put NaN for each implausible entry of `measured`, and note the `faults`."""
     n, screen, known = c.n, c.screen, c.memory[0].started
     if known:
         predict(c, at(c.x, 0), at(c.before, 0))
@@ -40,7 +40,7 @@ def screen_outputs(c: Controller) -> None:
 
 
 @inner
-def is_wild_input(c: Controller, k: int, value: float) -> bool:
+def is_implausible_input(c: Controller, k: int, value: float) -> bool:
     """The same for the model's input k, which is a measured disturbance."""
     return _rejected(c, c.p + k, value, _last(c, c.p + k), _wide(c, c.p + k, 0.0))
 

@@ -28,7 +28,7 @@ from mpcc_hybrid.control.core.workspace import (
 from mpcc_hybrid.symbolic.jit.shared import inner
 
 IF_IT_FAILS, ALWAYS, NO_OTHERS = range(3)
-_WIDE = 100  # bounds this many times wider than the plan and its reference call for say nothing of where to start
+_WIDE = 100  # bounds this many times wider than the reference needs are not used to place the starts
 
 
 @inner

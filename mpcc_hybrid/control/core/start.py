@@ -24,7 +24,7 @@ def begin(w: Workspace) -> int:
     state = w.state[0]
     state.hardness, state.force_noise = 1.0, 1e-6 if state.check_only else 1e-8
     state.easing = 1.0
-    state.interior = state.jammed = state.curved = False
+    state.interior = state.interior_solved = state.curved = False
     load_data(w)
     given = True
     for k in range(w.x0_at, len(w.step_data)):
@@ -48,7 +48,7 @@ def begin(w: Workspace) -> int:
     state.iterations = state.visits = state.refinements = 0
     state.stuck_at = state.within_reach = np.inf
     state.undamped, state.curved_damping = False, 1e-4
-    state.best_objective, state.walls, state.damping = np.inf, state.check_only, state.least_damping
+    state.best_objective, state.hard_ties, state.damping = np.inf, state.check_only, state.least_damping
     keep_if_best(w)
     return RUNNING
 

@@ -36,8 +36,8 @@ def take_step(w: Workspace) -> int:
         if is_late(w):
             return RUNNING
         length *= 0.5
-    if w.terms and not state.walls:
-        state.walls = True
+    if w.terms and not state.hard_ties:
+        state.hard_ties = True
     elif state.damping < _MOST_DAMPING and state.predicted + state.gap > 10 * state.enough:
         state.damping = min(max(state.damping, 1e-4) * 100, _MOST_DAMPING)
     else:  # rounding, unless the QP still promises much

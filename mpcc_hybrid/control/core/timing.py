@@ -17,7 +17,7 @@ def start_timing(w: Workspace) -> None:
 
 @inner
 def is_late(w: Workspace) -> bool:
-    """Whether no more time is left than it takes to go on as far again, and then to hand back a plan."""
+    """Whether the deadline would pass during another stretch as long as the last, plus the time to return a plan."""
     state, now = w.state[0], clock()
     if now > state.next_poll:
         state.next_poll = now + _POLL

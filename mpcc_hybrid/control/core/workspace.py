@@ -1,13 +1,22 @@
-"""The numbers that the compiled solver works on.
+"""The numbers that the compiled solver works on, and the terms that its modules use.
 
 The plan is one vector z: the stages e_0..e_T (see `stage`), then the user's extra variables. The problem is
 
     minimise  f(z) + sum over groups of  cap * max(0, row_1(z), row_2(z), ...)
 
-subject to the dynamics. Most often f is a convex quadratic and each row is affine; for the rest see `smooth`. A soft
-bound or a 1-norm term is a group whose cap is its weight. A hard constraint is one whose cap is out of reach. A max
-term of the model is one too, within a QP: its rows are the margins of its pieces, and its cap is its weight in the
-costate. Static rows and groups come first, then the margins and terms, stage by stage.
+subject to the dynamics. Most often f is a convex quadratic and each row is affine; for the rest see `smooth`.
+
+row        A function of z that should not be positive.
+group      The rows under one max: the two sides of a bound, a 1-norm term, or the pieces of a max term.
+cap        The weight of a group's exact penalty, and so the upper limit on the sum of its multipliers. That of a soft
+           bound or a norm is its weight in the cost. That of a hard constraint is too high to be reached.
+saturated  A group whose multipliers sum to its cap, so that its rows may be positive.
+term       A max, min or abs in the model. Within a QP it is a group: its rows are its pieces less the selected one
+           (their margins), and its cap is its weight in the costate. Two pieces that are equal are a tie.
+static     The rows and groups of the Pyomo model. They come first, and then the terms, stage by stage.
+channel    A state, an output or an input over the whole horizon, or an extra variable.
+length     The scale of a group's rows, and `worth` the cost of moving them by that much; see `scaling`.
+merit      The line search's function: f(z), plus the groups under a `penalty` that is just above their multipliers.
 """
 
 from typing import Annotated, Any
@@ -63,19 +72,19 @@ STATE = np.dtype(
         ("shortfall", "f8"),  # the violations before that, of the plan that `best` then holds
         ("spread", "f8"),  # by how much the scales have grown since the start
         ("tolerance", "f8"),
-        ("enough", "f8"),  # a fall in cost too small to go after
-        ("resolution", "f8"),  # that, but for the rounding in the active rows
+        ("enough", "f8"),  # a fall in cost that counts as none
+        ("resolution", "f8"),  # the same, without the allowance for rounding in the active rows
         ("force_noise", "f8"),  # a multiplier times a length that counts as zero, as a share of the group's worth
         ("damping", "f8"),  # a proximal term on the step, relative to the curvature of the cost
         ("least_damping", "f8"),
-        ("easing", "f8"),  # a factor on all damping, below 1 while a convex problem is on a long way
+        ("easing", "f8"),  # a factor on all damping, lowered when a convex problem takes many iterations
         ("curved_damping", "f8"),  # that of a step with `second`
         ("predicted", "f8"),  # the fall in merit along the QP's step
         ("gap", "f8"),  # the QP's duality gap: how much more an exact solution might gain
-        ("misfit", "f8"),  # the worst violation that the merit makes light of, as a share of what is allowed
+        ("misfit", "f8"),  # the worst violation of a group, as a multiple of its tolerance
         ("left_over", "f8"),  # the same after the QP's step
         ("unsettled", "f8"),  # and of the groups that are below their caps
-        ("refinements", "i8"),  # steps that were taken although the merit could not tell their gain
+        ("refinements", "i8"),  # steps whose gain was too small for the merit to show
         ("within_reach", "f8"),  # the objective that the last QP with the least damping promised
         ("stuck_at", "f8"),  # the objective at which the `attempts` began
         ("attempts", "i8"),  # to get past a cusp
@@ -83,12 +92,12 @@ STATE = np.dtype(
         ("visits", "i8"),  # how many of `visited` are in use
         ("check_only", "?"),  # take no step
         ("unlimited", "?"),  # rollouts let the inputs pass their limits
-        ("walls", "?"),  # the QP may not cross a tie
+        ("hard_ties", "?"),  # the QP may not cross a tie
         ("undamped", "?"),  # the damping was dropped at this plan
         ("curved", "?"),  # `second` is a part of the Hessian
         ("feedback", "?"),  # `gain` belongs to the QP's step
-        ("interior", "?"),  # the module of that name is at work
-        ("jammed", "?"),  # and has solved the last QP of this solve that it got
+        ("interior", "?"),  # the interior-point method is running
+        ("interior_solved", "?"),  # it solved the last QP that it was given in this solve
         ("has_basis", "?"),  # `basis` belongs to this linearisation
     ],
     align=True,
@@ -132,12 +141,12 @@ class Workspace(Layered):
     static_groups: int
     nonlinear_rows: int  # the first of the static ones
     affine: int  # whether the model is affine within each region, the rows too, and the cost quadratic
-    invariant: int  # whether the module of that name is tried first
-    fitted: int  # whether it has been trained
+    invariant: int  # whether the solver for linear time-invariant problems is tried first
+    fitted: int  # whether the model was fitted, and not given by hand
     coupled: int  # whether the Newton step is always dense
     rough: int  # whether the model has jumps, or roots of its kinks
     unstable: int  # whether a rollout without feedback may blow up
-    explosive: int  # and whether rounding is enough for that
+    explosive: int  # whether rounding errors alone may blow it up
 
     # Addresses of compiled code, or 0 for none. That of a stage comes with the constants that it takes first.
     data: int
@@ -197,7 +206,7 @@ class Workspace(Layered):
     inferred: Floats  # its size as other channels and the constraints suggest
     curving: Floats  # the cost's second derivative in it
     sloping: Floats  # the slope of the cost's linear and piecewise-linear terms
-    mobility: Floats  # how far it gives way to a unit force
+    mobility: Floats  # the inverse of the cost's curvature in it, with its effects on other channels
     floor: Floats  # its least damping
     reach: Matrix  # (states and outputs, inputs): how far a unit of an input moves it
     to_input: Matrix  # (inputs, outputs): the input that moves the outputs by a unit

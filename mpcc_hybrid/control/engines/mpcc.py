@@ -159,7 +159,7 @@ class MpccEngine:
             plan.objective, plan.proof = result.objective, result.proof if exact else Proof.FEASIBLE
         plan.status = result.status if plan.feasible and agrees else Status.FAILED
         if plan.status is Status.FAILED and plan.proof not in (Proof.FEASIBLE, Proof.NOTHING):
-            plan.status = Status.CONVERGED  # the check counts for more than a back end that degeneracy has stalled
+            plan.status = Status.CONVERGED  # The plan is certified, although degeneracy stalled the back end.
         elif not agrees:
             plan.detail = "The solver's outputs are not those of a simulation of its inputs."
         return plan

@@ -30,13 +30,13 @@ _MOST_OPTIONS, _MOST_ROUNDS, _MOST_FEATURES, _MOST_CROSSINGS = 48, 4, 6, 3
 
 
 class SearchEngine(SqpEngine):
-    """Sweeps of dynamic programming propose plans, and a simulation under the whole problem judges each.
+    """Sweeps of dynamic programming propose plans, and each is evaluated by a simulation of the whole problem.
 
     Switched inputs start from the relaxed plan, in which they move freely. Across jumps, the sweeps try a grid over the
     inputs' ranges and then ever narrower corridors around the best plan. Many inputs are searched a few at a time.
 
     Attributes:
-        sees_all: Whether each cost and constraint lies within one stage. A sweep is blind to the others.
+        sees_all: Whether each cost and constraint lies within one stage. A sweep ignores those that do not.
     """
 
     in_core = False
@@ -85,7 +85,7 @@ class SearchEngine(SqpEngine):
             return self._given_up(relaxed)
         best = self._first(relaxed, guess) if self._switches else self._ranked(relaxed)
         if best is None:
-            return self._given_up(relaxed, "No switching keeps both the u_bounds and min_on and min_off.")
+            return self._given_up(relaxed, "No on/off sequence satisfies u_bounds together with min_on and min_off.")
         best = self._across_jumps(best) if self._jumps else self._switched(best, relaxed)
         return self._concluded(self._backed_off(best[1]), relaxed)
 
@@ -248,7 +248,7 @@ class SearchEngine(SqpEngine):
         return Costs(z, gradient.reshape(z.shape), *parts)
 
     def _spread(self, best: Any) -> float:
-        """By how much the rest of a plan could at most be cheaper than that of another one that is as good as this."""
+        """The pruning margin: a node this much dearer than the cheapest of its stage cannot lead to a better plan."""
         plan, m = best[1], self._statement.dynamics.m
         if not plan.feasible or self._is_small():
             return math.inf

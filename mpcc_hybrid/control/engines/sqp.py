@@ -22,6 +22,7 @@ _CHECK_TOLERANCE = 1e-6  # another solver's plan is only as exact as that solver
 _SETTLING = 8  # the iterations that try to better it
 _NEAR = 1e-2  # a move of the inputs, in their scales, that only polishes it
 _DESCENT = 1e-5  # the share of its cost that they must gain to refute it
+_WIDE = 1e5  # the range of an input, in its scales, from which it counts as unbounded
 
 
 class _NotConvexError(NotForSqpError):
@@ -73,7 +74,7 @@ class SqpEngine:
         w, self._code = assemble(stage, self.program, self.reading, statement, self._data, starts)
         self.arrays, self.address = w, w.seal()
         self.continuous, exact = stage.continuous, w.affine and stage.continuous
-        self._certified = Proof.STATIONARY if not exact else Proof.LOCAL_OPTIMUM if w.terms else Proof.GLOBAL_OPTIMUM
+        self._provable = Proof.STATIONARY if not exact else Proof.LOCAL_OPTIMUM if w.terms else Proof.GLOBAL_OPTIMUM
         self._stages = w.z[: (horizon + 1) * stage.size].reshape(horizon + 1, stage.size)
         self._parts = (np.s_[:-1, -stage.m :], np.s_[:, stage.n : stage.n + stage.p], np.s_[:, : stage.n])
         self._parameters: list[float] | None = None
@@ -158,6 +159,20 @@ class SqpEngine:
             self.arrays.parameters[:] = values
             self._check_convex()
             self._parameters, self.setting = values, Setting.of(self._statement, self._name)
+            unproved = self._provable is Proof.GLOBAL_OPTIMUM and self._has_free_input()
+            self._certified = Proof.STATIONARY if unproved else self._provable
+
+    def _has_free_input(self) -> bool:
+        """Whether an input costs nothing and has no limit.
+
+        A slope within the tolerance then proves little: behind an unstable zero, inputs that grow exponentially along
+        the horizon can reach a far lower cost.
+        """
+        statement, now = self._statement, self._statement.get
+        if statement.priced or (weighted := now("move_weight") + now("input_weight") > 0).all():
+            return False
+        reach = np.minimum(now("u_max") - now("u_min"), statement.horizon * now("move_limit", np.inf))
+        return bool((~weighted & (reach > _WIDE * statement.scales.u)).any())
 
     def _check_convex(self) -> None:
         w = self.arrays
