@@ -73,11 +73,11 @@ class LoopCheck:
         return list(self.plants.index[~self.plants["holds"]])
 
     def to_frame(self) -> pd.DataFrame:
-        """`plants`."""
+        """A copy of the table `plants`."""
         return self.plants.copy()
 
     def lines(self) -> list[str]:
-        """The worst margins, and the plants that were lost."""
+        """The summary by lines: the worst margins, and the plants on which the loop does not settle."""
         worst, others = self.margins.min(), len(self.plants) - 1
         held = f"The loop holds on the model and on all {others} plants that differ from it."
         if self.lost:

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MAX_VALUES = 10_000_000
-_SWITCHES = 10  # the fewest for each signal of a test. Where there is time, they lie a settling time apart.
+_SWITCHES = 10  # the fewest for each signal. In a long enough test they lie a settling time apart on average.
 _SETTLINGS = (2, 20)  # the least and the default length of a test
 _LEVELS = 5  # where the plant may be nonlinear
 _DRAWS, _DRAWN_SAMPLES = 200, 1_000_000  # the most candidates for a channel, and their samples in all
@@ -40,8 +40,9 @@ class Experiment:
         u: (samples, channels): the plant's inputs, or under `feedback` the set-points of its controller.
         names: Of those channels.
         dt: The sample time.
-        settling_time: That which the signals are made for, in the units of `dt`.
+        settling_time: The settling time that the signals are designed for, in the units of `dt`.
         predicted: The model's response by the name of each output. Empty without a model, and under feedback.
+        units: By channel name, where the model has them.
     """
 
     u: Array
@@ -58,7 +59,7 @@ class Experiment:
         return pd.DataFrame(self.u, pd.Index(np.arange(len(self.u)) * self.dt, name="time"), list(self.names))
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
-        """Write `to_frame`."""
+        """Write the signals as CSV, with the time in the first column."""
         write_atomically(path, as_csv(self.to_frame()))
 
     def plot(self, ax: Any = None) -> Any:
@@ -102,7 +103,7 @@ def design_experiment(
         feedback: True gives set-points within `y_bounds`, for a plant that must stay under its controller.
         disturbances: Inputs of the model that cannot be moved.
         levels: How many each signal has. By default 2 for a linear model, which gives the most power, and otherwise 5.
-        seed: Another gives other signals.
+        seed: Of the random switching times and levels.
     """
     if model is not None and (not isinstance(model, Model) or dt not in (None, model.dt)):
         raise ValueError("Give a model, such as fit.model, which has its own dt; or else settling_time and dt.")
@@ -170,7 +171,7 @@ def _settling(point: Point | None) -> float:
 
 
 def _signals(rng: np.random.Generator, samples: int, settling: float, levels: int, limits: Array) -> Array:
-    """From -1 to 1. Each is that of many draws which is least like a constant and like the others at any near lag."""
+    """From -1 to 1. Of many draws, each is the least correlated with a constant and with the others, at near lags."""
     chosen, lags, size = [np.ones(samples)], math.ceil(settling), fft.next_fast_len(samples + math.ceil(settling) + 1)
     for limit in limits:
         # A stretch must be long enough to get to its level.

@@ -28,7 +28,7 @@ CHOSEN = ("output_chosen", "move_chosen")
 
 
 class Choices(NamedTuple):
-    """Those arguments of `MPC`, as they were given."""
+    """These arguments of `MPC`, as the user gave them. None was left out."""
 
     solver: Any
     adaptation: float | None

@@ -5,10 +5,10 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from mpcc_hybrid.control.mpc import MPC
 from mpcc_hybrid.control.ocp import OCP
@@ -23,6 +23,13 @@ from mpcc_hybrid.signals.plots import Trace, label, plot_panels
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+class SimulatedPlant(Protocol):
+    """A plant such as those in `plants`. Its `x0`, if it has one, is the default first state."""
+
+    def step(self, x: Array, u: Array) -> ArrayLike:
+        """The next state."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,8 +56,8 @@ class ClosedLoop:
     reference: Array
     disturbance: Array
     status: tuple[Status, ...]
-    success: Any
-    outside_training: Any
+    success: NDArray[np.bool_]
+    outside_training: NDArray[np.bool_]
     seconds: Array
     cost: float
     schedules: dict[str, Array] = field(default_factory=dict)
@@ -114,12 +121,12 @@ class ClosedLoop:
 
 def closed_loop(
     mpc: MPC,
-    plant: Any = None,
+    plant: Model | SimulatedPlant | Callable[[Array, Array], ArrayLike] | None = None,
     *,
     reference: ArrayLike | None = None,
     steps: int | None = None,
     x0: ArrayLike | None = None,
-    output: Callable[[Any], ArrayLike] | None = None,
+    output: Callable[[Array], ArrayLike] | None = None,
     disturbance: ArrayLike | None = None,
     price: PerStep = None,
     u_bounds: BoundPair = None,
@@ -136,14 +143,14 @@ def closed_loop(
         plant: A model, a `plants.Plant`, or a function (x, u) -> x+. It gets all of the model's inputs, measured
             disturbances too. By default the controller's own model.
         reference: (outputs,), or one row per sample. The last row is held.
-        steps: By default the most rows that are given.
+        steps: The length of the run. By default that of the longest signal that is given.
         x0: The plant's first state. A function needs it. A model starts by default at rest under the last input.
         output: For a function, x -> y. By default y = x.
         disturbance: Measured disturbances, in the form of `reference`.
         price: As for `OCP`, with one row or one per sample. The last row is held.
-        u_bounds: Likewise.
-        y_bounds: Likewise. Row k bounds the outputs at sample k.
-        x_bounds: Likewise.
+        u_bounds: Input bounds, in the same way.
+        y_bounds: Output bounds, in the same way. Row k bounds the outputs at sample k.
+        x_bounds: The same, for the states.
         preview: Whether the controller sees all these ahead over its horizon.
         noise: Standard deviation of the white noise on each measurement.
         seed: Of that noise.
@@ -186,11 +193,11 @@ def closed_loop(
             **coming,
         )
         seconds[k], u[k], last = time.perf_counter() - start, step.u, step.u
-        held.append({name: rows[0].copy() for name, rows in mpc.prepared.data.scheduled.items()})
+        held.append({name: rows[0].copy() for name, rows in mpc.session.data.scheduled.items()})
         flags.append((step.status, step.success, bool(step.outside_training)))
         x = advance(x, np.array(dynamics.joined(last, known[k])))
     status, success, outside = zip(*flags, strict=True)
-    tracks = not ocp.statement.priced or bool(mpc.prepared.data.has_reference[0])
+    tracks = not ocp.statement.priced or bool(mpc.session.data.has_reference[0])
     if reference is None:
         wanted[:] = ocp.model.outputs.mean if tracks or ocp.statement.needs_reference else np.nan
     # A step's first bound on y or x is that of the next sample.

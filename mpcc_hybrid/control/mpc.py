@@ -11,9 +11,8 @@ from numpy.typing import ArrayLike
 
 from mpcc_hybrid.control.core import entry
 from mpcc_hybrid.control.core.control import BLIND, COLD, REFUSED
-from mpcc_hybrid.control.core.controller import APPLIED, IMPLAUSIBLE, MISSING, OUTSIDE, REFERENCE, Controller
-from mpcc_hybrid.control.core.reading import NotForSqpError
-from mpcc_hybrid.control.core.workspace import STATUSES, Workspace
+from mpcc_hybrid.control.core.controller import APPLIED, IMPLAUSIBLE, MISSING, OUTSIDE, REFERENCE
+from mpcc_hybrid.control.core.workspace import STATUSES
 from mpcc_hybrid.control.file import Choices, has_own_parts, write
 from mpcc_hybrid.control.observer import Observer
 from mpcc_hybrid.control.ocp import MAX_HORIZON, OCP
@@ -24,6 +23,7 @@ from mpcc_hybrid.control.problem.copying import Independent
 from mpcc_hybrid.control.problem.options import BoundPair, PerStep
 from mpcc_hybrid.control.problem.step_data import put
 from mpcc_hybrid.control.problem.switches import LONG
+from mpcc_hybrid.control.session import Session
 from mpcc_hybrid.control.solvers import SolverChoice
 from mpcc_hybrid.control.tuning.settings import Tuning, loop_weights, observer_for, refuse_unstable
 from mpcc_hybrid.estimation.filter import Kalman
@@ -37,7 +37,7 @@ _REMEMBERED = 2_000  # samples, from which the observer of a new model finds its
 
 @dataclass(slots=True, eq=False)
 class Step:
-    """What the controller decided.
+    """The result of `MPC.step`: apply `u`, and check `success`.
 
     Attributes:
         u: The input to apply, (inputs,). Always finite, and within its bounds and move limits.
@@ -80,22 +80,25 @@ class MPC(Independent):
         u_prev: The input that is being applied now.
         history: The samples just before the first step.
         x0: The state at the first step, if it is known.
-        offset_free: Whether to estimate what the model misses, so that a constant error goes to zero.
-        adaptation: The share of the present residual that enters that estimate at each step. Lower it for noisy
+        offset_free: Whether to estimate load disturbances and model error, so that no steady-state error is left.
+        adaptation: The gain of that estimate: the share of the residual that enters it at each step. Lower it for noisy
             measurements or a poor model, and raise it to reject load changes sooner. If it is given, the filter is not
             tuned either.
         kalman: The filter's noise. By default a model whose state is its outputs takes them as they were measured.
         deadline: Seconds after which a step takes the best plan so far.
 
     Attributes:
-        prepared: The solver.
-        given: The arguments `solver`, `adaptation` and `kalman`.
-        schedules: The bounds and prices for the next step, where they are per step; see `StepData.scheduled`.
-        run_time: How long each switched input had been on before its last sample; see `Switches`.
-        observer: The rest of the compiled controller, with its `running_state`.
+        ocp: The problem.
+        deadline: It may be changed between steps.
+
+    Examples:
+        >>> mpc = mh.MPC(mh.OCP(mh.LinearModel(0.9, 0.1, 1), u_bounds=(0, 100)), u_prev=50)
+        >>> u = mpc.step(50, reference=55).u
     """
 
-    _remade = ("_engine", "_given", "_ending", "schedules")
+    # For the package's own use: `session` is the solver, `observer` the rest of the compiled controller, and `run_time`
+    # how long each switched input had been on before its last sample.
+    _remade = ("_engine", "_given", "_ending")
 
     def __init__(
         self,
@@ -118,13 +121,12 @@ class MPC(Independent):
         refuse_unstable(ocp.tuner, loop_weights(ocp.tuner, ocp.statement, ocp.moves), lambda: has_own_parts(ocp))
         super().__init__()
         self.deadline = None if deadline is None else as_positive(deadline, "deadline")
-        self.ocp, self.prepared = ocp, ocp.prepare(solver)
+        self.ocp, self.session = ocp, Session(ocp.statement, solver)
         self.given = Choices(solver, adaptation, kalman)
         self.observer, self._past = self._new_observer(), deque[tuple[bytes, bytes]](maxlen=_REMEMBERED)
         self.offset_free = offset_free
         self._engine: Any = None
-        self._own: dict[str, Array] = {}  # the OCP's schedules, as they were last taken up
-        self._places: dict[str, tuple[int, int]] = {}  # of each in the observer's array
+        self.schedules = schedules.Running()
         self._revision = -1
         self.reset(u_prev=u_prev, history=history, x0=x0)
 
@@ -136,8 +138,8 @@ class MPC(Independent):
         if history is not None and x0 is not None:
             raise ValueError("Give history or x0, not both.")
         with self.lock:
-            self._own = {}
-            self._connect(anew=True)
+            self._connect()
+            self.schedules.follow(self.ocp.statement.schedules, restart=True)
             self._past.clear()
             self.observer.start(
                 None if u_prev is None else as_vector(u_prev, dynamics.m, "u_prev"),
@@ -155,7 +157,7 @@ class MPC(Independent):
             self._connect()
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model, the settings and the running state as JSON. What `load` gives goes on as this would.
+        """Write the model, the settings and the running state as JSON. `load` resumes from that state.
 
         What the file cannot hold, such as a constraint or a cost that you added, is refused by name.
         """
@@ -171,7 +173,7 @@ class MPC(Independent):
 
     @property
     def offset_free(self) -> bool:
-        """Whether plans allow for what the model misses."""
+        """Whether plans use the estimate of load disturbances and model error. It may be set between steps."""
         return bool(self.observer.arrays.memory["offset_free"][0])
 
     @offset_free.setter
@@ -189,14 +191,6 @@ class MPC(Independent):
         """The input that is taken to be applied now."""
         c = self.observer.arrays
         return c.u.copy() if c.memory["has_prev"][0] else None
-
-    def core(self) -> tuple[Controller, Workspace]:
-        """The two objects that the compiled step works on."""
-        if not getattr(engine := self._connect(), "in_core", False):
-            raise NotForSqpError(
-                f"the place of the solver {engine.setting.solver!r} in this controller", "solver='sqp'"
-            )
-        return self.observer.arrays, engine.arrays
 
     def step(
         self,
@@ -218,26 +212,26 @@ class MPC(Independent):
 
         Args:
             y: The outputs now, (outputs,), measured under the previous input.
-            reference: (outputs,), or (horizon, outputs) for y[1..T]. Left out, the last one goes on.
+            reference: (outputs,), or (horizon, outputs) for y[1..T]. By default the last one is kept.
             applied: The input that was really applied since the last step, if it was not this controller's.
             disturbance: The measured disturbances now, or (horizon, disturbances) from now on.
-            price: As for `OCP`: one row, or one for each step from now on. Left out, the last rows go on, a step later.
-            u_bounds: Likewise.
-            y_bounds: Likewise, for y[1..T].
-            x_bounds: Likewise.
+            price: As for `OCP`: one row, or one for each step from now on. By default the last rows move up by one.
+            u_bounds: Input bounds, in the same way.
+            y_bounds: The same, for y[1..T].
+            x_bounds: The same, for x[1..T].
         """
-        deadline = self.prepared.deadline(self.deadline, "deadline")
+        deadline = self.session.deadline(self.deadline, "deadline")
         with self.lock:
             engine, before = self._connect(), None
             if price is None and u_bounds is None and y_bounds is None and x_bounds is None:
                 given = self._put(y, reference, applied, disturbance)
             else:
                 options = {"price": price, "u_bounds": u_bounds, "y_bounds": y_bounds, "x_bounds": x_bounds}
-                values = schedules.for_solve(self.ocp.statement, options, self.schedules)
+                values = schedules.for_solve(self.ocp.statement, options, self.schedules.rows)
                 engine, given = self._connect(), self._put(y, reference, applied, disturbance)
                 before = self.observer.arrays.schedule.copy()
                 for name, rows in values.items():
-                    self.schedules[name][:] = rows
+                    self.schedules.rows[name][:] = rows
             c = self.observer.arrays
             if self._in_core:
                 limit = np.inf if deadline is None else deadline
@@ -252,7 +246,7 @@ class MPC(Independent):
                 c.schedule[:] = c.schedule if before is None else before
                 raise ValueError("reference holds NaN or infinity.")
             self._past.append((c.measured.tobytes(), c.before.tobytes()))
-            step = Step(c.u.copy(), status, plan and self.prepared.reported(plan))
+            step = Step(c.u.copy(), status, plan and self.session.reported(plan))
             if faults or plan is None:
                 self._describe(step)
             return step
@@ -282,38 +276,28 @@ class MPC(Independent):
 
         return write_unit(self, path, preview)
 
-    def _connect(self, *, anew: bool = False) -> Any:
+    def _connect(self) -> Any:
         """The engine, which is a new one after a change of the OCP's structure."""
-        engine, statement = self.prepared.refresh(), self.ocp.statement
+        engine, statement = self.session.refresh(), self.ocp.statement
         if engine is not self._engine:
-            running = self.observer.arrays.schedule
             if (old := self.observer).model is not self.ocp.model:
                 self.observer = self._new_observer()
                 self.observer.take_over(old, self._past)
             self._engine, self._in_core, c = engine, getattr(engine, "in_core", False), self.observer.arrays
             settings = self._engine.arrays.parameters if self._in_core else engine.setting.values.copy()
-            self.observer.connect(self.prepared.data, settings)
+            self.observer.connect(self.session.data, settings)
             self._given = [part.reshape(c.horizon, -1) for part in (c.given_reference, c.preview)]
             self._ending = c.memory[["faults", "started", "refused"]]
-            self.schedules, anew = self.prepared.data.split(c.schedule), True
-            for name, (start, size) in self._places.items():
-                self.schedules[name].ravel()[:] = running[start : start + size]
-            self._places = {
-                name: (self.prepared.data.start[f"{name}_at"] - 1, rows.size) for name, rows in self.schedules.items()
-            }
-        if anew or statement.revision != self._revision:
-            for name, rows in statement.schedules.items():
-                if rows is not self._own.get(name):
-                    self.schedules[name][:] = rows
-            self._own, self._revision = dict(statement.schedules), statement.revision
-            self._priced, self._needs_reference = (
-                statement.priced,
-                statement.needs_reference and self.ocp.dynamics.fitted,
-            )
+            self.schedules.move_to(self.session.data.split(c.schedule))
+            self._revision = -1
+        if statement.revision != self._revision:
+            self.schedules.follow(statement.schedules)
+            self._revision, self._priced = statement.revision, statement.priced
+            self._needs_reference = statement.needs_reference and self.ocp.dynamics.fitted
         return engine
 
     def _run_so_far(self, history: Dataset | None) -> Array:
-        """Before the sample under `u_prev`. What lies before a history, or before that sample, counts as long."""
+        """The run times before the sample under `u_prev`. A run that began before the known past counts as long."""
         statement, u_prev, moved = self.ocp.statement, self.u_prev, self.ocp.dynamics.moved
         run_time = np.zeros(len(moved))
         if u_prev is None or not statement.switches:
@@ -334,15 +318,15 @@ class MPC(Independent):
         """Check and copy what a step is given. Returns the bits that say what that is."""
         c, given = self.observer.arrays, 0
         put(c.measured, y, "y")
-        # Beside prices, only a reference that is really given brings in the weights that were left out.
+        # With a price, only a reference that is really given brings in the weights that were left out.
         if reference is not None or not (c.memory["has_reference"][0] or (self._priced and not self._needs_reference)):
-            put(self._given[0], self.prepared.default_reference() if reference is None else reference, "reference")
+            put(self._given[0], self.session.default_reference() if reference is None else reference, "reference")
             given = REFERENCE
         if applied is not None:
             put(c.applied, applied, "applied")
             given |= APPLIED
         if disturbance is not None or len(c.disturbed):
-            self.prepared.put_disturbance(self._given[1], disturbance)
+            self.session.put_disturbance(self._given[1], disturbance)
         return given
 
     def _solve_outside(self, given: int, deadline: float | None) -> Plan | None:
@@ -352,10 +336,10 @@ class MPC(Independent):
         found = entry.run(entry.SENSE, address, 0, given, np.inf if deadline is None else deadline)
         if found == REFUSED:
             return None
-        statement, data = self.ocp.statement, self.prepared.data
+        statement, data = self.ocp.statement, self.session.data
         if statement.switches:
             self.run_time = data.has_prev * statement.switches.after(statement.model, self.run_time, data.u_prev)
-            self.prepared.allow_for(self.run_time)
+            self.session.allow_for(self.run_time)
         if found != BLIND:
             data.covariance = self.observer.covariance() if self.ocp.dynamics.has_jumps else None
             plan = self._engine.solve(found == COLD, deadline)

@@ -5,7 +5,10 @@ from dataclasses import replace
 from typing import Any, Unpack
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
+from pyomo.core import ConcreteModel
+from pyomo.core.base.expression import ExpressionData
+from pyomo.core.expr import NumericValue
 
 from mpcc_hybrid.control.plan import Plan
 from mpcc_hybrid.control.prepared import PreparedOCP, SolveOptions
@@ -16,9 +19,10 @@ from mpcc_hybrid.control.problem.options import BoundPair, ChannelNames, PerChan
 from mpcc_hybrid.control.problem.scales import SCALING_HORIZON, Scales
 from mpcc_hybrid.control.problem.statement import Statement
 from mpcc_hybrid.control.problem.switches import Switches
+from mpcc_hybrid.control.session import Session
 from mpcc_hybrid.control.solvers import SolverChoice
+from mpcc_hybrid.control.tuning.candidates import Given
 from mpcc_hybrid.control.tuning.settings import (
-    Given,
     LeftOut,
     Tuning,
     chosen,
@@ -40,14 +44,16 @@ MAX_HORIZON = 10_000
 
 
 class OCP(Independent):
-    """Find the inputs u[0..T-1] that minimise, with `norm=2`,
+    """An optimal control problem on a model. Solve it once with `solve`, or at every sample with an `MPC`.
+
+    With `norm=2`, the inputs u[0..T-1] minimise
 
         sum over t = 1..T of    output_weight * (y[t] - r[t])^2
         + sum over t = 0..T-1 of  input_weight * (u[t] - input_target)^2 + move_weight * (u[t] - u[t-1])^2
         + sum over t = 0..T-1 of  price[t] * u[t]
         + terminal_weight * (y[T] - r[T])^2 + the penalty on soft bounds + the costs that were added.
 
-    With feedthrough, y[0] is costed against r[1] and bounded too, and y[T] holds the last input.
+    With feedthrough, y[0] is bounded too and compared with r[1], and y[T] is the output under the last input.
 
     An option is in the user's units. It is a number, a list with one per channel, or a dictionary by channel name.
     Bounds are a pair (lower, upper) of those or a dictionary of pairs, with None or 1e20 for no bound. Below, a scale
@@ -56,14 +62,14 @@ class OCP(Independent):
     single output is 1, and that of an output with an `output_weight` is the error that costs 1.
 
     `price`, `u_bounds`, `y_bounds` and `x_bounds` may have a row for each step: for u[0..T-1], and for y and x[1..T].
-    The four weights may be full matrices. Beside a price, those that are left out count only once there is a reference.
+    The four weights may be full matrices. With a price, those that are left out count only once there is a reference.
 
     The horizon and the move weights that are left out follow from the model: they give the quickest loop that keeps a
     robustness margin and a calm input. `tuning` has the values.
 
     Args:
         model: A model of any family, or an `LCModel`.
-        horizon: T, in samples. If it is left out, so may `blocks` and `terminal_weight` be, which are then chosen too.
+        horizon: T, in samples. If it is left out, it is chosen, along with `blocks` and `terminal_weight` if they are.
         response_time: The time in which an output is to make 90 % of a set-point step, in the units of `dt`. It sets
             the move weights in place of the margins. A longer one gives a calmer and more robust loop.
         output_weight: 1 / scale^2 by default. An output of weight 0 is only bounded, not tracked.
@@ -96,7 +102,15 @@ class OCP(Independent):
 
     Attributes:
         model: The model, with any `dead_time` in its state.
-        given_model: The model without that.
+        given_model: The model as it was given.
+        horizon: T, whether given or chosen.
+        input_names: The manipulated inputs, in the order of every `u`.
+        output_names: The outputs, in the order of every `y` and `reference`.
+
+    Examples:
+        >>> model = mh.LinearModel(0.9, 0.1, 1)
+        >>> ocp = mh.OCP(model, u_bounds=(0, 100), y_bounds=(None, 60))
+        >>> plan = ocp.solve([50], reference=55, u_prev=50)
     """
 
     def __init__(
@@ -124,7 +138,7 @@ class OCP(Independent):
         disturbances: ChannelNames = (),
         dead_time: PerChannel = 0,
         on_off: ChannelNames = (),
-        levels: Mapping[Any, ArrayLike] | None = None,
+        levels: Mapping[str, ArrayLike] | Mapping[int, ArrayLike] | None = None,
         min_on: PerChannel = None,
         min_off: PerChannel = None,
         norm: float = 2,
@@ -154,7 +168,7 @@ class OCP(Independent):
         input_weight, cross["input"] = options.split_matrix(input_weight, inputs, "input_weight")
         move_weight, cross["move"] = options.split_matrix(move_weight, inputs, "move_weight")
         self.soft = np.flatnonzero(options.per_channel(soft, self.output_names, 1, "soft")).tolist()
-        self._solvers: dict[Any, PreparedOCP] = {}
+        self._solvers: dict[str, tuple[Session, PreparedOCP]] = {}
         power = 2 if self.norm == 2 else 1
         weighted = _costing_one(output_weight, terminal_weight, self.output_names, power)
         span = int(horizon or SCALING_HORIZON + dynamics.n)
@@ -169,12 +183,14 @@ class OCP(Independent):
         given = Given(
             None if horizon is None else span,
             moves,
-            covered,
             options.weights(output_weight, outputs, 1 / scales.y**power, "output_weight"),
             options.left_out_or_weights(terminal_weight, outputs, "terminal_weight"),
             options.left_out_or_weights(move_weight, inputs, "move_weight"),
             options.weights(input_weight, inputs, 0.01 * has_target / scales.u**power, "input_weight"),
-            None if response_time is None else as_positive(response_time, "response_time") / self.model.dt,
+            shortest=covered,
+            response_time=None
+            if response_time is None
+            else as_positive(response_time, "response_time") / self.model.dt,
             every_step=move_limit is not None or bool(switches),
             terminal_constraint=bool(terminal_constraint),
         )
@@ -183,7 +199,7 @@ class OCP(Independent):
             weights = weights._replace(moves=np.arange(weights.horizon))
         self.horizon, self.moves = weights.horizon, weights.moves
         after = np.isnan(given.terminal) * weights.terminal / np.where(weights.output, weights.output, 1.0)
-        self.left_out = LeftOut(np.isnan(given.move), after, given.response_time)
+        self.left_out = LeftOut(after, given.response_time)
         scales = replace(scales, growth=scales.growth * self.horizon / span)
         statement = self.statement = Statement(
             dynamics, scales, self.horizon, self.norm, _formulation(self.model, form), switches, self.soft
@@ -200,6 +216,7 @@ class OCP(Independent):
             move_chosen=np.isnan(given.move),
         )
         values = {f"{kind}_cross": matrix for kind, matrix in cross.items() if matrix is not None}
+        rest: dict[str, Any]
         rest = {"input_target": input_target, "price": price, "move_limit": move_limit, "excess_weight": excess_weight}
         rest |= {"u_bounds": u_bounds, "y_bounds": y_bounds, "x_bounds": x_bounds, "terminal_bounds": terminal_bounds}
         values |= changes.read(statement, rest | {"x_excess_weight": x_excess_weight}, values)
@@ -212,7 +229,7 @@ class OCP(Independent):
             switches.state(statement.model, statement.steps)
 
     @property
-    def pyomo(self) -> Any:
+    def pyomo(self) -> ConcreteModel:
         """The Pyomo model, with `u[t, j]`, `x[t, i]` and `y[t, i]`. Add any variable or constraint to it."""
         statement = self.statement
         with statement.lock:
@@ -241,7 +258,7 @@ class OCP(Independent):
             self.left_out = left_out
             statement.change(values)
 
-    def add_cost(self, expression: Any) -> Any:
+    def add_cost(self, expression: NumericValue | float) -> ExpressionData:
         """Add a Pyomo expression to the cost. Returns it as a named expression; `.expr = 0` takes it out again."""
         m = self.pyomo
         index = len(m.added_cost)
@@ -257,17 +274,23 @@ class OCP(Independent):
                 "search" for switched inputs and jumps, "sqp" where it applies, a mixed-integer solver for other
                 integer variables, and otherwise "ipopt".
         """
-        return PreparedOCP(self.statement, solver)
+        return PreparedOCP(Session(self.statement, solver))
 
     def solve(self, x0: ArrayLike | None = None, *, solver: SolverChoice = None, **given: Unpack[SolveOptions]) -> Plan:
-        """Solve once, and load a feasible plan into the Pyomo model. See `prepare` and `PreparedOCP.solve`."""
+        """Solve once from the state x0, and load a feasible plan into the Pyomo model.
+
+        `solver` is as for `prepare`. The other keywords, such as `reference` and `u_prev`, are those of
+        `PreparedOCP.solve`.
+        """
         key = repr(solver)
         with self.lock:
             if key not in self._solvers:
-                self._solvers[key] = self.prepare(solver)
-            plan = self._solvers[key].solve(x0, **given)
+                session = Session(self.statement, solver)
+                self._solvers[key] = session, PreparedOCP(session)
+            session, prepared = self._solvers[key]
+            plan = prepared.solve(x0, **given)
             if plan.feasible:
-                self._solvers[key].load(plan)
+                session.load(plan)
         return plan
 
     @property
@@ -276,7 +299,7 @@ class OCP(Independent):
         return tuning_of(self.tuner, self.statement, self.moves)
 
     @property
-    def tracked(self) -> Any:
+    def tracked(self) -> NDArray[np.bool_]:
         """Whether each output has a weight."""
         return self.statement.tracked
 
@@ -303,9 +326,10 @@ class OCP(Independent):
         tuner = Tuner(
             dynamics, Scales.of(dynamics, self.horizon, weighted), options.envelope(now["u_min"], now["u_max"])
         )
-        costs = now["output_weight"], now["terminal_weight"], np.where(left_out.move, np.nan, now["move_weight"])
-        given = Given(self.horizon, self.moves, 1, *costs, now["input_weight"], left_out.response_time)
-        weights = chosen(tuner, replace(given, terminal_constraint=statement.has("terminal")), power)
+        move = np.where(values.get("move_chosen", statement.get("move_chosen")), np.nan, now["move_weight"])
+        given = Given(self.horizon, self.moves, now["output_weight"], now["terminal_weight"], move, now["input_weight"])
+        given = given._replace(terminal_constraint=statement.has("terminal"), response_time=left_out.response_time)
+        weights = chosen(tuner, given, power)
         refuse_unstable(tuner, scaled_weights(tuner, statement, weights))
         statement.swap(dynamics, tuner.scales, _formulation(model, self.form))
         self.given_model, self.model, self.dynamics, self.tuner = given_model, model, dynamics, tuner

@@ -38,7 +38,8 @@ class Setting(NamedTuple):
 class Plan(Ending):
     """Inputs over the horizon, with what the model predicts for them.
 
-    Whatever the status, `u` is finite and keeps the input bounds and the move limits.
+    Check `success` before you use it; `message` gives the outcome in words. Whatever the status, `u` is finite
+    and keeps the input bounds and the move limits.
 
     Attributes:
         u: (horizon, inputs), u[0..T-1].

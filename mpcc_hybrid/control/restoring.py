@@ -24,11 +24,7 @@ def from_document(document: dict[str, Any]) -> MPC:
         document["solver"],
     )
     time = None if chosen["response_time"] is None else as_positive(chosen["response_time"], "response_time")
-    move, terminal = (
-        as_vector(chosen["move"], ocp.dynamics.m, "move"),
-        as_vector(chosen["terminal"], ocp.dynamics.p, "terminal"),
-    )
-    ocp.left_out = LeftOut(move > 0, terminal, time)
+    ocp.left_out = LeftOut(as_vector(chosen["terminal"], ocp.dynamics.p, "terminal"), time)
     statement = ocp.statement
     statement.put(**{name: as_vector(chosen[name], len(statement.get(name)), name) > 0 for name in CHOSEN})
     if isinstance(solver, dict):
@@ -46,5 +42,5 @@ def from_document(document: dict[str, Any]) -> MPC:
     c.settled[:], mpc.run_time = False, as_vector(running["run_time"], c.m, "run_time")
     schedule = as_vector(running["schedule"], len(c.schedule), "schedule")
     c.schedule[:] = np.where(np.abs(schedule) >= INFINITE, np.copysign(np.inf, schedule), schedule)
-    statement.make_room(mpc.schedules)
+    statement.make_room(mpc.schedules.rows)
     return mpc

@@ -10,15 +10,15 @@ from mpcc_hybrid.control.engines.engine import Engine
 from mpcc_hybrid.control.engines.sqp import SqpEngine
 from mpcc_hybrid.control.problem.statement import Statement
 from mpcc_hybrid.control.problem.step_data import StepData
-from mpcc_hybrid.mpcc.solver import Solver
+from mpcc_hybrid.mpcc.solver import PyomoSolver, Solver
 from mpcc_hybrid.signals.arrays import as_count, as_positive
 from mpcc_hybrid.symbolic.from_pyomo import UnsupportedError
 
 if TYPE_CHECKING:
     from mpcc_hybrid.control.engines.search import SearchEngine
 
-SolverChoice: TypeAlias = str | Solver | None
-"""A name, a solver object, or None for the one that suits the problem."""
+SolverChoice: TypeAlias = str | Solver | PyomoSolver | None
+"""A name, a solver object of this package or of Pyomo, or None for the one that suits the problem."""
 
 
 @dataclass(frozen=True)
@@ -39,10 +39,11 @@ class OCPSolver(Solver):
 class SQP(OCPSolver):
     """Sequential quadratic programming in the inputs, with the model's kinks kept exact.
 
-    It takes linear constraints, a convex quadratic or piecewise-linear cost, and extra continuous variables.
+    It is the default solver of an OCP, and the one that exports to C. It takes smooth constraints and costs, convex
+    uses of abs, and extra continuous variables. Give it as `solver=` to change these settings.
 
     Attributes:
-        max_iterations: For each start.
+        max_iterations: The limit for each start.
         tolerance: It stops when a step could lower the cost by no more than this share.
         starts: How many starts a solve without a guess tries on a nonlinear model.
     """
@@ -92,7 +93,12 @@ class Search(OCPSolver):
 
 @dataclass(frozen=True)
 class SLSQP(OCPSolver):
-    """SciPy's SLSQP on the simulated cost, with its exact gradient. Input bounds are the only constraints."""
+    """SciPy's SLSQP on the simulated cost, with its exact gradient. Input bounds are the only constraints.
+
+    Attributes:
+        max_iterations: SciPy's `maxiter`.
+        tolerance: SciPy's `ftol`, on a cost that is scaled to start at about 1.
+    """
 
     max_iterations: int = 200
     tolerance: float = 1e-9
@@ -107,7 +113,11 @@ class SLSQP(OCPSolver):
 
 @dataclass(frozen=True)
 class DirectL(OCPSolver):
-    """SciPy's locally biased DIRECT, a global search without derivatives. Finite input bounds only."""
+    """SciPy's locally biased DIRECT, a global search without derivatives. Finite input bounds only.
+
+    Attributes:
+        max_evaluations: How many simulations of the cost it may use.
+    """
 
     max_evaluations: int = 5000
     name: ClassVar[str] = "direct"
@@ -149,7 +159,7 @@ _NAMED: dict[str | None, OCPSolver] = {
 _NAMED |= {name: _AsMpcc(name) for name in ("ipopt", "highs", "scip")}
 
 
-def as_ocp_solver(solver: Any) -> OCPSolver:
+def as_ocp_solver(solver: SolverChoice) -> OCPSolver:
     """From a name, None, any solver object, or a solver that Pyomo knows."""
     if isinstance(solver, OCPSolver):
         return solver

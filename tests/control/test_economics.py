@@ -105,6 +105,14 @@ def test_beside_prices_only_a_reference_brings_in_the_default_weights(model):
     assert priced.solve(x, u_prev=2).u == pytest.approx(np.full((T, 1), 2), abs=1e-4)
 
 
+def test_weights_that_one_update_gives_all_count_without_a_reference():
+    weights = {"output_weight": {0: 2.0}, "terminal_weight": {1: 3.0}}
+    model = mh.LinearModel(0.9 * np.eye(2), np.eye(2), np.eye(2))
+    given, updated = (mh.OCP(model, T, u_bounds=(-1, 1), price=0.1, **options) for options in (weights, {}))
+    updated.update(**weights)
+    assert updated.solve([1, 1]).objective == pytest.approx(given.solve([1, 1]).objective)
+
+
 def test_a_preview_moves_on_with_time_and_survives_all_else(tmp_path):
     upper = np.arange(1.0, T + 1)
     mpc = mh.MPC(mh.OCP(LAG, T, price=-1, u_bounds=(0, 20)), u_prev=0)

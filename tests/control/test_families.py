@@ -52,9 +52,9 @@ def test_a_start_at_rest_is_bumpless_even_where_the_model_is_wrong(name, feedthr
     model = families.model(name, 1, feedthrough)
     y = settled(model, [2.1])[1] + 0.2
     mpc = mh.MPC(mh.OCP(model, 6, u_bounds=(1, 3)), u_prev=2.1)
-    assert [mpc.step(y, reference=y).u[0] for _ in range(5)] == pytest.approx([2.1] * 5, abs=1e-3)
+    assert [mpc.step(y, reference=y).u[0] for _ in range(5)] == pytest.approx([2.1] * 5, abs=2e-4)
     mpc.reset(history=model.dataset(np.full(30, 2.1), np.full(30, y[0])))
-    assert mpc.step(y, reference=y).u == pytest.approx([2.1], abs=1e-3)
+    assert mpc.step(y, reference=y).u == pytest.approx([2.1], abs=2e-4)
 
 
 @every_family

@@ -134,6 +134,15 @@ def test_the_same_dynamics_in_other_states_take_over_in_the_middle_of_a_step():
     np.testing.assert_allclose(run(mpc, x, [1.0] * 20)[1], run(kept, x, [1.0] * 20)[1], atol=1e-6)
 
 
+def test_a_move_weight_that_is_set_to_its_chosen_value_outlives_a_model():
+    left, pinned = mh.OCP(LAG), mh.OCP(LAG)
+    chosen = pinned.tuning.move_weight
+    pinned.update(move_weight=chosen)
+    for ocp in (left, pinned):
+        ocp.update(model=SLOWER)
+    assert pinned.tuning.move_weight == chosen != left.tuning.move_weight
+
+
 def test_the_users_constraints_and_params_outlive_a_model():
     ocp = mh.OCP(LAG, 10)
     m, mpc, solver = ocp.pyomo, mh.MPC(ocp, u_prev=0), ocp.prepare("ipopt")

@@ -67,7 +67,7 @@ def test_no_offset_and_no_windup(model, gain):
         seen.append(y)
     assert seen[199] == pytest.approx(0.5, abs=1e-5)
     assert seen[-1] == pytest.approx(0.5, abs=1e-5)
-    assert max(seen[230:]) < 1.5  # after 30 and more samples at the limit, less than one step past the target
+    assert max(seen[230:]) < max(seen[100:200])  # Saturation leaves less overshoot than the small load step did.
 
 
 def test_without_offset_free_a_load_leaves_an_error():
@@ -165,12 +165,12 @@ def test_leaving_the_training_range_is_reported():
 def test_weights_and_bounds_change_between_steps_without_a_rebuild():
     ocp = mh.OCP(LAG, 10, u_bounds=(0, 100), y_bounds=(None, 100))
     mpc = mh.MPC(ocp, u_prev=40)
-    engine = mpc.prepared.refresh()
+    engine = mpc.session.refresh()
     ocp.update(u_bounds=(0, 42))
     assert mpc.step(55, reference=70).u == [42]
     ocp.update(u_bounds=(0, 100), y_bounds=(None, 56), move_weight=1e-6)
     assert mpc.step(55.275).plan.y.max() == pytest.approx(56)
-    assert mpc.prepared.refresh() is engine
+    assert mpc.session.refresh() is engine
 
 
 def test_noise_on_several_fitted_lags_is_filtered():

@@ -54,14 +54,15 @@ class ExportedController:
         with mpc.lock, mpc.ocp.statement.lock:
             self._mpc = mpc = copy.deepcopy(mpc)
         self.name, self.ocp, self.model, self.u_prev = name, mpc.ocp, mpc.ocp.model, mpc.u_prev
-        self._c, self._w = _core_of(mpc)
         mpc.deadline = None
         mpc.reset(u_prev=self.u_prev)
+        engine = _sqp_engine(mpc)
+        self._c, self._w = mpc.observer.arrays, engine.arrays
         self._w.forget()
         self._w.state[_MEASURED] = 0
         self.statuses = ["success", *map(str, STATUSES[1:])]
-        self._parameters = mpc.prepared.refresh().reading.parameter_objects
-        data, pyomo = mpc.prepared.data, self.ocp.statement.model
+        self._parameters = engine.reading.parameter_objects
+        data, pyomo = mpc.session.data, self.ocp.statement.model
         data.schedule[:] = self._c.schedule
         data.store(pyomo)
         scheduled = data.parameters(pyomo)[1 : 1 + len(data.schedule)]
@@ -134,7 +135,7 @@ class ExportedController:
         ]
 
     def _chosen(self) -> list[tuple[str, int]]:
-        """Beside prices: each weight's name, and where a flag is that says that it was left out."""
+        """With a price: each weight's name, and where a flag is that says that it was left out."""
         names = {"output_chosen": ("output_weight", "terminal_weight"), "move_chosen": ("move_weight",)}
         entries = enumerate(self._parameters)
         return [(name, k) for k, entry in entries for name in names.get(entry.parent_component().name, ())]
@@ -198,15 +199,12 @@ def name_like(text: str) -> str:
     return name if name[:1].isalpha() and name.lower() not in _HEADERS else f"mpc_{name}".rstrip("_")
 
 
-def _core_of(mpc: Any) -> tuple[Any, Any]:
-    """The controller's workspaces. If it has another solver, the error says what keeps sqp out, or else names that."""
-    try:
-        return mpc.core()
-    except NotForSqpError as error:
-        other = error
+def _sqp_engine(mpc: Any) -> Any:
+    """If the controller has another solver, the error names what keeps sqp out, or else that solver."""
+    if getattr(engine := mpc.session.refresh(), "in_core", False):
+        return engine
     try:
         mpc.ocp.prepare("sqp")
     except NotForSqpError as error:
         raise ValueError(f"Cannot export {error.what}: only what the solver 'sqp' takes becomes C.") from None
-    solver = mpc.prepared.refresh().setting.solver
-    raise ValueError(f"Cannot export the solver {solver!r}. Give the controller solver='sqp'.") from other
+    raise ValueError(f"Cannot export the solver {engine.setting.solver!r}. Give the controller solver='sqp'.")

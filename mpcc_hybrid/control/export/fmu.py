@@ -131,7 +131,7 @@ def _groups(controller: ExportedController, preview: bool) -> list[_Group]:
         _Group("use_u_prev", "parameter", "Whether `u_prev` is known", [_Variable("", known, type="Boolean")]),
     ]
     if (statement := controller.ocp.statement).priced and not statement.needs_reference:
-        about = "Whether `reference` counts. Until it does, only prices and the weights that were given do."
+        about = "Whether `reference` counts. If not, the cost has only the prices and the weights that were given."
         groups.append(_Group("use_reference", "input", about, [_Variable("", False, type="Boolean")]))
     limit = _Variable("", controller.max_iterations, type="Integer")
     groups.append(_Group("max_iterations", "parameter", "The most that a step may take", [limit], True))

@@ -59,7 +59,7 @@ def record(mpc: Any) -> Recording:
     span = ocp.statement.get("u_max") - ocp.statement.get("u_min")
     tolerances = _TOLERANCE * np.minimum(span, np.ptp(u, axis=0) + 4 * scales.u)
 
-    def tipped() -> int:
+    def changed_by_rounding() -> int:
         """The steps that differ when the measurements do by mere rounding, as they can beside a cusp or a tie."""
         mpc.observer.restore(start)
         count = 0
@@ -69,5 +69,5 @@ def record(mpc: Any) -> Recording:
             count += step.status != STATUSES[status[k]] or bool((np.abs(step.u - u[k]) > tolerances).any())
         return count
 
-    allowed = min(2 + 2 * max(tipped() for _ in range(3)), _STEPS // 2)
+    allowed = min(2 + 2 * max(changed_by_rounding() for _ in range(3)), _STEPS // 2)
     return Recording(u_prev, y, reference, disturbance, u, status, tolerances, allowed)

@@ -39,14 +39,16 @@ def read(statement: Statement, given: Mapping[str, Any], known: dict[str, Array]
         if name not in changeable:
             raise TypeError(f"{name!r} cannot be updated; these can: {', '.join(changeable)}.")
         if option is not None and name not in _PER_STEP:
-            values |= (_weights if name in WEIGHT_NAMES else _other)(statement, name, option)
+            values |= (
+                _weights(statement, name, option, values) if name in WEIGHT_NAMES else _other(statement, name, option)
+            )
     for kind in WEIGHTS:
         if statement.norm != 2 and np.any(values.get(f"{kind}_cross", 0)):
             raise ValueError(f"A full matrix for {kind}_weight needs norm=2.")
     return values | schedules.read(statement, {name: given.get(name) for name in _PER_STEP}, {}, per_step=False)
 
 
-def _weights(statement: Statement, name: str, given: Any) -> dict[str, Array]:
+def _weights(statement: Statement, name: str, given: Any, known: dict[str, Array]) -> dict[str, Array]:
     """A dictionary changes entries on the diagonal of a matrix. Anything else replaces the whole of it."""
     kind, dynamics = name.removesuffix("_weight"), statement.dynamics
     names = dynamics.input_names if kind in ("input", "move") else dynamics.output_names
@@ -58,7 +60,8 @@ def _weights(statement: Statement, name: str, given: Any) -> dict[str, Array]:
         values[f"{kind}_cross"] = cross
     if kind != "input":
         chosen = "move_chosen" if kind == "move" else "output_chosen"
-        values[chosen] = statement.get(chosen) * np.isnan(options.left_out_or_weights(given, names, name))
+        before = known.get(chosen, statement.get(chosen))
+        values[chosen] = before * np.isnan(options.left_out_or_weights(given, names, name))
     return values
 
 

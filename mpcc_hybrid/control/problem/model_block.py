@@ -19,7 +19,7 @@ from mpcc_hybrid.symbolic.jumps import has_conditions
 
 
 class _Block(ScalarBlock):
-    """Notes whether anyone has reached for its contents. Until then they need no watching, which takes time."""
+    """Notes whether its contents have been accessed. Until then, the slow check for changes is skipped."""
 
     def __getattribute__(self, name: str) -> Any:
         if name in ("start", "step", "_decl_order"):  # The last is behind every search and every addition.

@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike
 
 from mpcc_hybrid.signals.arrays import Array, as_count, as_finite, as_floats
 
-PerChannel: TypeAlias = ArrayLike | Sequence[Any] | Mapping[Any, Any] | None
+PerChannel: TypeAlias = ArrayLike | Sequence[ArrayLike | None] | Mapping[str, ArrayLike | None] | None
 """A number, a list with one for each channel, or a dictionary by channel name."""
 PerStep: TypeAlias = PerChannel
 """The same, or a row of those for each step."""
-BoundPair: TypeAlias = tuple[PerStep, PerStep] | Mapping[Any, tuple[PerStep, PerStep]] | ArrayLike | None
+BoundPair: TypeAlias = tuple[PerStep, PerStep] | Mapping[str, tuple[PerStep, PerStep]] | ArrayLike | None
 """(lower, upper), or a dictionary of such pairs by channel name. None is no bound."""
 ChannelNames: TypeAlias = str | int | Sequence[str | int]
 """By name or by position."""

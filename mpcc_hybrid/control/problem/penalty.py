@@ -23,9 +23,9 @@ def excess_cost(statement: Any) -> Any:
 
 
 def _cost_size(statement: Any) -> Any:
-    """A number far above the pull of the other costs on a scaled output, which makes the penalty exact.
+    """A number far above the slope of the other costs in a scaled output, which makes the penalty exact.
 
-    It follows the weights and the prices, and in the 2-norm the size of the signals, with which their pull grows.
+    It follows the weights and the prices, and in the 2-norm the size of the signals, with which that slope grows.
     """
     m, scales, squared, weight = statement.model, statement.scales, statement.norm == 2, statement.weight
     u_share, power = scales.acting[statement.dynamics.moved], 2 if squared else 1

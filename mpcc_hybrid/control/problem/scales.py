@@ -1,4 +1,4 @@
-"""The typical size of each signal of a model: its spread in training, or else what its gains say."""
+"""The typical size of each signal of a model: its spread in training, or else one derived from its gains."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -103,7 +103,7 @@ def _balanced(gains: Array, weighted: Array) -> Array:
     scaled = gains * u / y[:, None]
     gains = gains * (scaled > _NEGLIGIBLE * np.minimum.outer(scaled.max(axis=1), scaled.max(axis=0)))
     y, u = _geometric(gains)
-    for _ in range(3):  # Sinkhorn's sweeps take back the say that small gains have in a geometric mean.
+    for _ in range(3):  # Sinkhorn iterations undo the undue weight of small gains in a geometric mean.
         u = 1 / _or(np.linalg.norm(gains / y[:, None], axis=0), 1.0)
         y = _or(np.linalg.norm(gains * u, axis=1), 1.0)
     _, loops = connected_components((gains > 0) @ (gains > 0).T | np.eye(p, dtype=bool))

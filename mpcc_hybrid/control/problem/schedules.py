@@ -49,6 +49,27 @@ def read(
     return values
 
 
+class Running:
+    """A controller's bounds and prices for its next step, by name. Each step moves their `rows` up by one."""
+
+    def __init__(self) -> None:
+        self.rows: dict[str, Array] = {}
+        self._taken: dict[str, Array] = {}
+
+    def move_to(self, rows: dict[str, Array]) -> None:
+        """Go on in these arrays, which may hold more schedules."""
+        for name, values in self.rows.items():
+            rows[name][:] = values
+        self.rows = rows
+
+    def follow(self, own: dict[str, Array], *, restart: bool = False) -> None:
+        """Take over each of the OCP's own schedules that has been set since the last call, or all at a restart."""
+        for name, values in own.items():
+            if restart or values is not self._taken.get(name):
+                self.rows[name][:] = values
+        self._taken = dict(own)
+
+
 def for_solve(statement: Statement, given: dict[str, Any], now: dict[str, Array]) -> dict[str, Array]:
     """`read`, with the statement made ready to take those values."""
     values = read(statement, given, now, per_step=True)

@@ -40,7 +40,7 @@ _MEANINGS = {
 class Statement(Independent):
     """Builds `model`. An option's Params and constraints are made when it is first used.
 
-    Outside the block `dynamics`, every number of the model is a Param, so that its like give the same graph.
+    Outside the block `dynamics`, every number of the model is a Param, so that problems of one form share their code.
 
     Attributes:
         costed: The times at which outputs are costed and bounded.
@@ -161,7 +161,7 @@ class Statement(Independent):
         return self.model.component(f"{name}_at")[t, k] if name in self.schedules else self.model.component(name)[k]
 
     def weight(self, kind: str, k: int) -> Any:
-        """Beside prices, a weight that was not given counts only once there is a reference."""
+        """With a price, a weight that was not given counts only once there is a reference."""
         m = self.model
         weight = m.component(f"{kind}_weight")[k]
         if not self.priced or kind == "input":

@@ -17,13 +17,13 @@ class StepData:
     Attributes:
         scheduled: The bounds and prices that are given per step, by name, each (horizon, channels).
         schedule: All of them, flat.
-        later: The entry of that which takes the place of each, one sample on.
+        later: For each entry of `schedule`, the index of the entry that replaces it one sample later.
         x0: The state now.
         reference: (horizon, outputs), for y[1..T].
         u_prev: The last input.
         has_prev: 1 if there is a last input, and 0 if the first move is free.
         has_reference: 1 if a reference has been given.
-        first_move_slack: 0 or infinity likewise. It is added to the first move limit.
+        first_move_slack: Added to the first move limit: 0 if there is a last input, and else infinity.
         disturbance: (horizon, measured disturbances).
         offset: The observer's [dx, dy].
         covariance: Of the first states of x0, if that is an estimate. It is not in `values`.

@@ -140,7 +140,7 @@ class Spectrum:
         return self.linear.C @ self._states + self.linear.D / self.z[:, None, None]
 
     def planner(self, law: Law) -> Complex:
-        """From what is added to a law's input to the input itself, once the law has answered that."""
+        """The response of the input to a signal that is added to it, with the law's feedback closed."""
         return np.linalg.inv(np.eye(len(law.last)) + law.last / self.z[:, None, None] + law.state @ self._states)
 
     def observer(self, gain: Array) -> tuple[Complex, Complex, Complex]:

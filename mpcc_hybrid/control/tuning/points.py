@@ -24,7 +24,7 @@ class Point(NamedTuple):
 
 
 def operating_points(dynamics: Dynamics, scales: Scales, low: Array, high: Array) -> list[Point]:
-    """The usual one first. Those at which an input has no effect, as in a dead zone, tell nothing and are left out.
+    """The nominal one first. Those at which an input has no effect, as in a dead zone, are left out.
 
     Empty if the inputs have no effect anywhere.
     """

@@ -20,7 +20,7 @@ PEAK_SENSITIVITY, PEAK_ON_VARIANTS = 2.0, 2.5
 MORE_GAIN, MORE_DELAY = 1.3, 0.1
 """A loop must hold with this factor on its gain, and with this share more dead time but at least one sample."""
 NOISY_MOVES, KICK = 0.2, 20.0
-"""In an input's scale: the most that noise may move it per sample, and a set-point step of one scale may."""
+"""The most that an input may move, in its scale: per sample under noise, and after a set-point step of one scale."""
 
 ADAPTATIONS = tuple(0.6 / 1.35 ** np.arange(18))
 """From quick to slow, like the factors on the filter's process noise:"""
@@ -43,7 +43,7 @@ class Choice(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Search:
-    """The score of a loop is the logarithm of its error and its input's travel, with a charge for each margin missed.
+    """The score of a loop is the logarithm of its error and its input's travel, plus a penalty for each margin missed.
 
     Attributes:
         points: The model at each operating point. Their scores are averaged.
@@ -65,7 +65,7 @@ class Search:
     _kept: dict[Any, Any] = field(default_factory=dict)
 
     def best(self) -> Choice:
-        """A plan's stability and the loops on the variants are dear to find, so only a likely winner is asked."""
+        """Stability and the loops on the variants are costly to check, so that is done only for a likely winner."""
         scores, on_variants = cache(self._scores), cache(self._on_variants)
 
         def least(pairs: Iterable[tuple[int, int]]) -> Choice:
@@ -107,7 +107,7 @@ class Search:
         G, z, shown = spectrum.model, spectrum.z[:, None, None], np.sqrt(self.plans[plan].output + 1e-12)[:, None]
 
         def error(response: Complex) -> Array:
-            """About the integral of the absolute error after a step. A lasting one is no fault of the tuning."""
+            """About the integral of the absolute error after a step. A steady-state error is not counted."""
             return _peak(shown * (response[..., 1:, :, :] - response[..., :1, :, :]) / (1 - z[1:]))
 
         Q = spectrum.smoothed(self._parts(point, plan, kalman), self.adaptations)
@@ -117,7 +117,7 @@ class Search:
         score = _SET_POINT * np.log(error(G @ inputs)) + (1 - _SET_POINT) * np.log(error(_times(G, S) * self.sizes))
         small_gain = (_gain_bound(T * self._balance) * self._wrong_plant).max(axis=-1)
         missed = [_peak_of_each(S) / PEAK_SENSITIVITY, small_gain / _ROOM, noise / NOISY_MOVES, kick / KICK]
-        return score + _TRAVEL * np.log(kick + 50 * noise) + sum(map(_charge, missed))
+        return score + _TRAVEL * np.log(kick + 50 * noise) + sum(map(_penalty, missed))
 
     @np.errstate(all="ignore")
     def _on_variants(self, choice: Choice) -> float:
@@ -130,7 +130,7 @@ class Search:
             sensitivities = np.linalg.solve(identity + _times(Q, self._differences), identity - Q @ nominal.model)
         except np.linalg.LinAlgError:
             return _UNSTABLE
-        return round(float(np.fmin(_charge(_peak_of_each(sensitivities).max() / PEAK_ON_VARIANTS), _UNSTABLE)), 5)
+        return round(float(np.fmin(_penalty(_peak_of_each(sensitivities).max() / PEAK_ON_VARIANTS), _UNSTABLE)), 5)
 
     def _planner(self, point: int, plan: int) -> Complex:
         return self._once(("planner", point, plan), lambda: self._spectra[point].planner(self.law(point, plan)))
@@ -168,7 +168,7 @@ class Search:
         return self._kept[key]
 
 
-def _charge(share_of_limit: Any) -> Any:
+def _penalty(share_of_limit: Any) -> Any:
     return _VIOLATION * np.log(np.maximum(share_of_limit, 1.0))
 
 

@@ -4,72 +4,60 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from mpcc_hybrid.control.problem.statement import Statement
+from mpcc_hybrid.control.tuning.candidates import Given
 from mpcc_hybrid.control.tuning.feedback import Law, Weights
-from mpcc_hybrid.control.tuning.plans import Plans
 from mpcc_hybrid.control.tuning.tuner import ADAPTATION, Tuner
 from mpcc_hybrid.estimation.filter import Kalman
 from mpcc_hybrid.signals.arrays import Array
 
 _HORIZON, _LIGHT = 10, 0.01  # where there is no linear loop to choose a horizon or a scaled move weight for
 _EQUALITY = 1e6  # the scaled terminal weight that stands for a terminal constraint
-
-
-@dataclass(frozen=True, eq=False)
-class Given:
-    """The options of an OCP, with None or NaN for what is left out. `Plans` has their meaning.
-
-    Attributes:
-        response_time: In samples.
-    """
-
-    horizon: int | None
-    moves: Any
-    shortest: int
-    output: Array
-    terminal: Array
-    move: Array
-    input: Array
-    response_time: float | None = None
-    every_step: bool = False
-    terminal_constraint: bool = False
+_Weighted = TypeVar("_Weighted", Given, Weights)
 
 
 class LeftOut(NamedTuple):
-    """What of an OCP's weights was chosen, and so follows a change of its model or its output weights.
+    """How chosen weights follow a change of the model or of the output weights.
+
+    Which move weights were chosen is the Param `move_chosen` of the statement.
 
     Attributes:
-        move: Whether that of each input was.
         terminal: For each output, the samples after the horizon that its terminal weight stands for. 0 if it was given.
         response_time: In samples, if it was given.
     """
 
-    move: Any
     terminal: Array
     response_time: float | None
 
     def after(self, values: Mapping[str, Array], now: Callable[[str], Array]) -> LeftOut:
-        """Once the user has set these weights."""
-        move, terminal = (values.get(name, now(name)) == now(name) for name in ("move_weight", "terminal_weight"))
-        return LeftOut(
-            self.move & move, self.terminal * terminal, self.response_time if (self.move & move).any() else None
-        )
+        """Once the user has set the Params in `values`. `now` gives a Param as it was before."""
+        kept = values.get("terminal_weight", now("terminal_weight")) == now("terminal_weight")
+        any_chosen = values.get("move_chosen", now("move_chosen")).any()
+        return LeftOut(self.terminal * kept, self.response_time if any_chosen else None)
 
 
 @dataclass(frozen=True, eq=False)
 class Tuning:
-    """The settings of an OCP or a controller, in the user's units and as `OCP` and `MPC` take them.
+    """The settings of an OCP or a controller, whether given or chosen. Printed, it is a summary.
+
+    `ocp.tuning` and `mpc.tuning` give one. The values are in the user's units, as `OCP` and `MPC` take them.
 
     Attributes:
-        response_time: In which the slowest output makes 90 % of a small set-point step, on the linearised model.
-            NaN if that model does not describe the loop, and infinite if the loop is unstable.
-        adaptation: None for an OCP.
-        kalman: None for an OCP, and for an observer that takes the model's lags as they were measured.
+        horizon: In samples.
+        blocks: The lengths over which the inputs are held, or None if every step is free.
+        output_weight: By output name. Of a full matrix, this and the other weights are the diagonal.
+        terminal_weight: By output name.
+        move_weight: By input name.
+        input_weight: By input name.
+        response_time: The time in which the slowest output makes 90 % of a small set-point step, on the linearised
+            model. NaN if the loop is not linear for small signals, and infinite if it is unstable.
+        adaptation: The gain of the offset estimate. None for an OCP.
+        kalman: The filter's noise. None for an OCP, and where the state is the measured past outputs.
     """
 
     horizon: int
@@ -82,21 +70,18 @@ class Tuning:
     adaptation: float | None = None
     kalman: Kalman | None = None
 
-    def lines(self) -> list[str]:
-        """One for each setting that has a value."""
+    def __str__(self) -> str:
         lines = [f"horizon: {self.horizon} samples", *[f"blocks: {self.blocks}"] * bool(self.blocks)]
         for name in ("output_weight", "terminal_weight", "move_weight", "input_weight"):
             if any((weights := getattr(self, name)).values()):
                 lines.append(f"{name}: " + ", ".join(f"{key!r} {value:.3g}" for key, value in weights.items()))
         lines += [f"response_time: {self.response_time:.3g}"] * math.isfinite(self.response_time)
-        return lines + [f"adaptation: {self.adaptation or 0:.3g}"] * (self.adaptation is not None)
-
-    def __str__(self) -> str:
-        return "\n".join(self.lines())
+        lines += [f"adaptation: {self.adaptation or 0:.3g}"] * (self.adaptation is not None)
+        return "\n".join(lines)
 
 
 def chosen(tuner: Tuner, given: Given, power: int) -> Weights:
-    """With all that was left out. `power` is that of the errors in the cost."""
+    """The weights in the user's units, with all that was left out. `power` is the exponent of errors in the cost."""
     u, open_moves = tuner.scales.u**power, np.isnan(given.move)
     tracked = given.output + np.nan_to_num(given.terminal) > 0
     tunable = power == 2 and tracked.any() and open_moves.any()
@@ -112,8 +97,8 @@ def chosen(tuner: Tuner, given: Given, power: int) -> Weights:
     )
     move = np.where(open_moves, _LIGHT / u, given.move)
     if (tunable or given.horizon is None) and tuner.points:
-        plans = _plans(tuner, given, power)
-        found = tuner.weights(plans) if given.response_time is None else tuner.weights_for(plans, given.response_time)
+        scaled, time = _quadratic(tuner, given, power), given.response_time
+        found = tuner.weights(scaled) if time is None else tuner.weights_for(scaled, time)
         move = np.where(open_moves & tunable, found.move / u, move)
         horizon = found.horizon
         if tracked.any() and given.horizon is None:
@@ -123,16 +108,14 @@ def chosen(tuner: Tuner, given: Given, power: int) -> Weights:
 
 
 def scaled_weights(tuner: Tuner, statement: Statement, weights: Weights) -> Weights | None:
-    """None where the controller is not linear, even while no bound is active."""
-    y, u, tracked = tuner.scales.y**2, tuner.scales.u**2, weights.output + weights.terminal > 0
-    if statement.norm != 2 or statement.switches or not tracked.any() or not tuner.points:
+    """The weights on scaled signals. None where the controller is not linear, even while no bound is active."""
+    if statement.norm != 2 or statement.switches or not (weights.output + weights.terminal).any() or not tuner.points:
         return None
-    terminal = weights.terminal * y + _EQUALITY * tracked * statement.has("terminal")
-    squares = {"output": y, "terminal": y, "move": u, "input": u}
-    cross = {kind: each * np.sqrt(np.outer(squares[kind], squares[kind])) for kind, each in statement.cross.items()}
-    return weights._replace(
-        output=weights.output * y, terminal=terminal, move=weights.move * u, input=weights.input * u, cross=cross
-    )
+    y, u = tuner.scales.y, tuner.scales.u
+    scales = {"output": y, "terminal": y, "move": u, "input": u}
+    cross = {kind: each * np.outer(scales[kind], scales[kind]) for kind, each in statement.cross.items()}
+    scaled = _scaled(tuner, weights)._replace(cross=cross)
+    return _with_equality(scaled) if statement.has("terminal") else scaled
 
 
 def loop_weights(tuner: Tuner, statement: Statement, moves: Any) -> Weights | None:
@@ -149,27 +132,20 @@ def observer_for(tuner: Tuner, weights: Weights | None, kalman: Kalman | None) -
 def refuse_unstable(tuner: Tuner, weights: Weights | None, excused: Callable[[], bool] = bool) -> None:
     """Raise if the loop is unstable at every operating point, and other settings would hold it.
 
-    `excused` says whether the user's own constraints or costs may do that.
+    `excused()` says whether the user has added constraints or costs, which may stabilise it.
     """
     if weights is None or any((law := Law.of(at.linear, weights)).stable or not law.exact for at in tuner.points):
         return
     linear, nothing = tuner.points[0].linear, np.nan * weights.output
-    free = Plans(
-        linear,
-        None,
-        None,
-        weights.output + weights.terminal * (weights.output == 0),
-        nothing,
-        np.nan * weights.move,
-        weights.input,
-    )
+    output = weights.output + weights.terminal * (weights.output == 0)
+    free = Given(None, None, output, nothing, np.nan * weights.move, weights.input)
     if excused() or not Law.of(linear, better := tuner.weights(free)).stable:
         return
     move = ", ".join(f"{value:.3g}" for value in better.move / tuner.scales.u**2)
-    held = tuner.weights(replace(free, horizon=weights.horizon, moves=weights.moves, terminal=weights.terminal))
+    held = tuner.weights(free._replace(horizon=weights.horizon, moves=weights.moves, terminal=weights.terminal))
     advice = f"out horizon, blocks and move_weight, for a horizon of {better.horizon} and move weights [{move}]."
     raise ValueError(
-        "With these settings the loop is unstable on the model itself, so the controller would lose the plant. "
+        "With these settings the loop is unstable on the model itself, so it would be on the plant too. "
         + ("Leave out move_weight. Or leave " if Law.of(linear, held).stable else "Leave ")
         + advice
     )
@@ -185,14 +161,25 @@ def tuning_of(tuner: Tuner, statement: Statement, moves: Any) -> Tuning:
     return Tuning(horizon, blocks, named[0], named[1], named[2], named[3], samples * dynamics.model.dt)
 
 
-def _plans(tuner: Tuner, given: Given, power: int) -> Plans:
-    """Under another norm, or with no output tracked, the horizon is that of the usual quadratic problem."""
+def _quadratic(tuner: Tuner, given: Given, power: int) -> Given:
+    """The scaled quadratic problem to tune. Another norm, or no tracked output, gets the horizon of the usual one."""
+    scaled = _scaled(tuner, given)
+    if power != 2 or not (scaled.output + np.nan_to_num(scaled.terminal)).any():
+        output: Any = 1.0 * ((scaled.output > 0) | (not scaled.output.any()))
+        scaled = scaled._replace(
+            output=output, terminal=np.nan * output, move=np.nan * scaled.move, input=0 * scaled.input
+        )
+    return _with_equality(scaled) if given.terminal_constraint else scaled
+
+
+def _scaled(tuner: Tuner, weights: _Weighted) -> _Weighted:
     y, u = tuner.scales.y**2, tuner.scales.u**2
-    output: Any
-    output, terminal, move, held = given.output * y, given.terminal * y, given.move * u, given.input * u
-    if power != 2 or not (output + np.nan_to_num(terminal)).any():
-        output, terminal, move, held = 1.0 * ((output > 0) | (not output.any())), np.nan * y, np.nan * u, 0 * u
-    if given.terminal_constraint:
-        terminal = np.nan_to_num(terminal) + _EQUALITY * (output + np.nan_to_num(terminal) > 0)
-    linear = tuner.points[0].linear
-    return Plans(linear, given.horizon, given.moves, output, terminal, move, held, given.every_step, given.shortest)
+    return weights._replace(
+        output=weights.output * y, terminal=weights.terminal * y, move=weights.move * u, input=weights.input * u
+    )
+
+
+def _with_equality(scaled: _Weighted) -> _Weighted:
+    """With a high terminal weight in place of the terminal constraint."""
+    terminal = np.nan_to_num(scaled.terminal)
+    return scaled._replace(terminal=terminal + _EQUALITY * (scaled.output + terminal > 0))

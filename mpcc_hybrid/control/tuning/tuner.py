@@ -1,4 +1,4 @@
-"""From a model and the settings that were given to those that were left out."""
+"""Chooses the weights and the observer settings that the user left out, from the linearised model."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ import numpy as np
 
 from mpcc_hybrid.control.problem.dynamics import Dynamics
 from mpcc_hybrid.control.problem.scales import Scales
+from mpcc_hybrid.control.tuning.candidates import TIME_CONSTANTS, Given, candidate
 from mpcc_hybrid.control.tuning.feedback import Law, Weights, kalman_gain
 from mpcc_hybrid.control.tuning.linearisation import Linearisation
-from mpcc_hybrid.control.tuning.plans import TIME_CONSTANTS, Plans
 from mpcc_hybrid.control.tuning.points import Point, operating_points, variants_at
 from mpcc_hybrid.control.tuning.search import ADAPTATIONS, FILTER_SPEEDS, Search
 from mpcc_hybrid.estimation.filter import Kalman, covariances, takes_lags
@@ -41,29 +41,31 @@ class Tuner:
     def variants(self) -> list[Linearisation]:
         return variants_at(self.points[0], self.dynamics, self.scales)
 
-    def weights(self, plans: Plans) -> Weights:
+    def weights(self, given: Given) -> Weights:
         """Those of the best loop. They are chosen together with an observer."""
-        choices = [plans.at(time_constant) for time_constant in TIME_CONSTANTS]
+        choices = [candidate(self.points[0].linear, given, time_constant) for time_constant in TIME_CONSTANTS]
         return choices[self._search(choices, None).best().plan]
 
-    def weights_for(self, plans: Plans, response_time: float) -> Weights:
+    def weights_for(self, given: Given, response_time: float) -> Weights:
         """Those of the slowest loop that responds within so many samples, by bisection."""
+        linear = self.points[0].linear
 
         def time_of(time_constant: float) -> float:
-            return Law.of(plans.linear, plans.at(time_constant)).response_time(plans.output > 0)
+            return Law.of(linear, candidate(linear, given, time_constant)).response_time(given.output > 0)
 
         quick, slow = 10 * response_time, 20 * response_time
         times: list[float] = []
         while not times or times[-1] > response_time:
             if quick < 1e-2:
-                least = f"at least {min(times) * self.dynamics.model.dt:.3g}" if min(times) < math.inf else "endless"
-                raise ValueError(f"response_time is too short: with these settings that of this model is {least}.")
+                least = min(times) * self.dynamics.model.dt
+                reason = f"this model needs at least {least:.3g}" if least < math.inf else "the loop never settles"
+                raise ValueError(f"response_time is too short: with these settings {reason}.")
             quick, slow = quick / 1.5, quick
             times.append(time_of(quick))
         for _ in range(6):
             middle = math.sqrt(quick * slow)
             quick, slow = (middle, slow) if time_of(middle) <= response_time else (quick, middle)
-        return plans.at(quick)
+        return candidate(linear, given, quick)
 
     def observer(self, weights: Weights, kalman: Kalman | None) -> tuple[float, Kalman | None]:
         """The adaptation, and unless it is given the filter's noise. None is for lags taken as measured."""
@@ -73,7 +75,7 @@ class Tuner:
         return ADAPTATIONS[choice.adaptation], kalman
 
     def filter_gain(self, kalman: Kalman | None, linear: Linearisation, speed: float = 1.0) -> Array:
-        """At rest, of the observer that `MPC` makes with this setting, and with that factor on its process noise."""
+        """The steady-state gain of the filter that `MPC` makes of `kalman`, with its process noise times `speed`."""
         model, x, y = self.dynamics.model, linear.state_scale, self.scales.y
         if not isinstance(model, Model):  # which has no observer, so any will do
             return kalman_gain(linear, np.eye(len(x)), np.ones(len(y)))
@@ -101,7 +103,7 @@ class Tuner:
         return covariances(self.dynamics.model, Kalman(), self.scales.by_hand)
 
     def _speeds(self, given: Kalman | None) -> Sequence[float]:
-        """Those of the filter to choose from."""
+        """The factors on the filter's process noise to choose from."""
         model = self.dynamics.model
         return FILTER_SPEEDS if given is None and isinstance(model, Model) and not takes_lags(model) else (1.0,)
 

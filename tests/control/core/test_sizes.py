@@ -116,8 +116,8 @@ def test_the_filter_of_a_large_network_has_its_slopes():
     mpc.step([np.nan, np.nan], reference=[0, 0])
     x, u = ca.SX.sym("x", 14), ca.SX.sym("u", 2)
     exact = ca.Function("slopes", [x, u], [ca.jacobian(ca.vertcat(*model.graph(x, u)), ca.vertcat(x, u))])
-    assert mpc.core()[0].wanted.size
-    np.testing.assert_allclose(mpc.core()[0].slopes, exact(mpc.state, [0.2, -0.1]), atol=1e-12)
+    assert mpc.observer.arrays.wanted.size
+    np.testing.assert_allclose(mpc.observer.arrays.slopes, exact(mpc.state, [0.2, -0.1]), atol=1e-12)
 
 
 def test_dead_time_adds_no_slopes_and_no_covariance():
@@ -127,7 +127,8 @@ def test_dead_time_adds_no_slopes_and_no_covariance():
         for delay in (0, 60)
     )
     np.testing.assert_allclose(late.step(0, 0.5).plan.u[:20], plain.step(0, 0.5).plan.u, atol=1e-8)
-    assert (late.core()[0].P.shape, late.core()[1].slopes.size) == ((2, 2), plain.core()[1].slopes.size)
+    assert late.observer.arrays.P.shape == (2, 2)
+    assert late.session.engine.arrays.slopes.size == plain.session.engine.arrays.slopes.size
 
 
 @pytest.mark.parametrize("norm", [2, 1])

@@ -119,7 +119,7 @@ def test_the_check_refuses_a_point_that_is_no_optimum():
     model = mh.PWAModel([[[0, 1, 0], [0, 2, 0]]], [[[0, 0, 0]]])  # x+ = max(u, 2 u)
     fast = mh.OCP(model, 1).prepare("sqp")
     fast.solve([0], reference=1)
-    proofs = [fast.refresh().check(np.array([[u]])).proof for u in (0, 0.3, 0.5)]
+    proofs = [fast._session.refresh().check(np.array([[u]])).proof for u in (0, 0.3, 0.5)]
     assert proofs == [mh.Proof.FEASIBLE, mh.Proof.FEASIBLE, mh.Proof.LOCAL_OPTIMUM]
 
 

@@ -3,6 +3,7 @@
 import ctypes
 import re
 import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -197,10 +198,11 @@ def test_it_is_plain_c_with_no_variables_and_names_stay_text(tmp_path):
     source = (tmp_path / "qp.c").read_text(encoding="ascii")
     assert re.findall("#include (.*)", source) == ["<math.h>", "<string.h>", '"qp.h"']
     c_tools.run("cc", *c_tools.STRICT, "-O1", "-c", "qp.c", folder=tmp_path)
-    symbols = [line.split()[-2:] for line in c_tools.run("nm", "qp.o", folder=tmp_path).splitlines()]
-    assert {kind for kind, _ in symbols} <= set("TtRrU")
-    assert all(name.startswith("qp_") for kind, name in symbols if kind in "TR")
-    assert not {"malloc", "calloc", "printf"} & {name for _, name in symbols}
+    if sys.platform == "linux":  # Other object formats name and class their symbols otherwise.
+        symbols = [line.split()[-2:] for line in c_tools.run("nm", "qp.o", folder=tmp_path).splitlines()]
+        assert {kind for kind, _ in symbols} <= set("TtRrU")
+        assert all(name.startswith("qp_") for kind, name in symbols if kind in "TR")
+        assert not {"malloc", "calloc", "printf"} & {name for _, name in symbols}
 
     size = re.search(r"([\d,]+) bytes for each", (tmp_path / "qp.h").read_text())[1].replace(",", "")
     user = f'#include "qp.h"\nstatic_assert(sizeof(qp_controller) == {size}, "");\n'

@@ -150,7 +150,7 @@ def source_of(program, face):
     made = program.translate(face)
     head = ["#include <math.h>", "#include <string.h>", "typedef struct {", *made.members, "} space;"]
     check = f"typedef char size_is_as_stated[sizeof(space) == {made.size} ? 1 : -1];"
-    return "\n".join([*head, check, made.definitions, made.face, ""])
+    return "\n".join([*head, check, made.definitions, made.interface, ""])
 
 
 def in_c(function, w):
@@ -239,7 +239,8 @@ def test_what_is_outside_the_subset_is_refused_with_its_line(function, words):
 
 @pytest.mark.parametrize("name", ["pwa", "rnn", "linear"])
 def test_the_core_is_within_the_subset(name, tmp_path):
-    c, w = mh.MPC(mh.OCP(families.model(name), 4, u_bounds=(1, 3), y_bounds=(5, 14))).core()
+    mpc = mh.MPC(mh.OCP(families.model(name), 4, u_bounds=(1, 3), y_bounds=(5, 14)))
+    c, w = mpc.observer.arrays, mpc.session.engine.arrays
     program = Program({"c": c, "": w}, "space")
 
     def face():

@@ -1,4 +1,4 @@
-"""The translator's face: C that is written by hand asks for the calls and arrays that it needs."""
+"""The translator's entry point: C that is written by hand asks for the calls and arrays that it needs."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class Translation:
         constants: That of the tables.
         stack: An estimate of the bytes of stack that a call takes.
         definitions: Constants, tables and functions, all static. `initialise(w)` gives the struct its first values.
-        face: The code that was written by hand, to follow them.
+        interface: The code that was written by hand, to follow them.
     """
 
     members: list[str]
@@ -32,7 +32,7 @@ class Translation:
     constants: int
     stack: int
     definitions: str
-    face: str
+    interface: str
 
 
 class Program:
@@ -62,12 +62,12 @@ class Program:
         """A pointer to an array of the workspace, or the struct of a record. Either may be written."""
         return self._memory.writable(values)
 
-    def translate(self, face: Callable[[], str], integers: Sequence[str] = ()) -> Translation:
-        """`face` writes the C that uses `call` and `place`, once for each pass. The struct gets its `integers`."""
+    def translate(self, interface: Callable[[], str], integers: Sequence[str] = ()) -> Translation:
+        """`interface` writes the C that uses `call` and `place`, once for each pass. The struct gets its `integers`."""
         unit, memory, facts = self._unit, self._memory, None
         while facts != (facts := (dict(unit.kinds), dict(unit.spans), set(unit.written), set(unit.taken))):
             unit.functions.clear()
-            code = face()
+            code = interface()
         blocks = memory.used(unit.needed(code) + code)
         lines = "".join(f"    {line}\n" for line in ["memset(w, 0, sizeof *w);", *memory.initialisation(blocks)])
         unit.define("initialise", f"static void initialise({unit.structure} *w)\n{{\n{lines}}}")
