@@ -24,6 +24,8 @@ from mpcc_hybrid.signals.plots import Trace, label, plot_panels
 if TYPE_CHECKING:
     import pandas as pd
 
+    from mpcc_hybrid.signals.plots import AxesArray, AxesLike
+
 NOMINAL, VARIANT = "the model", "variant"
 _STEP, _OF_ROOM = 0.5, 0.25  # the size of the steps: in scales, and as a share of the way to an input's bound
 _SAMPLES = (60, 1_500)  # the fewest and the most for each of the two steps
@@ -87,7 +89,7 @@ class LoopCheck:
         found = f"Gain margin {worst['gain_margin']:.3g}, delay margin {worst['delay_margin']:.3g}"
         return [f"{found}, peak sensitivity {peak:.3g}, noise gain {self.margins['noise_gain'].max():.3g}.", held]
 
-    def plot(self, ax: Any = None) -> Any:
+    def plot(self, ax: AxesLike | None = None) -> AxesArray:
         """Plot the outputs and the inputs of every closed loop. Returns the axes."""
         nominal = self.runs[NOMINAL]
         ocp, styles, named = nominal.ocp, {}, set()

@@ -25,6 +25,8 @@ from mpcc_hybrid.signals.writing import as_csv, write_atomically
 if TYPE_CHECKING:
     import pandas as pd
 
+    from mpcc_hybrid.signals.plots import AxesArray, AxesLike
+
 MAX_VALUES = 10_000_000
 _SWITCHES = 10  # the fewest for each signal. In a long enough test they lie a settling time apart on average.
 _SETTLINGS = (2, 20)  # the least and the default length of a test
@@ -62,7 +64,7 @@ class Experiment:
         """Write the signals as CSV, with the time in the first column."""
         write_atomically(path, as_csv(self.to_frame()))
 
-    def plot(self, ax: Any = None) -> Any:
+    def plot(self, ax: AxesLike | None = None) -> AxesArray:
         """Plot the predicted outputs and the signals. Returns the axes."""
         panels = [(label(name, self.units), [Trace(y, "predicted")]) for name, y in self.predicted.items()]
         panels += [

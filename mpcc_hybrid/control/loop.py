@@ -24,6 +24,8 @@ from mpcc_hybrid.signals.plots import Trace, label, plot_panels
 if TYPE_CHECKING:
     import pandas as pd
 
+    from mpcc_hybrid.signals.plots import AxesArray, AxesLike
+
 
 class SimulatedPlant(Protocol):
     """A plant such as those in `plants`. Its `x0`, if it has one, is the default first state."""
@@ -75,7 +77,7 @@ class ClosedLoop:
         frame = pd.concat([signals, pd.DataFrame(steps)], axis=1)
         return frame.set_axis(pd.Index(np.arange(len(frame)) * dynamics.model.dt, name="time"))
 
-    def plot(self, ax: Any = None) -> Any:
+    def plot(self, ax: AxesLike | None = None) -> AxesArray:
         """Plot outputs with their references and inputs, with bounds and failed steps. Returns the axes."""
         dynamics, now, units = self.ocp.dynamics, self.ocp.statement.get, self.ocp.model.units
 

@@ -249,7 +249,7 @@ class OCP(Independent):
         statement = self.statement
         with statement.lock:
             values = changes.read(statement, given, {})
-            left_out = self.left_out.after(values, statement.get)
+            left_out = self._still_left_out(values, given.get("terminal_weight"))
             values |= _chosen_terminal(values, left_out.terminal, statement)
             if model is not None:
                 if any(name.startswith("x_") for name in values):
@@ -305,6 +305,14 @@ class OCP(Independent):
 
     def __repr__(self) -> str:
         return f"OCP({self.model!r}, horizon={self.horizon}, norm={self.norm:g})"
+
+    def _still_left_out(self, values: dict[str, Array], terminal_weight: PerChannel) -> LeftOut:
+        """After an update with these values of Params, in which that option was given so."""
+        (terminal, response_time), names = self.left_out, self.output_names
+        if terminal_weight is not None:
+            diagonal = options.split_matrix(terminal_weight, names, "terminal_weight")[0]
+            terminal = terminal * np.isnan(options.left_out_or_weights(diagonal, names, "terminal_weight"))
+        return LeftOut(terminal, response_time if np.any(values.get("move_chosen", True)) else None)
 
     def _swap(self, given_model: Any, values: dict[str, Array], left_out: LeftOut) -> Array:
         """Put another model in, under the settings as `values` change them. Returns the move weights for it."""

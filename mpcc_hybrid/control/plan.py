@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from mpcc_hybrid.signals.dataset import Dataset
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from mpcc_hybrid.signals.plots import AxesArray, AxesLike
 
 
 class Setting(NamedTuple):
@@ -103,7 +105,7 @@ class Plan(Ending):
         """Inputs and outputs by time. The last row holds the last input."""
         return self._dataset().to_frame()
 
-    def plot(self, ax: Any = None) -> Any:
+    def plot(self, ax: AxesLike | None = None) -> AxesArray:
         """Plot the predicted outputs and the inputs, and return the axes."""
         return self._dataset().plot(ax)
 

@@ -134,13 +134,14 @@ def test_the_same_dynamics_in_other_states_take_over_in_the_middle_of_a_step():
     np.testing.assert_allclose(run(mpc, x, [1.0] * 20)[1], run(kept, x, [1.0] * 20)[1], atol=1e-6)
 
 
-def test_a_move_weight_that_is_set_to_its_chosen_value_outlives_a_model():
+@pytest.mark.parametrize("name", ["move_weight", "terminal_weight"])
+def test_a_weight_that_is_set_to_its_tuned_value_stays(name):
     left, pinned = mh.OCP(LAG), mh.OCP(LAG)
-    chosen = pinned.tuning.move_weight
-    pinned.update(move_weight=chosen)
+    chosen = getattr(pinned.tuning, name)
+    pinned.update(**{name: chosen})
     for ocp in (left, pinned):
-        ocp.update(model=SLOWER)
-    assert pinned.tuning.move_weight == chosen != left.tuning.move_weight
+        ocp.update(model=SLOWER, output_weight=5)
+    assert getattr(pinned.tuning, name) == chosen != getattr(left.tuning, name)
 
 
 def test_the_users_constraints_and_params_outlive_a_model():

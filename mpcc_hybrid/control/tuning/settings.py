@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -33,12 +33,6 @@ class LeftOut(NamedTuple):
 
     terminal: Array
     response_time: float | None
-
-    def after(self, values: Mapping[str, Array], now: Callable[[str], Array]) -> LeftOut:
-        """Once the user has set the Params in `values`. `now` gives a Param as it was before."""
-        kept = values.get("terminal_weight", now("terminal_weight")) == now("terminal_weight")
-        any_chosen = values.get("move_chosen", now("move_chosen")).any()
-        return LeftOut(self.terminal * kept, self.response_time if any_chosen else None)
 
 
 @dataclass(frozen=True, eq=False)
