@@ -103,7 +103,7 @@ class StateFit:
         nonlinear model has local minima. A span on which all of them diverge gets NaN.
         """
         equations, hidden = self.equations, self.equations.hidden
-        weight, mean, precision, root = self._prior()
+        weight, mean, precision, root = self.prior()
         draws = np.random.default_rng(0).standard_normal((_GUESSES, hidden))
         draws[0] = 0
         record = Record(u, y, weight, np.repeat(self._well_posed(u, y, spans, mean), _GUESSES, axis=0), SQUARED)
@@ -116,7 +116,7 @@ class StateFit:
         best = np.where(first_stands, 0, cost.argmin(axis=1))
         return np.where(np.isfinite(cost.min(axis=1))[:, None], ends[np.arange(len(spans)), best], np.nan)
 
-    def _prior(self) -> Prior:
+    def prior(self) -> Prior:
         """From the training statistics, or uninformative without them."""
         equations, hidden, statistics = self.equations, self.equations.hidden, self.statistics
         weight = self.weight

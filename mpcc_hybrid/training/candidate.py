@@ -17,17 +17,20 @@ from mpcc_hybrid.training.objective.objective import Objective
 from mpcc_hybrid.training.objective.penalties import L2, Bounds, regulariser_of
 from mpcc_hybrid.training.objective.ridge import default_ridge
 from mpcc_hybrid.training.objective.variables import Variables
+from mpcc_hybrid.training.objective.warmed_up import warmed_up
 from mpcc_hybrid.training.starts.noise import with_noise_start
 from mpcc_hybrid.training.starts.start import Start
 from mpcc_hybrid.training.task import Phase, Task
 from mpcc_hybrid.training.trainers.choice import trainers_for
 from mpcc_hybrid.training.trainers.trainer import Outcome
-from mpcc_hybrid.training.validation import DIVERGES, Trial, judged
+from mpcc_hybrid.training.validation import DIVERGES, EXACT, Trial, judged
 
 _STRETCHES = (0.05, 0.1)  # the least and the most progress between two judgements
 _LAST_SHARES = (0.02, 0.15)  # the same for the training on all samples
 _FAR_START = 0.5  # a start with a larger error is first trained on these windows:
 _SHORT_WINDOWS = (3, 12, 50)
+_DRIFT = 10.0  # the error of whole runs over that of windows
+_WIDENING, _WIDENS_FROM = 4, 0.3  # of the windows of a candidate that still drifts at that progress
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +47,7 @@ class Candidate:
         history: The objective after each iteration.
         spans: The windows that it was last trained on.
         x0: The initial state of each of them. None if it diverges there.
+        window: Once it has drifted, the length that its windows need. Their initial states then come from warm-ups.
         ridge: The weight of the default L2 penalty so far.
         memory: The trainer's.
     """
@@ -58,6 +62,7 @@ class Candidate:
     history: tuple[float, ...] = field(default=(), repr=False)
     spans: Indices | None = field(default=None, repr=False)
     x0: Array | None = field(default=None, repr=False)
+    window: int = 0
     ridge: float = np.inf
     memory: Any = field(default=None, repr=False)
 
@@ -80,7 +85,7 @@ class Candidate:
         candidate = self if self.spans is not None else self._started(task)
         samples = task.samples_for(candidate.equations)
         while candidate.progress < goal - 1e-9:
-            phase = task.phase(candidate.progress)
+            phase = task.phase(candidate.progress, candidate.window)
             # The default ridge follows the loss, and the best model is looked for, between short stretches.
             until = min(goal, phase.progress, candidate.progress + float(np.clip(candidate.progress, *_STRETCHES)))
             trained, settled = candidate.trained(task, samples, phase, until - candidate.progress)
@@ -96,6 +101,9 @@ class Candidate:
 
         A model that was best early would overfit in a long last training. But a penalty states what is to be minimised.
         """
+        if self.progress < 1 and trial.model.family.linear:  # it was dropped from the race, and has won by its size
+            done = self.advanced(task, 1.0)
+            return done.finished(task, done.trials[0])
         start, whole = replace(self, trials=(trial,))._back(), task.samples_for(self.equations, whole=True)
         stated = not all(isinstance(penalty, Bounds) for penalty in task.penalties)
         if not len(task.samples.held_out) and len(task.data) <= task.phase(0.99).samples and not stated:
@@ -106,7 +114,7 @@ class Candidate:
             share = float(np.clip(self.best_at / 3, *_LAST_SHARES))
         else:
             share = 0.5
-        last = start.trained(task, whole, task.phase(1.0), share)[0]
+        last = start.trained(task, whole, task.phase(1.0, self.window), share)[0]
         before, after = judged(task, whole, *trial[1:4]), last.trial(task, whole)
         if after is None or after.fault == DIVERGES or not (stated or after.rank <= before.rank):
             return trial, self.history
@@ -129,7 +137,7 @@ class Candidate:
         for window in _SHORT_WINDOWS:
             phase = Phase(0.0, window, window * windows.MAX_WINDOWS)
             candidate = candidate.trained(quick, samples, phase, _STRETCHES[0])[0]
-        return replace(candidate._judged(task, samples), history=(), memory=None)
+        return replace(candidate._judged(task, samples), history=(), memory=None, window=0)
 
     def _back(self) -> Candidate:
         return replace(self, theta=self.trials[0].theta.copy(), spans=None, memory=None)
@@ -141,6 +149,8 @@ class Candidate:
         if x0 is None or self.spans is None or not np.array_equal(record.spans, self.spans):
             x0 = samples.initial_states(equations, self.theta, record)
         objective = Objective(variables, record, regulariser_of(task.penalties, variables), samples.rests(record))
+        if self.window and equations.hidden and not objective.encoded:
+            objective = warmed_up(objective, samples, self.theta, x0)
         z, stale_below = objective.feasible(objective.pack(self.theta, x0)), 0.0
         # Any finite loss will do for a start, but later a model that has run away is better taken back.
         if not (loss := objective.loss(z)) < (1e6 if self.trials and self.history else 1e30):
@@ -177,6 +187,16 @@ class Candidate:
 
     def _judged(self, task: Task, samples: Samples) -> Candidate:
         trial = self.trial(task, samples)
-        if trial is None or (self.trials and trial.rank > self.trials[0].rank):
+        if trial is None:
             return self
-        return replace(self, trials=(trial,), best_at=self.progress)
+        judged = replace(self, window=self._window_for(task, trial))
+        if self.trials and trial.rank > self.trials[0].rank:
+            return judged
+        return replace(judged, trials=(trial,), best_at=self.progress)
+
+    def _window_for(self, task: Task, trial: Trial) -> int:
+        """A model that is far better on its windows than on whole runs drifts: free initial states hide that."""
+        drifts = self.history and trial.error * self.equations.outputs > _DRIFT * abs(self.history[-1]) + EXACT
+        if not drifts or task.window or trial.model.noise or self.spans is None:
+            return self.window
+        return int(np.diff(self.spans).max()) * (_WIDENING if self.window and self.progress >= _WIDENS_FROM else 1)

@@ -6,28 +6,52 @@ import numpy as np
 
 from mpcc_hybrid.models.kernels.sweeps import SQUARED
 from mpcc_hybrid.signals.arrays import Array
+from mpcc_hybrid.training.data.excitation import moves
 from mpcc_hybrid.training.data.probes import new_inputs, responses
 from mpcc_hybrid.training.task import Task
 from mpcc_hybrid.training.validation import DIVERGES, EXACT, Trial
 
 _ENSEMBLE = (3, 8)  # the fewest and the most models in one
 _LEADERS = 5
+_PER_MOVE = 10  # about how many numbers the response of one output to one move of an input determines
 _RESPONSE_SAMPLES, _FAR = 3_000, 1e3
 
 
 def chosen(task: Task, trials: Sequence[Trial]) -> Trial:
-    """The trials must share one criterion. A fault counts only against models that are rid of it."""
+    """The trials must share one criterion. A fault counts only against models that are rid of it.
+
+    The best nonlinear model is the luckiest of many, so it must lead a linear one by two standard errors.
+    """
     best_of_each = {trial.model.family: trial for trial in sorted(trials, key=lambda trial: trial.rank, reverse=True)}
     trials = sorted(best_of_each.values(), key=lambda trial: trial.rank)
-    trials = [trial for trial in trials if trial.fault == trials[0].fault]
+    trials = _supported(task, [trial for trial in trials if trial.fault == trials[0].fault])
     if trials[0].fault == DIVERGES or len(trials) == 1:
         return trials[0]
     losses = charged(task, trials)
     if not trials[0].model.noise:
         losses *= _disagreement(task, trials, losses.sum(axis=1))[:, None]
-    best = losses[losses.sum(axis=1).argmin()]
-    close = [(trial, each.sum()) for trial, each in zip(trials, losses, strict=True) if not is_worse(each, best)]
+    best = losses.sum(axis=1).argmin()
+    close = [
+        (trial, each.sum())
+        for trial, each in zip(trials, losses, strict=True)
+        if not is_worse(each, losses[best], 1 + (trial.model.family.linear > trials[best].model.family.linear))
+    ]
     return min(close, key=lambda pair: (*_simplicity(pair[0]), pair[1]))[0]
+
+
+def _supported(task: Task, trials: list[Trial]) -> list[Trial]:
+    """Without the nonlinear models whose lead over the linear ones the few moves of the inputs cannot establish.
+
+    A flexible model can fit whatever follows each move, drift included, and held-out blocks of the same responses do
+    not show that. So its error gets Akaike's factor for as many independent errors as those responses hold.
+    """
+    least = min((trial.losses.sum() for trial in trials if trial.model.family.linear), default=np.inf)
+    independent = _PER_MOVE * task.samples.y.shape[1] * max(moves(task.samples.u), 1)
+    return [
+        trial
+        for trial in trials
+        if trial.model.family.linear or trial.losses.sum() * _akaike(trial, independent) <= least
+    ]
 
 
 def _simplicity(trial: Trial) -> tuple[bool, bool, int]:
@@ -36,21 +60,25 @@ def _simplicity(trial: Trial) -> tuple[bool, bool, int]:
     return not family.linear, family.black_box, free_parameters(trial)
 
 
-def is_worse(losses: Array, others: Array) -> bool:
-    """Whether the sum over the blocks is higher by more than the standard error of the paired differences."""
+def is_worse(losses: Array, others: Array, standard_errors: int = 1) -> bool:
+    """Whether the sum over the blocks is higher by more than so many standard errors of the paired differences."""
     differences = losses - others
-    return not differences.sum() <= differences.std() * np.sqrt(len(differences)) + EXACT
+    return not differences.sum() <= standard_errors * differences.std() * np.sqrt(len(differences)) + EXACT
 
 
 def charged(task: Task, trials: Sequence[Trial]) -> Array:
-    """The losses, (trials, blocks), times Akaike's exp(2 P / N) for P parameters and N independent errors.
+    """The losses, (trials, blocks), with Akaike's factor.
 
     Errors that stay alike over many samples count as one. Those of a model's own faults do too, so the
     whitest errors among the first few trials are taken.
     """
     independent = task.samples.values / min(correlation_time(task, trial) for trial in trials[:_LEADERS])
-    charges = np.exp(np.minimum([2 * free_parameters(trial) / independent for trial in trials], 50))
-    return np.array([trial.losses for trial in trials]) * charges[:, None]
+    return np.array([trial.losses * _akaike(trial, independent) for trial in trials])
+
+
+def _akaike(trial: Trial, independent: float) -> float:
+    """exp(2 P / N), for P parameters and N independent errors."""
+    return float(np.exp(min(2 * free_parameters(trial) / independent, 50)))
 
 
 def correlation_time(task: Task, trial: Trial) -> float:
@@ -81,7 +109,12 @@ def _disagreement(task: Task, trials: Sequence[Trial], errors: Array) -> Array:
         """Without the start of each run, which shows only the state that it began at."""
         return np.nan_to_num(responses(trials[i].model, u)[:, u.shape[1] // 10 :], nan=_FAR).clip(-_FAR, _FAR)
 
-    ensemble = np.array([response(i) for i in order[: _ENSEMBLE[1]]])
+    # Models on the same lags were grown from one another and share their accidents, so only the best of them enters.
+    members: dict[object, int] = {}
+    for i in order:
+        model = trials[i].model
+        members.setdefault(model.equations.layout if model.equations.lagged else model.family, i)
+    ensemble = np.array([response(i) for i in list(members.values())[: _ENSEMBLE[1]]])
     median = np.median(ensemble, axis=0)
     usual = abs(errors.min()) + np.median(np.square(ensemble - median).mean(axis=(1, 2, 3))) + EXACT
     for i in order:

@@ -28,6 +28,7 @@ from mpcc_hybrid.training.trainers.trainer import Trainer
 
 LONGEST_DELAY = 300
 """The most samples of dead time that are searched for."""
+_FEWEST_WIDE_WINDOWS = 3  # on one alone, a model can learn the record by heart
 _OVERHEAD = 15_000  # what a sample costs in an iteration besides its share of the Gauss-Newton matrix
 
 
@@ -117,11 +118,12 @@ class Task:
         model = self.model(family.inner, theta[: family.inner.parameters], own)
         return replace(model, noise=noise_of(model, equations, theta, seen.error))
 
-    def phase(self, progress: float) -> Phase:
-        """The one that training goes on in, with the user's window if there is one."""
+    def phase(self, progress: float, needed: int = 0) -> Phase:
+        """The one that training goes on in, with the user's window, or one as long as a candidate has `needed`."""
         phase = next(phase for phase in PHASES if progress < phase.progress)
         shortest = math.ceil(min(len(self.data), phase.samples) / windows.MAX_WINDOWS)
-        return phase._replace(window=self.window or max(shortest, phase.window))
+        needed = int(min(needed, phase.samples, len(self.data) / _FEWEST_WIDE_WINDOWS))
+        return phase._replace(window=self.window or max(shortest, phase.window, needed))
 
     def work(self, equations: Equations, begin: float = 0.0, end: float = 1.0) -> float:
         """About how many operations an iteration has, averaged over a full training of which only this part is done."""

@@ -102,19 +102,26 @@ def judged(task: Task, samples: Samples, equations: Equations, theta: Array, sta
 
 
 def _through_blocks(task: Task, samples: Samples, fit: StateFit) -> Array:
-    """The summed loss of each block. A run starts as soon after its warm-up as it can."""
-    spans = blocks_of(samples).spans
+    """The summed loss of each block. A run starts as soon after its warm-up as it can.
+
+    The samples before that, as those that fill a long delay line, count with the model's mean loss on the others.
+    """
+    spans, _, values = blocks_of(samples)
     firsts = np.flatnonzero(np.append(True, spans[1:, 0] > spans[:-1, 1]))
     whole = np.column_stack([spans[firsts, 0], windows.runs_of(samples.runs, spans[firsts, 0])[:, 1]])
     possible, starts = _fresh_starts(samples, fit, whole)
-    totals = np.full(len(spans), 0.0 if len(possible) else np.inf)
+    totals, missed = np.zeros(len(spans)), values.astype(float)
     for (first, end), x in zip(possible, starts, strict=True):
         inside = np.flatnonzero((spans[:, 1] > first + 1) & (spans[:, 0] < end))
         record = Record(samples.u, samples.y, samples.weight, spans[inside], task.loss_address)
         record.spans[:1, 0] = first
         x0 = np.tile(x, (len(inside), 1))
         totals[inside] = costs(fit.equations, record, fit.theta, x0, chained=True)[0]
-    return totals
+        missed[inside] = 0
+        for block in inside[:1]:
+            missed[block] = np.count_nonzero(~np.isnan(samples.y[spans[block, 0] : first]))
+    covered = values.sum() - missed.sum()
+    return totals + missed * np.minimum(totals.sum(), 1e300) / covered if covered else totals + np.inf
 
 
 def _fresh_starts(samples: Samples, fit: StateFit, spans: Indices) -> tuple[Indices, Array]:

@@ -93,5 +93,5 @@ def test_linearize_and_gains_at_an_operating_point():
     assert [linear.parameters[name].item() for name in "ABC"] == pytest.approx([0.975, 0.1, 3])
     assert (linear.dt, linear.input_names) == (2.0, ("inflow",))
     assert model.gains([2.0]).gain.item() == pytest.approx(12)
-    with pytest.raises(TypeError, match="no meaning"):
+    with pytest.raises(TypeError, match="no physical meaning"):
         linear.estimates()

@@ -62,7 +62,7 @@ class RNN(StateSpace):
         return following + network("f", ca.vertcat(x, u), p, self.activation), y
 
     def larger(self) -> list[Family]:
-        return [*super().larger(), replace(self, hidden=(2 * self.hidden[0],))]
+        return [*super().larger(), *(replace(self, hidden=(2 * neurons,)) for neurons in self.hidden[:1])]
 
     def held(self) -> tuple[str, ...]:
         return tuple("ABCD"[: 3 + self.feedthrough]) if self.freeze_linear else ()

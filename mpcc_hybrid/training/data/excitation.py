@@ -47,3 +47,9 @@ def _is_sinusoid(signal: Array, swings: int) -> bool:
         return False
     variances = np.linalg.eigvalsh(np.cov([signal[i * shift : len(signal) - (5 - i) * shift] for i in range(6)]))
     return bool(variances[-3] < 1e-5 * variances[-1])
+
+
+def moves(u: Array) -> int:
+    """How often an input passes from one tenth of its range to another."""
+    tenths = np.rint(10 * (u - u.min(axis=0)) / (np.ptp(u, axis=0) + 1e-300))
+    return int(np.count_nonzero(np.diff(tenths, axis=0)))

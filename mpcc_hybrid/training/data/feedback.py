@@ -15,6 +15,7 @@ from mpcc_hybrid.training.data.windows import Indices, runs_of
 _CHANCE = 1e-5  # of a false alarm, in each test
 _LEAST_SHARE = 1e-3  # of an input's moves, below which a controller's part in them does not matter
 _INPUT_LAGS, _OUTPUT_LAGS, _MOST_COLUMNS = 30, 4, 200
+_LARGE_MOVE = 0.7  # of an input, in standard deviations
 _FEWEST_SWITCHES, _SHORTEST_STRETCH = 8, 5
 
 
@@ -47,7 +48,11 @@ def read_loop(u: Array, y: Array, runs: Indices) -> Loop:
         # Granger's test: past outputs tell of the input beyond what its own past does.
         feedback |= _explains(outputs, news[:, j], moves[j])
         # A controller answers within the sample, and against the plant's gain. Feedthrough goes with the gain.
-        for answer in () if j in tied else (unexpected[:, j], _without_kicks(unexpected[:, j], u[:, j])):
+        for answer in (
+            ()
+            if j in tied or _is_test_signal(u[:, j])
+            else (unexpected[:, j], _without_kicks(unexpected[:, j], u[:, j]))
+        ):
             against = signs[:, j] * (answer @ innovation) < 0
             feedback |= any(_explains(innovation[:, [i]], answer, moves[j]) for i in np.flatnonzero(against))
     return Loop(feedback, not tied)
@@ -64,6 +69,12 @@ def _explains(X: Array, signal: Array, variance: float) -> bool:
     return bool(
         statistic > chdtri(X.shape[1], _CHANCE) and np.var(X @ least_squares(X, signal)) > _LEAST_SHARE * variance
     )
+
+
+def _is_test_signal(u: Array) -> bool:
+    """Whether its typical move is large. A controller that answers noise makes small ones, unless it is a relay."""
+    moves = np.abs(np.diff(u))
+    return bool(np.median(moves[moves > 0]) > _LARGE_MOVE * u.std())
 
 
 def _without_kicks(residual: Array, signal: Array) -> Array:

@@ -12,7 +12,8 @@ from mpcc_hybrid.training.data.excitation import input_warnings
 from mpcc_hybrid.training.data.feedback import read_loop
 from mpcc_hybrid.training.data.regression import bridged
 
-_FEW_MOVES, _LONG_REST = 3, 10
+_FEW_MOVES = 3
+_LONG_REST = (10, 0.05)  # samples, and a share of the run: over less, a slow transient looks level
 _FLAT = 0.05  # of an output's range: a trend within that is drift
 
 
@@ -58,7 +59,7 @@ class Findings:
         """A sentence for each finding."""
         loop = "The log was taken under feedback, so the model was fitted and chosen by its one-step prediction error."
         return [
-            loop if self.feedback else "No controller feeds the disturbances back to the inputs.",
+            loop if self.feedback else "The log was taken in open loop.",
             *["The plant starts at rest."] * self.at_rest,
             *["The outputs drift in ways that the model does not explain. Its noise model follows that."] * self.drift,
             *self.faults(),
@@ -97,7 +98,8 @@ def is_bump_test(u: Array) -> bool:
 def _rests(u: Array, y: Array, span: Array) -> bool:
     """Whether the outputs are level until the inputs move. A short wait counts only before a step test."""
     wait, moves = first_move(u), (np.abs(np.diff(u, axis=0)) > 0.02 * np.ptp(u, axis=0)).any(axis=1).sum()
-    if wait == len(u) or (wait < _LONG_REST and moves > _FEW_MOVES) or np.isnan(y[:wait]).all(axis=0).any():
+    short = wait < max(_LONG_REST[0], _LONG_REST[1] * len(u))
+    if wait == len(u) or (short and moves > _FEW_MOVES) or np.isnan(y[:wait]).all(axis=0).any():
         return False
     if wait < 2:
         return True

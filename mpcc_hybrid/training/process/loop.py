@@ -32,7 +32,8 @@ HELD = {"gain": 0.0, "fraction": 0.0, "rate": 1.0, "damping": 1.0, "lead": 0.0}
 """What each parameter of a pair is where the pair does not have it."""
 _WINDOW, _SAMPLES = 4_000, 8_000
 _ITERATIONS, _STRETCHES = 5, 10
-_MIXED = 20.0  # the charge for an output that integrates some of its inputs only. Drift often looks like that.
+# The charge for a lag that outlasts the log, and for an output that integrates only some inputs. Drift looks like both.
+_LIKE_DRIFT = 20.0
 _SLOWEST_ZERO = 0.1  # of an integrating pair, as a share of the samples. A slower one cancels the integrator.
 
 
@@ -80,7 +81,7 @@ class Loop:
         unstable: Whether the integrator is a free pole.
         loaded: Whether disturbances also pass through the lags, as a load at the input does.
         plain_noise: The noise parameters from when it was last trained without that.
-        score: Schwarz's information criterion, once it is trained.
+        score: The Hannan-Quinn information criterion, once it is trained.
         gained: By how much the last two iterations lowered that.
         x0: The initial state of each window that goes with the values.
     """
@@ -202,14 +203,29 @@ class Loop:
             pair.integrates and abs(found[pair.named("lead")]) > _SLOWEST_ZERO * n * abs(found[pair.named("gain")])
             for pair in self.pairs
         )
+        # A zero or an unstable pole changes the kind of plant, and needs the stronger evidence of Schwarz's criterion.
+        kinds = self.unstable + sum(pair.zero for pair in self.pairs)
         # A dead time is the best of many, so it is charged for its digits too.
-        score = last + count * math.log(n) + 2 * sum(math.log1p(pair.delay) for pair in self.pairs)
-        score += _MIXED * (len({pair.integrates for pair in self.pairs}) > 1)
+        score = last + (count - kinds) * charge(n) + kinds * math.log(n)
+        score += 2 * sum(math.log1p(pair.delay) for pair in self.pairs)
         values = {name: found[name] for name in free}
+        slow = any(lag_of(pair, values) > n for pair in self.pairs)
+        score += _LIKE_DRIFT * (slow + (len({pair.integrates for pair in self.pairs}) > 1))
         plain = self.plain_noise if self.loaded else {name: found[name] for name in free if name[0] in "LaK"}
         return replace(
             self, values=values, plain_noise=plain, score=math.inf if cancelled else score, gained=earlier - last, x0=x0
         )
+
+
+def charge(samples: float) -> float:
+    """For one parameter, by Hannan and Quinn. Schwarz's higher one drops weak couplings that a controller does feel."""
+    return 2 * math.log(math.log(samples + 3))
+
+
+def lag_of(pair: Pair, values: dict[str, float]) -> float:
+    """About the longest time constant of a pair, in samples."""
+    rate, damping = (values.get(pair.named(kind), 1.0) for kind in ("rate", "damping"))
+    return max(damping / rate, rate**-0.5)
 
 
 def _names(equations: Equations) -> list[str]:

@@ -16,15 +16,17 @@ from mpcc_hybrid.models.uncertainty import Uncertainty
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.symbolic.jit.cache import kernel
 from mpcc_hybrid.training.candidate import Candidate
+from mpcc_hybrid.training.data.regression import lagged, least_squares
 from mpcc_hybrid.training.data.samples import Samples
-from mpcc_hybrid.training.process.loop import HELD, Log, Loop
+from mpcc_hybrid.training.process.loop import HELD, Log, Loop, charge, lag_of
 from mpcc_hybrid.training.task import LONGEST_DELAY, Task
 from mpcc_hybrid.training.validation import Trial, judged
 
 _SWEEPS = 4
 _LASTING = 0.99  # the pole of a disturbance
 _STANDARD_ERRORS = 1.96  # to either side, in a 95 % interval
-_CLOSE = 30.0  # in score: both the lags and the integrators are improved if they begin within this
+_CLOSE = 30.0  # in score: integrators that begin further behind the lags are given up
+_WHITENING = 6  # lags
 _RATES = 10  # how many time constants a scan tries
 _DAMPINGS = (1.5, 0.9, 0.3)  # of the second-order lags that it tries
 
@@ -73,8 +75,9 @@ def searched(family: Process, log: Log) -> Loop:
         for j in np.flatnonzero(np.ptp(log.samples.u[:, : log.inputs], axis=0)).tolist() or [0]:
             loop = _best(log, _scanned(family, log, loop, j, integrates))
         starts.append(_best(log, _other_loops(family, loop), loop))
-    close = min(map(_score, starts)) + _CLOSE
-    return min((_improved(family, log, loop) for loop in starts if loop.score <= close), key=_score)
+    # An integrator often leads at first only because it can follow drift, so the lags are improved in any case.
+    close = [loop for loop in starts if loop.score <= starts[0].score + _CLOSE]
+    return min((_improved(family, log, loop) for loop in close), key=_score)
 
 
 def _improved(family: Process, log: Log, loop: Loop) -> Loop:
@@ -96,7 +99,7 @@ def _other_loops(family: Process, loop: Loop) -> Iterator[Loop]:
 
 
 def _other_pairs(family: Process, log: Log, loop: Loop, j: int) -> Iterator[Loop]:
-    """Without the pair, with a lag or its zero more or less, and the best of a scan."""
+    """Without the pair, with a lag or its zero more or less, with more dead time, and the best of a scan."""
     pair, others = loop.pair(j), [other for other in loop.pairs if other.input != j]
     if not np.ptp(log.samples.u[:, j]):
         return
@@ -107,6 +110,9 @@ def _other_pairs(family: Process, log: Log, loop: Loop, j: int) -> Iterator[Loop
         yield from _scanned(family, log, loop, j, integrates)
     if pair is None:
         return
+    # Under feedback a slow pair often has one minimum near no dead time, where the scan stays, and a better one beyond.
+    if family.delay is None and (later := pair.delay + round(lag_of(pair, loop.values) / 4)) > pair.delay + 1:
+        yield loop.with_pair(j, pair._replace(delay=min(later, log.delays[1])))
     own = HELD | {kind: loop.values[pair.named(kind)] for kind in pair.kinds}
     for lags, zero in _forms(family, pair.integrates):
         if (lags - pair.lags, zero - pair.zero) in ((1, 0), (-1, 0), (0, 1), (0, -1), (-1, -1)):
@@ -126,8 +132,8 @@ def _forms(family: Process, integrates: bool) -> list[tuple[int, bool]]:
 
 def _scanned(family: Process, log: Log, loop: Loop, j: int, integrates: bool) -> list[Loop]:
     """For input j, the best of a grid of lags and of every dead time, with one lag and with two."""
-    loop = loop.unloaded()
-    driven, targets = _regression(log, loop, j, integrates)
+    driven, targets = _regression(log, loop.unloaded(), j, integrates)
+    loop = loop.unloaded() if loop.pair(j) else loop
     forms, found = _forms(family, integrates), []
     for lags in sorted({lags for lags, _ in forms} - {0}):
         grid = _grid(lags, targets.shape[1] / 4)
@@ -162,19 +168,28 @@ def _regression(log: Log, loop: Loop, j: int, integrates: bool) -> tuple[Array, 
     driven, offset = (-each.innovations(log, quiet, each.theta(equations)) for each in (alone, level))
     for first, end in record.spans:
         seen[first:end] = ~np.isnan(record.y[first:end, 0])
+    rest, driven, offset = _whitened(rest, driven, offset)
+    rest *= seen
     offset *= seen / (np.linalg.norm(offset * seen) or 1.0)
     kept = slice(max(record.spans[0, 0] - log.delays[1], 0), record.spans[-1, 1])
     return driven[kept], np.array([rest - offset * (offset @ rest), offset, seen])[:, kept]
+
+
+def _whitened(errors: Array, *others: Array) -> list[Array]:
+    """All through the autoregressive filter that makes the errors white. Smooth drift would match any slow pair."""
+    times = np.arange(_WHITENING, len(errors))
+    weights = least_squares(lagged(errors[:, None], times, 1, _WHITENING), errors[times])
+    return [np.convolve(signal, np.append(1, -weights))[: len(signal)] for signal in (errors, *others)]
 
 
 def _hidden_gain(log: Log, loop: Loop, j: int) -> float:
     """The gain from which the score would have kept a pair for input j, if it is as slow as the slowest other."""
     if loop.pair(j):
         return 0.0
-    lags = [loop.values.get(p.named("damping"), 1.0) / loop.values[p.named("rate")] for p in loop.pairs if p.lags]
+    lags = [lag_of(pair, loop.values) for pair in loop.pairs]
     driven, (rest, _, seen) = _regression(log, loop.unloaded(), j, False)
-    [x], n = _through_lags(driven, np.array([(1 / max([1.0, *lags]), 1.0)])), seen.sum()
-    return math.sqrt(len(Pair(0, j).kinds) * math.log(n) * (rest @ rest) / n / max(seen @ x**2, 1e-12))
+    [x], n = _through_lags(driven, np.array([(1 / max(lags), 1.0)])), seen.sum()
+    return math.sqrt(len(Pair(0, j).kinds) * charge(n) * (rest @ rest) / n / max(seen @ x**2, 1e-12))
 
 
 def _grid(lags: int, longest: float) -> list[tuple[float, float]]:

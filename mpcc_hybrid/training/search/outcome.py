@@ -11,7 +11,7 @@ from mpcc_hybrid.training.noise import with_noise, with_uncertainty
 from mpcc_hybrid.training.objective.groups import without_idle_pieces, without_zero_groups
 from mpcc_hybrid.training.objective.penalties import GroupLasso
 from mpcc_hybrid.training.search.halving import ROUNDS, Race
-from mpcc_hybrid.training.selection import charged, chosen, correlation_time, free_parameters, is_worse
+from mpcc_hybrid.training.selection import charged, chosen, correlation_time, is_worse
 from mpcc_hybrid.training.validation import DIVERGES, Trial, judged
 
 _WHITE = 1.5  # a correlation time. With errors as white as that, the two criteria are one.
@@ -57,7 +57,7 @@ def choice(race: Race) -> Trial:
     if not is_worse(free.losses, np.minimum(charged(task, [best])[0], _MOST_CHANCE * best.losses)):
         return rival
     # After a few steps a flexible model can explain all drift by the inputs. It then predicts no better for that.
-    if free_parameters(best) > free_parameters(rival) and free.losses.sum() < _MOST_DRIFT * best.losses.sum():
+    if best.model.family != rival.model.family and free.losses.sum() < _MOST_DRIFT * best.losses.sum():
         own, other = charged(task, [rival, with_noise(task, best.model, whole=False)])
         return best if is_worse(own, other) else rival
     return best

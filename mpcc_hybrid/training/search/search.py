@@ -15,6 +15,7 @@ from mpcc_hybrid.models.families.process import Process
 from mpcc_hybrid.models.families.pwa import PWA
 from mpcc_hybrid.models.families.rnn import RNN
 from mpcc_hybrid.models.family import Family
+from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.training.candidate import Candidate
 from mpcc_hybrid.training.data.delays import first_lags
 from mpcc_hybrid.training.data.findings import is_bump_test
@@ -29,6 +30,7 @@ _SHORT, _MOST_WORK = 3_000, 8.0  # samples, and how many times that work a longe
 _VALUES_PER_PARAMETER = 5
 _MOST_PAIRS = 36  # of a Process
 _LEADERS = 3
+_LEAST_CHANGE = 0.01  # of the outputs in one sample, in standard deviations
 _GENERATIONS = (0.3, 0.3, 0.15, 0.15, 0.15)  # the share of the work that each may take
 _GAIN = 0.05  # of the error, for which a larger model is worth it
 
@@ -56,7 +58,10 @@ def search(race: Race, starts: int | None) -> None:
     lag = min(_lag(trial.model.family) for trial in plain if not is_worse(trial.losses, best.losses))
     race.run(entrants_of(PWA(feedthrough=lag == 0), task, starts), "PWA")
     if not race.exact:
-        families = [_timed(family, lag) for family in _nonlinear(order, len(task.data.output_names))]
+        wiener, *others = _nonlinear(order, task.samples.y)
+        # A bent output also bends the start of each response, so that a linear model may find too little dead time.
+        later = range(timings[-1], timings[-1] + 3 * (timings[-1] > 1))
+        families = [_timed(wiener, each) for each in (lag, *later)] + [_timed(family, lag) for family in others]
         _grow(race, families, timings, starts or math.ceil(2 * math.sqrt(task.effort)), work)
 
 
@@ -101,11 +106,15 @@ def _timed(family: Any, lag: int) -> Family:
     return replace(family, delay=max(lag - 1, 0), feedthrough=lag == 0)
 
 
-def _nonlinear(order: int, outputs: int) -> Sequence[Family]:
+def _nonlinear(order: int, y: Array) -> Sequence[Family]:
     """Around the order that suits a linear model. That one spends states on what is not linear, so fewer are tried."""
+    outputs = y.shape[1]
+    # A network cannot read a rate of change from lags that are nearly equal, and then mimics it by the inputs.
+    oversampled = np.ma.masked_invalid(np.diff(y, axis=0)).std() < _LEAST_CHANGE
     low = max(min(order, 2), outputs)
     high = max(min(order, 2 * outputs + 2), low + 1)
     return [
+        RNN(low, (), output_hidden=(2 + outputs,), residual=False),  # a Wiener model
         RNN(low, (4,), output_hidden=()),
         LPV(low),
         RNN(high, (6,)),
@@ -114,7 +123,7 @@ def _nonlinear(order: int, outputs: int) -> Sequence[Family]:
         Polynomial(low, 2),
         Polynomial(low, 3),
         RNN(low, (6,)),
-        NARX(3, 3, (6,)),
+        *([] if oversampled else [NARX(3, 3, (6,))]),
         PWA(3, states=high),
         RNN(high + 1, (12,)),
         Polynomial(high, 3),

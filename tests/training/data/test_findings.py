@@ -34,10 +34,12 @@ def test_feedback_is_found_where_it_is_and_nowhere_else(seed):
     assert (found.feedback, found.identifiable) == (log in ("PI", "PID", "on/off"), True)
 
 
-@pytest.mark.parametrize("taps", [[2.0], [1.0, 0.5]])
+@pytest.mark.parametrize("taps", [[2.0], [1.0, 0.5], [-1.0, 2.0]])
 @pytest.mark.parametrize("noise", [0.0, 0.01, 0.5])
-def test_feedthrough_is_no_feedback(taps, noise):
+@pytest.mark.parametrize("hold", [1, 5])
+def test_feedthrough_is_no_feedback(taps, noise, hold):
     u, e = np.random.default_rng(1).normal(size=(2, 500))
+    u = u.repeat(hold)[:500]
     assert not findings(u, lfilter(taps, [1, -0.5], u) + noise * e).feedback
 
 
@@ -75,6 +77,11 @@ def test_one_step_from_rest_gives_the_gain(before, dead, known):
     fit = mh.fit(mh.Dataset(u, y), mh.Linear(1, delay=dead) if known else mh.Process())
     assert fit.findings.at_rest
     assert fit.model.gains().gain.item() == pytest.approx(2, rel=0.05)
+
+
+def test_a_short_wait_before_many_moves_does_not_show_a_rest():
+    u = np.append(np.zeros(12), STEPS[:600:20].repeat(20))
+    assert not findings(u, lfilter([0, 0.01], [1, -0.99], u)).at_rest
 
 
 def test_a_plant_that_is_still_settling_is_not_at_rest():

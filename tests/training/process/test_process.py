@@ -30,7 +30,7 @@ def response(above, below, dead, u=U):
 )
 def test_it_finds_each_form_in_the_units_of_the_log(above, below, dead, expected):
     y = response(above, below, dead)
-    y += 1e-3 * y.std() * np.random.default_rng(1).normal(size=len(y))
+    y += 3e-3 * y.std() * np.random.default_rng(1).normal(size=len(y))
     model = mh.fit(mh.Dataset(40 + U, 7 + y, DT), mh.Process()).model
     found = {name.partition(": ")[2]: value for name, value in model.estimates().value.items()}
     assert found.pop("dead time") == pytest.approx(dead, abs=0.1)

@@ -137,6 +137,44 @@ def test_a_model_that_its_rivals_contradict_beyond_the_data_loses():
     assert chosen(task, [odd, *others]) is others[0]
 
 
+def test_samples_that_only_fill_a_delay_line_are_no_gain():
+    task = Task(mh.Dataset(U, NOISE))
+    idle = [task.equations(mh.Linear(1, delay=delay)) for delay in (0, 150)]
+    near, far = (judged(task, task.samples, each, np.zeros(each.parameters), None).losses.sum() for each in idle)
+    assert (near, far) == pytest.approx((task.samples.y[50:].var(), task.samples.y[150:].var()), rel=0.03)
+
+
+def test_a_few_steps_into_an_integrator_under_drift_get_a_linear_model():
+    rng = np.random.default_rng(4)
+    u, load = np.repeat([0, 1, -1, 0.8, -1.2, 1], 200), lfilter([0.02], [1, -0.995], rng.normal(size=1200))
+    y = lfilter([0, 0.01], [1, -1], u + load) + 0.02 * rng.normal(size=1200)
+    model = mh.fit(mh.Dataset(u, y), effort=0.3).model
+    assert model.family.linear
+    assert np.diff(model.simulate(np.ones(20), history=mh.Dataset(u, y)).y[:, 0])[-1] == pytest.approx(0.01, rel=0.25)
+
+
+def test_a_bent_sensor_under_on_off_control_is_right_between_the_two_inputs():
+    rng, x, on, rows = np.random.default_rng(0), 0.0, 1.0, []
+    for wanted in np.repeat([0, 0.5, -0.5, 0.2], 200):
+        y = np.arcsinh(4 * x) / 2 + 0.01 * rng.normal()
+        on = np.sign(wanted - y) if abs(wanted - y) > 0.3 else on
+        rows.append((on, y))
+        x = 0.85 * x + 0.15 * on
+    data = mh.Dataset(*np.transpose(rows))
+    model = mh.fit(data, effort=0.3).model
+    levels = [model.simulate(np.full(60, u), history=data).y[-1, 0] for u in (-0.3, 0.1, 0.4)]
+    assert levels == pytest.approx(np.arcsinh([-1.2, 0.4, 1.6]) / 2, abs=0.05)
+
+
+def test_a_model_that_drifts_is_trained_until_it_follows_whole_runs():
+    rng = np.random.default_rng(1)
+    u = lfilter([0.1], [1, -0.9], rng.normal(size=12_000))
+    y = lfilter([0, 0.01], [1, -1], np.tanh(3 * u))
+    data = mh.Dataset(u, y + 1e-3 * rng.normal(size=len(y)))
+    model = mh.fit(data, mh.RNN(1, (3,), output_hidden=()), starts=2, effort=0.5).model
+    assert mh.evaluate(model, data).bfr > 0.97
+
+
 def test_no_failure_of_a_candidate_ends_the_search(monkeypatch):
     advanced = Candidate.advanced
 
