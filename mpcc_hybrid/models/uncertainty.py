@@ -1,4 +1,4 @@
-"""How far the parameters of a fitted model could be from where they are, as the data have it."""
+"""The uncertainty of a fitted model's parameters."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,11 +10,11 @@ from mpcc_hybrid.signals.arrays import Array, as_finite, frozen
 
 @dataclass(frozen=True, eq=False)
 class Uncertainty:
-    """Each row of the first two is a change of theta.
+    """The covariance of the parameters theta, and a few draws from it.
 
     Attributes:
         root: R, such that R' R is the covariance of the parameters.
-        steps: To each of the model's variants.
+        steps: One row for each of the model's variants: its theta less the model's.
         dropped: (outputs, inputs), in the units of the equations. The standard error of the gain of each pair that
             the model leaves out, and 0 for the others.
     """

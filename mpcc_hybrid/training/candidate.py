@@ -35,21 +35,21 @@ _WIDENING, _WIDENS_FROM = 4, 0.3  # of the windows of a candidate that still dri
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """It can be pickled, and each method gives the next.
+    """The state of one training run. It is immutable and can be pickled: each method returns the next state.
 
     Attributes:
         equations: A family's own, which are trained by simulation error, or its predictor's, by prediction error.
         theta: The parameters that training has got to. Without them it is start number `index`.
         by_prediction: Whether it is to get a noise model as it starts. Under feedback every candidate does.
-        trials: The best that it has been, once it has been judged.
-        best_at: The progress at which it was that.
+        trials: Its best model so far, once it has been validated.
+        best_at: The progress at which it had that model.
         progress: The share of a full training that it has had. At 1 it is done.
         history: The objective after each iteration.
         spans: The windows that it was last trained on.
         x0: The initial state of each of them. None if it diverges there.
         window: Once it has drifted, the length that its windows need. Their initial states then come from warm-ups.
         ridge: The weight of the default L2 penalty so far.
-        memory: The trainer's.
+        memory: What the trainer needs to resume.
     """
 
     equations: Equations
@@ -121,7 +121,7 @@ class Candidate:
         return after, last.history
 
     def _started(self, task: Task) -> Candidate:
-        """Judged as it starts, which is what is fallen back on. One that is far off gets short windows first."""
+        """Validated at its first parameters, as a fallback. A poor start is trained on short windows first."""
         candidate = self
         if len(self.theta) < self.equations.parameters:
             rng, window = np.random.default_rng([task.seed, self.index]), task.phase(1.0).window

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 from mpcc_hybrid.models.family import Family
 from mpcc_hybrid.models.model import Model
@@ -15,6 +15,9 @@ from mpcc_hybrid.training.objective.losses import Loss
 from mpcc_hybrid.training.objective.penalties import Penalty
 from mpcc_hybrid.training.result import Fit
 from mpcc_hybrid.training.trainers.trainer import Trainer
+
+if TYPE_CHECKING:
+    from mpcc_hybrid.mpcc.solver import Solver
 
 
 def fit(
@@ -30,23 +33,27 @@ def fit(
     effort: float = 1.0,
     workers: int | str | None = None,
     seed: int = 0,
-    solver: Any = None,
+    solver: str | Solver | None = None,
     feedback: bool | None = None,
     at_rest: bool | None = None,
     noise: bool = True,
 ) -> Fit:
     """Learn a model of a plant, with a model of its disturbances.
 
-    The log is first read for feedback, spikes and a start at rest; see `Fit.findings`. Several starts then race. The
-    simplest model that is about as good as the best on held-out blocks wins, and is trained on all the data.
+    The log is first checked for feedback, outliers and a start at rest; see `Fit.findings`. Many candidates are then
+    trained by successive halving. The simplest one within a standard error of the best is trained on all the data.
+
+    Example:
+        fit = mh.fit(mh.Dataset(u, y, dt=1.0))
+        print(fit.findings, fit.model, fit.model.gains())
 
     Args:
         data: The training data.
-        family: The structure of the model, or a model to train on from. Left out, it is searched for.
+        family: The structure of the model, or a model to continue from. Left out, it is searched for.
         loss: What an error costs. The square by default.
-        penalty: One or several. Black-box families get an L2 penalty that follows the noise, unless one is given.
+        penalty: One or several. Black boxes get an L2 penalty scaled to the noise, unless one is given.
         trainer: One, or several of which all but the last are warm starts. By default it suits the problem's size.
-        starts: How many. By default it follows the family and the effort.
+        starts: How many starting points. By default that depends on the family and the effort.
         window: The length of the stretches that are simulated from an initial state of their own. By default they
             grow as training goes on.
         holdout: The share of the samples that is held out.
@@ -58,8 +65,8 @@ def fit(
             finds the least absolute one-step error of a PWA model on a few dozen samples, within the `Bounds` among
             the penalties, or else with standardised parameters from -10 to 10.
         feedback: Whether a controller moved the inputs. Models are then trained and chosen by their one-step prediction
-            error alone. By default the log tells.
-        at_rest: Whether each run starts at rest, which fixes the initial state. By default the log tells.
+            error alone. By default it is detected from the log.
+        at_rest: Whether each run starts at rest, which fixes the initial state. By default it is detected.
         noise: False gives no noise model and no uncertainty, and trains by simulation error alone.
     """
     task = task_of(data, family, loss, penalty, trainer, effort, holdout, window, seed, feedback, at_rest, noise)

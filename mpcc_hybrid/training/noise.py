@@ -1,4 +1,4 @@
-"""The noise model of a model whose parameters are settled, and how uncertain those are."""
+"""The last steps of a fit: the noise model of a trained model, and the uncertainty of its parameters."""
 
 from dataclasses import replace
 

@@ -23,6 +23,7 @@ from mpcc_hybrid.mpcc.local.reformulations import Penalty as RisingPenalty
 from mpcc_hybrid.mpcc.local.solvers import Ipopt
 from mpcc_hybrid.mpcc.result import Result
 from mpcc_hybrid.mpcc.solve import as_solver, solve
+from mpcc_hybrid.mpcc.solver import Solver
 from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.signals.dataset import Dataset
 from mpcc_hybrid.symbolic.to_pyomo import Lifting
@@ -78,7 +79,7 @@ class TrainingProblem:
             raise ValueError(f"Too few samples: no run has the measured samples in a row that {start.family} needs.")
         m.cost = pyo.Objective(expr=sum(self._losses) / count + self._add_penalties())
 
-    def solve(self, solver: Any = "ipopt", *, time_limit: float | None = None) -> Result:
+    def solve(self, solver: str | Solver = "ipopt", *, time_limit: float | None = None) -> Result:
         """`mh.solve` of the Pyomo model. "ipopt" here searches no distant branches, since the start is a good one."""
         near = Ipopt(method=(Path(), RisingPenalty()), nodes=0)
         result = solve(self.pyomo, near if solver == "ipopt" else solver, time_limit=time_limit)
@@ -243,7 +244,7 @@ def training_problem(
     return TrainingProblem(task_of(data, start, loss, penalty, holdout=0.0, window=window), start, norm)
 
 
-def fit_by_solver(fast: Fit, family: Family | None, task: Task, solver: Any) -> Fit:
+def fit_by_solver(fast: Fit, family: Family | None, task: Task, solver: str | Solver) -> Fit:
     """Solve the training problem from a fast fit. On HiGHS that is the 1-norm problem within bounds."""
     linear = isinstance(as_solver(solver), Highs)
     task = replace(
@@ -258,7 +259,7 @@ def fit_by_solver(fast: Fit, family: Family | None, task: Task, solver: Any) -> 
     return Fit(problem.model(), fast.data, solution=result, findings=fast.findings)
 
 
-def penalties_for(solver: Any, family: Family | None, task: Task) -> tuple[Penalty, ...]:
+def penalties_for(solver: str | Solver, family: Family | None, task: Task) -> tuple[Penalty, ...]:
     """The task's penalties, with bounds for HiGHS if it has none. Refuses early what HiGHS cannot take."""
     if not isinstance(as_solver(solver), Highs):
         return task.penalties

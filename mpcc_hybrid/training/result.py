@@ -23,11 +23,11 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit:
-    """What `fit` found.
+    """The result of `fit`: the model, and how it was found.
 
     Attributes:
-        model: The model.
-        data: What it was fitted to, without any spikes.
+        model: The fitted model, with its noise model and uncertainty.
+        data: The training data, with outliers removed.
         held_out_error: The mean loss per standardised output on samples that training had not seen yet, by the
             `criterion`. For the squared loss that is about 1 - R2. NaN if none were held out.
         history: The training objective after each iteration of the start that won.

@@ -18,7 +18,7 @@ _RESPONSE_SAMPLES, _FAR = 3_000, 1e3
 
 
 def chosen(task: Task, trials: Sequence[Trial]) -> Trial:
-    """The trials must share one criterion. A fault counts only against models that are rid of it.
+    """The trials must share one criterion. One with a fault is taken only if all of them have it.
 
     The best nonlinear model is the luckiest of many, so it must lead a linear one by two standard errors.
     """
@@ -69,8 +69,8 @@ def is_worse(losses: Array, others: Array, standard_errors: int = 1) -> bool:
 def charged(task: Task, trials: Sequence[Trial]) -> Array:
     """The losses, (trials, blocks), with Akaike's factor.
 
-    Errors that stay alike over many samples count as one. Those of a model's own faults do too, so the
-    whitest errors among the first few trials are taken.
+    The effective sample size allows for autocorrelated residuals. A model's own bias adds to that correlation, so the
+    whitest residuals among the first few trials are taken.
     """
     independent = task.samples.values / min(correlation_time(task, trial) for trial in trials[:_LEADERS])
     return np.array([trial.losses * _akaike(trial, independent) for trial in trials])
@@ -82,7 +82,7 @@ def _akaike(trial: Trial, independent: float) -> float:
 
 
 def correlation_time(task: Task, trial: Trial) -> float:
-    """How many of its errors are worth one independent one."""
+    """The number of its residuals that count as one independent sample."""
     samples = task.samples_for(trial.equations)
     record = samples.record(trial.equations, task.phase(1.0).window, 10_000, SQUARED)
     x0 = samples.initial_states(trial.equations, trial.theta, record)
@@ -90,7 +90,7 @@ def correlation_time(task: Task, trial: Trial) -> float:
 
 
 def free_parameters(trial: Trial) -> int:
-    """With those of a noise model, and less those that only say in which coordinates the state of a black box is."""
+    """With those of a noise model, and less those that only choose the state coordinates of a black box."""
     model, hidden = trial.model, trial.model.equations.hidden * trial.model.family.black_box
     return max(len(model.theta) - hidden * (hidden + 1), 1) + int(np.count_nonzero(trial.theta[len(model.theta) :]))
 
@@ -98,7 +98,7 @@ def free_parameters(trial: Trial) -> int:
 def _disagreement(task: Task, trials: Sequence[Trial], errors: Array) -> Array:
     """A factor for each model: 1 + d / usual, with d its mean squared distance from the best models' median.
 
-    Models that fit a record alike still differ under new inputs, each by its own accidents. The median has few.
+    Models that fit a record equally well still differ under new inputs. The ensemble's median has the least variance.
     """
     factors, order = np.full(len(trials), _FAR), np.argsort(errors, kind="stable")
     if len(trials) < _ENSEMBLE[0]:
@@ -109,7 +109,7 @@ def _disagreement(task: Task, trials: Sequence[Trial], errors: Array) -> Array:
         """Without the start of each run, which shows only the state that it began at."""
         return np.nan_to_num(responses(trials[i].model, u)[:, u.shape[1] // 10 :], nan=_FAR).clip(-_FAR, _FAR)
 
-    # Models on the same lags were grown from one another and share their accidents, so only the best of them enters.
+    # Models on the same lags were grown from one another and share their errors, so only the best of them enters.
     members: dict[object, int] = {}
     for i in order:
         model = trials[i].model

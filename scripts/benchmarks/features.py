@@ -42,6 +42,7 @@ def grey_box():
 
 FAMILIES = {
     "Linear": lambda: mh.Linear(2),
+    "Process": mh.Process,
     "PWA": lambda: mh.PWA(3, 2, 2),
     "PWA(states)": lambda: mh.PWA(states=2),
     "RNN": lambda: mh.RNN(2, (4,)),
@@ -58,7 +59,7 @@ def model_of(name):
 
 
 def fitting(name, scale):
-    return partial(mh.fit, log(1000 * scale), FAMILIES[name]())
+    return partial(mh.fit, log(1000 * scale), FAMILIES[name]() if name in FAMILIES else None)
 
 
 def training(name, scale):
@@ -74,6 +75,8 @@ def using(name, scale):
         "predict": lambda: mh.predict(model, data, steps=10).bfr,
         "OnlineEKF": lambda: mh.OnlineEKF(model, history=data[:50]).run(data[50:]),
         "write_report": lambda: mh.write_report(model, data[600:], path),
+        "assess": lambda: mh.assess(model, data[600:]).verdict,
+        "design_experiment": lambda: mh.design_experiment(model, samples=len(data)),
         "to_pyomo": lambda: mh.to_pyomo(model, steps=50 * scale),
         "save, load, to_c": lambda: [(model.save(path), mh.to_c(mh.load(path))) for _ in range(5 * scale)],
     }[name]
@@ -104,13 +107,47 @@ def stating(name, scale):
     return lambda: mh.MPC(mh.OCP(model, 10 * scale, u_bounds=(0, 1), move_limit=0.2, y_bounds=(None, 1.3)))
 
 
+def deploying(name, scale):
+    """A linear plant with two inputs and two outputs, of 3 or 30 states."""
+    rng, n, path = np.random.default_rng(3), 3 * scale, f"{sys.argv[-1]}/file"
+    model = mh.LinearModel(np.diag(rng.uniform(0.6, 0.95, n)), rng.normal(size=(n, 2)), rng.normal(size=(2, n)) / n)
+
+    def controller():
+        return mh.MPC(mh.OCP(model, u_bounds=(-1, 1)), u_prev=[0, 0])
+
+    mpc = controller()
+    return {
+        "default tuning": controller,
+        "check_loop": lambda: str(mh.check_loop(mpc)),
+        "save, load": lambda: (mpc.save(f"{path}.json"), mh.load(f"{path}.json")),
+        "export": lambda: mpc.export(path, name="plant"),
+        "to_fmu": lambda: mpc.to_fmu(f"{path}.fmu"),
+    }[name]
+
+
+def scheduling(name, scale):
+    """50 steps of a store that is filled at a varying price."""
+    store, horizon = mh.LinearModel(0.97, 0.1, 1), 24 * scale
+    price = 1.2 + np.sin(np.arange(horizon + 50) / 5)
+    switches = {"on_off": "u1", "min_on": 3} if name == "on/off" else {}
+    mpc = mh.MPC(mh.OCP(store, horizon, u_bounds=(0, 1), y_bounds=(1, 2), price=price[:horizon], **switches))
+
+    def run():
+        mpc.reset(u_prev=[0])
+        level = 1.5
+        for k in range(50):
+            level = 0.97 * level + 0.1 * mpc.step(level, price=price[k : k + horizon]).u[0]
+
+    return run
+
+
 def solving_mpccs(name, scale):
     """A chain of one-way valves, each with a leader's cost."""
     import pyomo.environ as pyo
     from pyomo.mpec import Complementarity, complements
 
     interface, solver = name.split()
-    count = (100 if solver == "ipopt" else 20) * scale
+    count = (20 if solver in ("highs", "scip") else 100) * scale
     wanted = np.random.default_rng(5).uniform(0, 2, count).tolist()
     m = pyo.ConcreteModel()
     m.drive, m.flow = pyo.Var(range(count), bounds=(-1, 1)), pyo.Var(range(count), bounds=(0, 3))
@@ -119,6 +156,13 @@ def solving_mpccs(name, scale):
         rule=lambda m, k: complements(m.flow[k] >= 0, m.flow[k] >= m.drive[k] + (0.5 * m.flow[k - 1] if k else 0)),
     )
     m.cost = pyo.Objective(expr=sum((wanted[k] - 1) * m.flow[k] + 0.3 * m.drive[k] for k in range(count)))
+    if solver == "newton":  # with the drives fixed, it is a square problem
+        m.cost.deactivate()
+        m.flow.setlb(None), m.flow.setub(None)
+        m.drive.set_values(dict(enumerate(np.subtract(wanted, 1.3).clip(-1, 1).tolist())))
+        m.drive.fix()
+    if interface == "transform":
+        return partial(mh.transform, m, solver)
     solve = {
         "solve": lambda: partial(mh.solve, m, solver),
         "prepare": lambda: mh.prepare(m, solver).solve,
@@ -127,7 +171,7 @@ def solving_mpccs(name, scale):
 
     def run():
         for variable in m.component_data_objects(pyo.Var):
-            variable.value = 0
+            variable.value = variable.value if variable.fixed else 0
         result = solve()
         assert getattr(result, "result", result).success
 
@@ -156,7 +200,7 @@ def table(title, maker, names):
 
 
 def families():
-    table("fit with defaults, on 1,000 and 10,000 samples", fitting, FAMILIES)
+    table("fit with defaults, on 1,000 and 10,000 samples", fitting, [*FAMILIES, "the search"])
 
 
 def trainers():
@@ -165,7 +209,8 @@ def trainers():
 
 
 def uses():
-    names = ("simulate", "evaluate", "predict", "OnlineEKF", "write_report", "to_pyomo", "save, load, to_c")
+    names = ("simulate", "evaluate", "predict", "OnlineEKF", "assess", "write_report", "design_experiment")
+    names += ("to_pyomo", "save, load, to_c")
     table("An RNN on 20,000 and 200,000 samples; blocks of 50 and 500 steps; 5 and 50 files", using, names)
 
 
@@ -179,9 +224,16 @@ def control():
     table("Making the OCP and the MPC, at horizons 10 and 100", stating, ("Linear", "PWA", "RNN"))
 
 
+def deployment():
+    names = ("default tuning", "check_loop", "save, load", "export", "to_fmu")
+    table("A linear controller of 3 and 30 states", deploying, names)
+    table("50 steps with prices, at horizons 24 and 240", scheduling, ("continuous", "on/off"))
+
+
 def mpccs():
-    names = ("solve ipopt", "prepare ipopt", "SolverFactory ipopt", "solve highs", "solve scip")
-    table("An MPCC of 100 and 1,000 pairs on IPOPT, and of 20 and 200 on the global solvers", solving_mpccs, names)
+    names = ("solve ipopt", "prepare ipopt", "SolverFactory ipopt", "solve newton", "transform big-m")
+    names += ("solve highs", "solve scip")
+    table("An MPCC of 100 and 1,000 pairs, and of 20 and 200 on the global solvers", solving_mpccs, names)
 
 
 def cores():
@@ -201,4 +253,4 @@ if __name__ == "__main__":
     if sys.argv[1:2] == ["--measure"]:
         measure(*sys.argv[2:4])
     else:
-        run_sections(__doc__, families, trainers, uses, control, mpccs, cores)
+        run_sections(__doc__, families, trainers, uses, control, deployment, mpccs, cores)

@@ -62,6 +62,15 @@ def on_records(title, names):
     show(f"{title} (targets: 1.05 of the linear model's test RMSE, 1.25 of the best chosen family's)", rows)
 
 
+def defaults():
+    """The search alone."""
+    rows = []
+    for name in CHOSEN:
+        errors, seconds, _ = zip(*fits(records.RECORDS[name](), None, SEEDS), strict=True)
+        rows.append({"record": name, "median RMSE": np.median(errors), "worst": max(errors), "s": np.median(seconds)})
+    show("Test RMSE of the search over the seeds, and its median time", rows)
+
+
 def short_records():
     on_records("Records of up to 2,000 samples, to be searched in 30 s", list(CHOSEN)[:6])
 
@@ -84,4 +93,4 @@ def large():
 
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", "Too little excitation")
-    run_sections(__doc__, short_records, long_records, simulated_plants, large)
+    run_sections(__doc__, defaults, short_records, long_records, simulated_plants, large)

@@ -16,7 +16,7 @@ from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.symbolic.tape import column_of
 
 BOUNDS = {"rate": (1e-9, 1.0), "damping": (1e-5, 1.0), "fraction": (0.0, 1.0), "growth": (0.0, 10.0)}
-"""Of each kind of parameter. They keep the lags stable, and such as a plant in continuous time has."""
+"""Of each kind of parameter. They keep the lags stable, with poles that a continuous-time plant can have."""
 FASTEST_RINGING = 3.0
 """The upper bound of `rate` with two lags."""
 
@@ -53,7 +53,7 @@ class Process(Family):
 
         K (Tz s + 1) exp(-Td s) / ((T1 s + 1) (T2 s + 1)),   perhaps times 1 / s or 1 / (Tu s - 1).
 
-    The two lags may be a pair that rings. `fit` chooses what each pair needs, and drops those with no effect.
+    The two lags may be an underdamped pair. `fit` chooses what each pair needs, and drops those with no effect.
     `print(model)` gives the transfer functions, and `model.estimates()` their numbers with standard errors.
 
     The parameters are those of the sampled form, on standardised signals. With v the input `fraction` of a sample after

@@ -10,7 +10,7 @@ _OUTPUT_COLUMNS = 24
 
 
 def first_lags(samples: Samples, share: float = 0.05, soonest: int = 0) -> list[int]:
-    """For each input that shows at all, the least l for which u[k - l] tells of y[k]. 0 is feedthrough.
+    """For each input that shows at all, the least l for which u[k - l] helps to predict y[k]. 0 is feedthrough.
 
     Under feedback u[k] answers y[k], so the `soonest` lag to look at is 1.
 

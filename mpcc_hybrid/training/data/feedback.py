@@ -1,6 +1,6 @@
 """Whether a controller moved the inputs of a log, and whether anything else did.
 
-In open loop, no input knows of a disturbance before the plant shows it. Each test looks for an input that does.
+In open loop the inputs are independent of the disturbances. Each test looks for an input that is not.
 """
 
 from typing import NamedTuple
@@ -45,7 +45,7 @@ def read_loop(u: Array, y: Array, runs: Indices) -> Loop:
     if any(tied.values()):
         return Loop(True, False)
     for j in np.flatnonzero(moves):
-        # Granger's test: past outputs tell of the input beyond what its own past does.
+        # Granger's test: past outputs predict the input beyond what its own past does.
         feedback |= _explains(outputs, news[:, j], moves[j])
         # A controller answers within the sample, and against the plant's gain. Feedthrough goes with the gain.
         for answer in (

@@ -12,6 +12,7 @@ from typing import Any
 
 import casadi as ca
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mpcc_hybrid.signals.arrays import Array, as_positive
 from mpcc_hybrid.symbolic.trace import trace
@@ -89,8 +90,8 @@ class GroupLasso(Penalty):
 class Bounds(Penalty):
     """lower <= theta <= upper. Each is None, a number, or an array of the shape of the parameters covered."""
 
-    lower: Any = None
-    upper: Any = None
+    lower: ArrayLike | None = None
+    upper: ArrayLike | None = None
     on: Names = None
 
     def added(self, total: Regulariser, variables: Variables) -> Regulariser:

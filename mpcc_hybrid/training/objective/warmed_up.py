@@ -1,6 +1,6 @@
-"""The training objective with initial states as a user gets them: fitted to a warm-up, and to nothing after it.
+"""The training objective with initial states as they are estimated in use: from a warm-up, and from nothing after it.
 
-A free initial state can take up a fault of the model, such as a wrong slow mode, for the whole of its window.
+A free initial state can absorb an error of the model, such as a wrong slow mode, for the whole of its window.
 """
 
 from typing import Any
@@ -23,10 +23,10 @@ def warmed_up(plain: Objective, samples: Samples, theta: Array, x0: Array) -> Ob
     if not plain.loss(plain.pack(theta, x0)) < FAR:
         return plain
     seen = samples.statistics(plain.equations, theta, plain.record.spans, x0)
-    return _WarmedUp(plain, StateFit(plain.equations, theta, seen, samples.weight).prior(), x0)
+    return WarmedUp(plain, StateFit(plain.equations, theta, seen, samples.weight).prior(), x0)
 
 
-class _WarmedUp(Objective):
+class WarmedUp(Objective):
     """The fit to the first samples of each window acts as an encoder. `x0` is where that fit begins."""
 
     def __init__(self, plain: Objective, prior: Prior, x0: Array) -> None:

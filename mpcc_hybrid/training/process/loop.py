@@ -1,7 +1,7 @@
-"""The pairs of one output, trained by prediction error. Any structure runs on one piece of machine code.
+"""The pairs of one output, trained by prediction error. All structures share one compiled model.
 
-That is the code of a `Process` in which each pair has two lags and a zero, with what is not wanted held. The inputs
-are delayed before they reach it.
+That is a `Process` in which each pair has two lags and a zero. Unwanted parameters are fixed, and the inputs are
+delayed before they reach it.
 """
 
 from __future__ import annotations

@@ -14,9 +14,9 @@ from mpcc_hybrid.training.search.halving import ROUNDS, Race
 from mpcc_hybrid.training.selection import charged, chosen, correlation_time, is_worse
 from mpcc_hybrid.training.validation import DIVERGES, Trial, judged
 
-_WHITE = 1.5  # a correlation time. With errors as white as that, the two criteria are one.
-_MOST_CHANCE = 10.0  # the factor by which a model trained by simulation error can owe that error to chance
-_MOST_DRIFT = 20.0  # and that by which it can owe it to drift
+_WHITE = 1.5  # a correlation time. With residuals as white as that, both criteria give the same model.
+_MOST_CHANCE = 10.0  # the largest factor by which overfitting is taken to have lowered a simulation error
+_MOST_DRIFT = 20.0  # the same for fitting the drift
 
 
 class Winner(NamedTuple):
@@ -30,8 +30,8 @@ class Winner(NamedTuple):
 def choice(race: Race) -> Trial:
     """Prediction error gives the more precise parameters, but only if the family can describe the plant.
 
-    So in open loop a linear model or a grey box is trained by it too, and wins unless it is clearly worse both in a
-    free run and one step ahead.
+    So in open loop a linear model or a grey box is trained by it too. That `rival` wins unless it is clearly worse than
+    the `best` model by simulation error, both in a free run and one step ahead.
     """
     task = race.task
     if not race.trials:
@@ -56,7 +56,7 @@ def choice(race: Race) -> Trial:
     )
     if not is_worse(free.losses, np.minimum(charged(task, [best])[0], _MOST_CHANCE * best.losses)):
         return rival
-    # After a few steps a flexible model can explain all drift by the inputs. It then predicts no better for that.
+    # After a few steps a flexible model can explain all drift by the inputs. That does not improve its prediction.
     if best.model.family != rival.model.family and free.losses.sum() < _MOST_DRIFT * best.losses.sum():
         own, other = charged(task, [rival, with_noise(task, best.model, whole=False)])
         return best if is_worse(own, other) else rival

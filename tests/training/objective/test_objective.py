@@ -16,6 +16,7 @@ from mpcc_hybrid.models.family import equations_of
 from mpcc_hybrid.models.kernels.derivatives import jacobian_of
 from mpcc_hybrid.models.kernels.simulation import run
 from mpcc_hybrid.models.kernels.sweeps import SQUARED, Record
+from mpcc_hybrid.models.state import StateFit
 from mpcc_hybrid.models.wrappers.predictor import predictor_equations, predictor_inputs
 from mpcc_hybrid.training.data import windows
 from mpcc_hybrid.training.objective.losses import compiled_loss
@@ -23,6 +24,7 @@ from mpcc_hybrid.training.objective.objective import Objective
 from mpcc_hybrid.training.objective.penalties import regulariser_of
 from mpcc_hybrid.training.objective.regulariser import Regulariser
 from mpcc_hybrid.training.objective.variables import Variables
+from mpcc_hybrid.training.objective.warmed_up import WarmedUp
 
 SPANS = np.array([[4, 20], [25, 100]])
 WEIGHT = np.array([1.0, 2.0])
@@ -171,3 +173,20 @@ def test_the_derivatives_of_a_predictor_with_windows_at_rest(name):
     z = objective.pack(theta, rng.normal(0, 0.3, (2, equations.states)))
     for found in (objective.quadratic(z).gradient, objective.gradient(z)[1]):
         np.testing.assert_allclose(found, differences(objective.value, z), rtol=1e-4, atol=1e-5)
+
+
+def test_initial_states_from_warm_ups_ignore_what_follows_them():
+    plant = mh.LinearModel([[0.9, 0.3], [0, 0.7]], [[0], [1]], [[1, 0]])
+    u = np.random.default_rng(0).normal(size=(400, 1))
+    y = plant.simulate(u, x0=[3, -1]).y
+    y[50:250] += 1  # which a free initial state would try to absorb
+    record = Record(u, y, np.ones(1), np.array([[0, 250], [260, 400]]), SQUARED)
+    variables = Variables.of(plant.equations, plant.theta)
+    prior = StateFit(plant.equations, plant.theta, None, np.ones(1)).prior()
+    objective = WarmedUp(Objective(variables, record, Regulariser.none(len(variables))), prior, np.zeros((2, 2)))
+    z = objective.pack(plant.theta, np.zeros((2, 2)))
+    assert objective.unpack(z)[1][0] == pytest.approx([3, -1])
+    assert objective.value(z) == pytest.approx(200 / 390)
+    slopes = [(objective.value(z + step) - objective.value(z - step)) / 2e-5 for step in 1e-5 * np.eye(len(z))]
+    for found in (objective.quadratic(z).gradient, objective.gradient(z)[1]):
+        np.testing.assert_allclose(found, slopes, rtol=1e-4, atol=1e-5)

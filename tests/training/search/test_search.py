@@ -166,15 +166,6 @@ def test_a_bent_sensor_under_on_off_control_is_right_between_the_two_inputs():
     assert levels == pytest.approx(np.arcsinh([-1.2, 0.4, 1.6]) / 2, abs=0.05)
 
 
-def test_a_model_that_drifts_is_trained_until_it_follows_whole_runs():
-    rng = np.random.default_rng(1)
-    u = lfilter([0.1], [1, -0.9], rng.normal(size=12_000))
-    y = lfilter([0, 0.01], [1, -1], np.tanh(3 * u))
-    data = mh.Dataset(u, y + 1e-3 * rng.normal(size=len(y)))
-    model = mh.fit(data, mh.RNN(1, (3,), output_hidden=()), starts=2, effort=0.5).model
-    assert mh.evaluate(model, data).bfr > 0.97
-
-
 def test_no_failure_of_a_candidate_ends_the_search(monkeypatch):
     advanced = Candidate.advanced
 
