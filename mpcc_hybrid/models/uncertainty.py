@@ -15,8 +15,8 @@ class Uncertainty:
     Attributes:
         root: R, such that R' R is the covariance of the parameters.
         steps: One row for each of the model's variants: its theta less the model's.
-        dropped: (outputs, inputs), in the units of the equations. The standard error of the gain of each pair that
-            the model leaves out, and 0 for the others.
+        dropped: (outputs, inputs), in the units of the equations. What the pairs that the model leaves out add to the
+            standard error of each gain.
     """
 
     root: Array

@@ -36,7 +36,9 @@ def with_noise(task: Task, model: Model, *, whole: bool) -> Trial:
     record = samples.record(equations, task.phase(1.0).window, phase.samples, task.loss_address)
     objective = Objective(variables, record, regulariser_of([], variables))
     z = objective.pack(theta, samples.initial_states(equations, theta, record))
-    for point in (LevenbergMarquardt(tolerance=1e-3, scaled=True).run(objective, z, 30).z, z):
+    trained = LevenbergMarquardt(tolerance=1e-3, scaled=True).run(objective, z, 30).z
+    # Should both diverge, a noise model without gains predicts as the model simulates.
+    for point in (trained, z, np.append(np.zeros(objective.count), z[objective.count :])):
         theta, x0 = objective.unpack(point)
         trial = judged(task, samples, equations, theta, samples.statistics(equations, theta, record.spans, x0))
         if not trial.fault:

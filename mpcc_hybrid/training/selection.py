@@ -20,7 +20,7 @@ _RESPONSE_SAMPLES, _FAR = 3_000, 1e3
 def chosen(task: Task, trials: Sequence[Trial]) -> Trial:
     """The trials must share one criterion. One with a fault is taken only if all of them have it.
 
-    The best nonlinear model is the luckiest of many, so it must lead a linear one by two standard errors.
+    The best black box is the luckiest of many, so it must lead a simpler kind of model by two standard errors.
     """
     best_of_each = {trial.model.family: trial for trial in sorted(trials, key=lambda trial: trial.rank, reverse=True)}
     trials = sorted(best_of_each.values(), key=lambda trial: trial.rank)
@@ -34,24 +34,25 @@ def chosen(task: Task, trials: Sequence[Trial]) -> Trial:
     close = [
         (trial, each.sum())
         for trial, each in zip(trials, losses, strict=True)
-        if not is_worse(each, losses[best], 1 + (trial.model.family.linear > trials[best].model.family.linear))
+        if not is_worse(each, losses[best], 1 + (_simplicity(trial)[:2] < _simplicity(trials[best])[:2]))
     ]
     return min(close, key=lambda pair: (*_simplicity(pair[0]), pair[1]))[0]
 
 
 def _supported(task: Task, trials: list[Trial]) -> list[Trial]:
-    """Without the nonlinear models whose lead over the linear ones the few moves of the inputs cannot establish.
-
-    A flexible model can fit whatever follows each move, drift included, and held-out blocks of the same responses do
-    not show that. So its error gets Akaike's factor for as many independent errors as those responses hold.
-    """
+    """Without the nonlinear models whose lead over the linear ones the few moves of the inputs cannot establish."""
     least = min((trial.losses.sum() for trial in trials if trial.model.family.linear), default=np.inf)
+    return [trial for trial in trials if trial.model.family.linear or loss_after_drift(task, trial) <= least]
+
+
+def loss_after_drift(task: Task, trial: Trial) -> float:
+    """The loss with what a flexible model may owe to fitting the drift.
+
+    It can fit whatever follows each move of an input, and held-out blocks of the same responses do not show that. So
+    it gets Akaike's factor for as many independent errors as those responses hold.
+    """
     independent = _PER_MOVE * task.samples.y.shape[1] * max(moves(task.samples.u), 1)
-    return [
-        trial
-        for trial in trials
-        if trial.model.family.linear or trial.losses.sum() * _akaike(trial, independent) <= least
-    ]
+    return float(trial.losses.sum() * (1.0 if trial.model.family.linear else _akaike(trial, independent)))
 
 
 def _simplicity(trial: Trial) -> tuple[bool, bool, int]:

@@ -1,6 +1,6 @@
 """How well the default fit of a plant's log, and the default controller, control that plant.
 
-SEEDS in the environment is FIRST:STOP. Defaults were developed on seeds below 1,000.
+SEEDS in the environment is FIRST:STOP. Defaults were developed on seeds below 8,000.
 """
 
 import os
@@ -16,7 +16,7 @@ from scripts.common import run_sections, show
 from scripts.data import plant_logs
 from scripts.peers.polynomial_models import arx, box_jenkins
 
-SEEDS = range(*map(int, os.environ.get("SEEDS", "5000:5156").split(":")))
+SEEDS = range(*map(int, os.environ.get("SEEDS", "8008:8164").split(":")))
 STABLE_LINEAR = sorted(set(plant_logs.LINEAR) - {"integrating", "unstable"})
 
 
@@ -26,6 +26,14 @@ def run_with(plant, model, *, tuned=True, **wrong):
         return plant_logs.in_loop(plant, plant_logs.controller(plant, model, tuned=tuned), **wrong)
     except ValueError:
         return plant_logs.Run(np.inf, np.inf, False)
+
+
+def baseline_error(plant, baseline, data):
+    """Infinite if its model is too large to compile."""
+    try:
+        return run_with(plant, baseline(data)).error
+    except ValueError:
+        return np.inf
 
 
 def gain_errors(plant, model):
@@ -42,7 +50,7 @@ def scored(seed, baselines=(arx, box_jenkins)):
     row = {"seed": seed, "plant": plant.kind, "log": log, "CPU s": time.process_time() - begun}
     true = run_with(plant, plant.model).error
     row |= {"fit": run_with(plant, fit.model).error / true, "linear": fit.model.family.linear}
-    row |= {baseline.__name__: run_with(plant, baseline(fit.data)).error / true for baseline in baselines}
+    row |= {baseline.__name__: baseline_error(plant, baseline, fit.data) / true for baseline in baselines}
     row |= {"identifiable": fit.findings.identifiable, "model": str(fit.model.family), "by": fit.criterion}
     if plant.kind in STABLE_LINEAR:
         shares, errors = gain_errors(plant, fit.model)

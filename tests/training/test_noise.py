@@ -8,6 +8,8 @@ import pytest
 from scipy.signal import lfilter
 
 import mpcc_hybrid as mh
+from mpcc_hybrid.training.arguments import task_of
+from mpcc_hybrid.training.validation import DIVERGES, judged
 
 U = np.random.default_rng(0).normal(size=200).repeat(10)
 
@@ -95,3 +97,11 @@ def test_linearize_and_gains_at_an_operating_point():
     assert model.gains([2.0]).gain.item() == pytest.approx(12)
     with pytest.raises(TypeError, match="no physical meaning"):
         linear.estimates()
+
+
+def test_a_predictor_that_diverges_is_a_status_and_no_error():
+    task = task_of(box_jenkins(0)[0], None)
+    equations = task.predictor(task.equations(mh.Linear(1)))
+    samples, theta = task.samples_for(equations), np.append(np.full(equations.parameters - 1, 3.0), 0.5)
+    seen = samples.statistics(equations, theta, samples.runs, np.ones((1, equations.states)))
+    assert judged(task, samples, equations, theta, seen).fault == DIVERGES

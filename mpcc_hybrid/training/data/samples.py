@@ -135,6 +135,7 @@ class Samples:
     def statistics(self, equations: Equations, theta: Array, spans: Indices, x0: Array) -> Statistics:
         """Of the free runs over these windows from these states."""
         x, errors = self.trajectories(equations, theta, spans, x0, _STATISTICS_FROM)
+        x, errors = np.nan_to_num(x).clip(-1e100, 1e100), errors.clip(-1e100, 1e100)  # finite even if it diverges
         mean, counts = x.mean(axis=0), (~np.isnan(errors)).sum(axis=0)
         error = np.where(counts, np.sqrt(np.nansum(errors**2, axis=0) / np.maximum(counts, 1)), 1 / self.weight)
         return Statistics(mean, (x - mean).T @ (x - mean) / len(x), error)

@@ -140,7 +140,11 @@ class Loop:
                 return replace(loop, score=math.inf)
             if outside < 0.5 and (loop.gained < 0.2 or before - loop.score < 0.5):
                 break
-        return loop._descended(log, [(0, 1)] * len(loop.pairs)) if outside else loop
+        return loop.refitted(log) if outside else loop
+
+    def refitted(self, log: Log) -> Loop:
+        """After a few iterations in which the whole samples of dead time stay as they are."""
+        return self._descended(log, [(0, 1)] * len(self.pairs))
 
     def equations(self, log: Log) -> Equations:
         through = [(self.pair(j) or Pair(0, j)).integrates for j in range(log.inputs)]
@@ -205,9 +209,7 @@ class Loop:
         )
         # A zero or an unstable pole changes the kind of plant, and needs the stronger evidence of Schwarz's criterion.
         kinds = self.unstable + sum(pair.zero for pair in self.pairs)
-        # A dead time is the best of many, so it is charged for its digits too.
-        score = last + (count - kinds) * charge(n) + kinds * math.log(n)
-        score += 2 * sum(math.log1p(pair.delay) for pair in self.pairs)
+        score = last + (count - kinds) * charge(n) + kinds * math.log(n) + delay_charge(self.pairs)
         values = {name: found[name] for name in free}
         slow = any(lag_of(pair, values) > n for pair in self.pairs)
         score += _LIKE_DRIFT * (slow + (len({pair.integrates for pair in self.pairs}) > 1))
@@ -220,6 +222,11 @@ class Loop:
 def charge(samples: float) -> float:
     """For one parameter, by Hannan and Quinn. Schwarz's higher one drops weak couplings that a controller does feel."""
     return 2 * math.log(math.log(samples + 3))
+
+
+def delay_charge(pairs: Sequence[Pair]) -> float:
+    """A dead time is the best of many, so it is charged for its digits too."""
+    return 2 * sum(math.log1p(pair.delay) for pair in pairs)
 
 
 def lag_of(pair: Pair, values: dict[str, float]) -> float:

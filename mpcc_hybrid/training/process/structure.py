@@ -8,27 +8,22 @@ from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
-from scipy import fft
 
-from mpcc_hybrid.models.families.process import Pair, Process
+from mpcc_hybrid.models.families.process import Process
 from mpcc_hybrid.models.state import Statistics
 from mpcc_hybrid.models.uncertainty import Uncertainty
-from mpcc_hybrid.signals.arrays import Array
-from mpcc_hybrid.symbolic.jit.cache import kernel
 from mpcc_hybrid.training.candidate import Candidate
-from mpcc_hybrid.training.data.regression import lagged, least_squares
 from mpcc_hybrid.training.data.samples import Samples
-from mpcc_hybrid.training.process.loop import HELD, Log, Loop, charge, lag_of
+from mpcc_hybrid.training.process.dead_time import with_mean_delays
+from mpcc_hybrid.training.process.loop import HELD, Log, Loop, lag_of
+from mpcc_hybrid.training.process.scan import errors_from_dropping, forms_of, scanned
 from mpcc_hybrid.training.task import LONGEST_DELAY, Task
 from mpcc_hybrid.training.validation import Trial, judged
 
 _SWEEPS = 4
 _LASTING = 0.99  # the pole of a disturbance
-_STANDARD_ERRORS = 1.96  # to either side, in a 95 % interval
 _CLOSE = 30.0  # in score: integrators that begin further behind the lags are given up
-_WHITENING = 6  # lags
-_RATES = 10  # how many time constants a scan tries
-_DAMPINGS = (1.5, 0.9, 0.3)  # of the second-order lags that it tries
+_MORE_DELAY = 20  # samples that the last look at a dead time may add for a slow pair
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,11 +45,12 @@ class Stepwise:
 
     def finished(self, task: Task, trial: Trial) -> tuple[Trial, tuple[float, ...]]:
         """With the structure looked at again on all samples, of which fewer are now needed to fill the delay lines."""
-        whole, loops, hidden = task.samples.predicting.whole, [], []
+        whole, loops, errors = task.samples.predicting.whole, [], []
         for i, loop in enumerate(self.loops):
-            log = _log(task, whole, i, self.family, 5 + 3 * max(pair.delay for pair in loop.pairs) // 2)
-            loops.append(_improved(self.family, log, loop.trained(log)))
-            hidden.append([_hidden_gain(log, loops[-1], j) for j in range(log.inputs)])
+            longest = max(1.5 * pair.delay + min(lag_of(pair, loop.values) / 2, _MORE_DELAY) for pair in loop.pairs)
+            log = _log(task, whole, i, self.family, 5 + int(longest))
+            loops.append(with_mean_delays(log, _improved(self.family, log, loop.trained(log))))
+            errors.append(errors_from_dropping(log, loops[-1]))
         trial = min(_trial(task, whole, self.family, tuple(loops)), trial, key=lambda found: bool(found.fault))
         history: tuple[float, ...] = ()
         if task.penalties or task.trainers or not task.noise:
@@ -62,7 +58,7 @@ class Stepwise:
             candidate = Candidate(start.equations, start.theta).advanced(task, 1.0)
             trial, history = candidate.finished(task, candidate.trials[0])
         nothing = np.empty((0, len(trial.model.theta)))
-        dropped = Uncertainty(nothing, nothing, np.array(hidden) / _STANDARD_ERRORS) if task.noise else None
+        dropped = Uncertainty(nothing, nothing, np.array(errors)) if task.noise else None
         return trial._replace(model=replace(trial.model, uncertainty=dropped)), history
 
 
@@ -73,7 +69,7 @@ def searched(family: Process, log: Log) -> Loop:
         loop = Loop(values={"offset1": 0.0, "L": 0.5 * (not integrates), "a": 0.9, "K s1": 0.5})
         loop = loop if integrates else loop.trained(log)
         for j in np.flatnonzero(np.ptp(log.samples.u[:, : log.inputs], axis=0)).tolist() or [0]:
-            loop = _best(log, _scanned(family, log, loop, j, integrates))
+            loop = _best(log, scanned(family, log, loop, j, integrates))
         starts.append(_best(log, _other_loops(family, loop), loop))
     # An integrator often leads at first only because it can follow drift, so the lags are improved in any case.
     close = [loop for loop in starts if loop.score <= starts[0].score + _CLOSE]
@@ -107,136 +103,20 @@ def _other_pairs(family: Process, log: Log, loop: Loop, j: int) -> Iterator[Loop
         yield loop.with_pair(j, None)
     mixed = family.integrator is None and any(other.integrates for other in others)
     for integrates in (False, True) if mixed else ((pair or others[0]).integrates,):
-        yield from _scanned(family, log, loop, j, integrates)
+        yield from scanned(family, log, loop, j, integrates)
     if pair is None:
         return
     # Under feedback a slow pair often has one minimum near no dead time, where the scan stays, and a better one beyond.
     if family.delay is None and (later := pair.delay + round(lag_of(pair, loop.values) / 4)) > pair.delay + 1:
         yield loop.with_pair(j, pair._replace(delay=min(later, log.delays[1])))
     own = HELD | {kind: loop.values[pair.named(kind)] for kind in pair.kinds}
-    for lags, zero in _forms(family, pair.integrates):
+    for lags, zero in forms_of(family, pair.integrates):
         if (lags - pair.lags, zero - pair.zero) in ((1, 0), (-1, 0), (0, 1), (0, -1), (-1, -1)):
             # One lag starts with the pair's mean lag, less that of a zero which may have cancelled the other.
             cancelled = own["lead"] / (own["gain"] or 1.0) * (pair.zero and not zero)
             rate = 1 / max(own["damping"] / own["rate"] - max(cancelled, 0.0), 1.0) if pair.lags else 0.5
             lagging = {"rate": rate} if lags == 1 else {"rate": rate / 2, "damping": 0.5} if lags > pair.lags else {}
             yield loop.with_pair(j, pair._replace(lags=lags, zero=zero), **lagging)
-
-
-def _forms(family: Process, integrates: bool) -> list[tuple[int, bool]]:
-    """The (lags, zero) that a pair may have."""
-    forms = [(lags, zero) for lags in range(not integrates, family.order + 1) for zero in (False, True)]
-    forms = [(lags, zero) for lags, zero in forms if lags + integrates > zero and not (zero and family.zero is False)]
-    return [form for form in forms if form[1]] or forms if family.zero else forms
-
-
-def _scanned(family: Process, log: Log, loop: Loop, j: int, integrates: bool) -> list[Loop]:
-    """For input j, the best of a grid of lags and of every dead time, with one lag and with two."""
-    driven, targets = _regression(log, loop.unloaded(), j, integrates)
-    loop = loop.unloaded() if loop.pair(j) else loop
-    forms, found = _forms(family, integrates), []
-    for lags in sorted({lags for lags, _ in forms} - {0}):
-        grid = _grid(lags, targets.shape[1] / 4)
-        zero = (lags, True) in forms and (lags == 2 or (lags, False) not in forms)
-        rate, damping, delay, gain, lead = _best_on_grid(driven, targets, grid, log.delays, zero)
-        new = Pair(0, j, lags, zero, delay, integrates)
-        moved = loop.with_pair(
-            j, new, rate=rate, damping=damping, fraction=0.3 * (delay < log.delays[1]), gain=gain, lead=lead
-        )
-        found.append(moved)
-    return found
-
-
-def _regression(log: Log, loop: Loop, j: int, integrates: bool) -> tuple[Array, Array]:
-    """With the other pairs and the noise model as they are, the innovations are linear in a pair's gain and lead.
-
-    Returns what input j does to the prediction with no lag, and the `targets` of `_best_on_grid`.
-    """
-    plain = replace(loop.with_pair(j, Pair(0, j, 1, False, 0, integrates), **HELD), loaded=False)
-    equations, record = plain.equations(log), plain.record(log)
-    rest = plain.innovations(log, record, plain.theta(equations), plain.start(log, record))
-    # What the input alone, and an offset alone, do to the prediction.
-    alone = Loop(
-        tuple(p._replace(lags=1, zero=False) for p in plain.pairs), plain.values | {"offset1": 0.0}, plain.unstable
-    )
-    for pair in alone.pairs:
-        alone = alone.with_pair(pair.input, pair, **HELD | {"gain": float(pair.input == j)})
-    u, seen = np.zeros_like(record.u), np.zeros(len(rest))
-    u[:, -1], u[:, j] = record.u[:, -1], record.u[:, j] - record.u[record.spans[0, 0], j]
-    quiet = record._replace(u=u, y=np.zeros_like(record.y), spans=log.samples.runs)
-    level = replace(alone, values=alone.values | {"offset1": 1.0}).with_pair(j, alone.pair(j), gain=0.0)
-    driven, offset = (-each.innovations(log, quiet, each.theta(equations)) for each in (alone, level))
-    for first, end in record.spans:
-        seen[first:end] = ~np.isnan(record.y[first:end, 0])
-    rest, driven, offset = _whitened(rest, driven, offset)
-    rest *= seen
-    offset *= seen / (np.linalg.norm(offset * seen) or 1.0)
-    kept = slice(max(record.spans[0, 0] - log.delays[1], 0), record.spans[-1, 1])
-    return driven[kept], np.array([rest - offset * (offset @ rest), offset, seen])[:, kept]
-
-
-def _whitened(errors: Array, *others: Array) -> list[Array]:
-    """All through the autoregressive filter that makes the errors white. Smooth drift would match any slow pair."""
-    times = np.arange(_WHITENING, len(errors))
-    weights = least_squares(lagged(errors[:, None], times, 1, _WHITENING), errors[times])
-    return [np.convolve(signal, np.append(1, -weights))[: len(signal)] for signal in (errors, *others)]
-
-
-def _hidden_gain(log: Log, loop: Loop, j: int) -> float:
-    """The gain from which the score would have kept a pair for input j, if it is as slow as the slowest other."""
-    if loop.pair(j):
-        return 0.0
-    lags = [lag_of(pair, loop.values) for pair in loop.pairs]
-    driven, (rest, _, seen) = _regression(log, loop.unloaded(), j, False)
-    [x], n = _through_lags(driven, np.array([(1 / max(lags), 1.0)])), seen.sum()
-    return math.sqrt(len(Pair(0, j).kinds) * charge(n) * (rest @ rest) / n / max(seen @ x**2, 1e-12))
-
-
-def _grid(lags: int, longest: float) -> list[tuple[float, float]]:
-    """(rate, damping) of lags from half a sample to the longest."""
-    speeds = 1 / np.geomspace(0.5, max(longest, 2), _RATES * lags)
-    if lags == 1:
-        return [(-math.expm1(-speed), 1.0) for speed in speeds]
-    poles = [np.exp(np.roots([1, 2 * damping * speed, speed**2])) for speed in speeds for damping in _DAMPINGS]
-    return [(float(np.prod(1 - pair).real), float(1 - np.prod(pair).real)) for pair in poles]
-
-
-def _best_on_grid(
-    driven: Array, targets: Array, grid: list[tuple[float, float]], delays: tuple[int, int], zero: bool
-) -> tuple[float, float, int, float, float]:
-    """(rate, damping, delay, gain, lead) that explain most of targets[0], along with targets[1], where targets[2]."""
-    x = _through_lags(driven, np.array(grid))
-    size = fft.next_fast_len(len(driven) + delays[1] + 2, real=True)
-    spectra, wanted = fft.rfft(targets, size), np.arange(delays[0], delays[1] + 2)
-
-    def sums(signals: Array, target: int) -> Array:
-        return fft.irfft(spectra[target] * fft.rfft(signals, size).conj(), size)[:, wanted]
-
-    # The lead takes x less x one sample before, so all sums follow from those of x at neighbouring delays.
-    fitted, shared = sums(x, 0), sums(x, 1)
-    energy = sums(x * x, 2) - shared**2 + 1e-300
-    a, g = energy[:, :-1], fitted[:, :-1]
-    b, c, h = np.zeros_like(a), np.ones_like(a), np.zeros_like(a)
-    if zero:
-        change = np.diff(x, prepend=0.0)
-        c = (1 + 1e-6) * sums(change * change, 2)[:, :-1] - np.diff(shared) ** 2 + 1e-300
-        b, h = (a + c - energy[:, 1:]) / 2, -np.diff(fitted)
-    determinant = np.maximum(a * c - b * b, 1e-6 * np.abs(a * c)) + 1e-300
-    gain, lead = (c * g - b * h) / determinant, (a * h - b * g) / determinant
-    explained = np.where(a > 1e-6 * a.max(axis=1, keepdims=True), np.nan_to_num(gain * g + lead * h), 0.0)
-    i, k = np.unravel_index(explained.argmax(), explained.shape)
-    return *grid[i], int(wanted[k]), float(np.nan_to_num(gain[i, k])), float(np.nan_to_num(lead[i, k]))
-
-
-@kernel
-def _through_lags(signal: Array, grid: Array) -> Array:
-    x = np.empty((len(grid), len(signal)))
-    for i, (rate, damping) in enumerate(grid):
-        value = change = 0.0
-        for k in range(len(signal)):
-            change += rate * (signal[k] - value) - damping * change
-            x[i, k] = value = value + change
-    return x
 
 
 def _best(log: Log, changes: Iterable[Loop], best: Loop | None = None) -> Loop:

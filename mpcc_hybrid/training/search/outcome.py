@@ -11,7 +11,7 @@ from mpcc_hybrid.training.noise import with_noise, with_uncertainty
 from mpcc_hybrid.training.objective.groups import without_idle_pieces, without_zero_groups
 from mpcc_hybrid.training.objective.penalties import GroupLasso
 from mpcc_hybrid.training.search.halving import ROUNDS, Race
-from mpcc_hybrid.training.selection import charged, chosen, correlation_time, is_worse
+from mpcc_hybrid.training.selection import charged, chosen, correlation_time, is_worse, loss_after_drift
 from mpcc_hybrid.training.validation import DIVERGES, Trial, judged
 
 _WHITE = 1.5  # a correlation time. With residuals as white as that, both criteria give the same model.
@@ -56,11 +56,16 @@ def choice(race: Race) -> Trial:
     )
     if not is_worse(free.losses, np.minimum(charged(task, [best])[0], _MOST_CHANCE * best.losses)):
         return rival
+    # The free run of a rival that integrates is all drift, so the other linear models stand in for it.
+    linear = [trial.losses.sum() for trial in sound if trial.model.family.linear and not best.model.family.linear]
+    beyond_drift = min([free.losses.sum(), *linear]) > _MOST_DRIFT * loss_after_drift(task, best)
+    if beyond_drift or best.model.family == rival.model.family:
+        return best
     # After a few steps a flexible model can explain all drift by the inputs. That does not improve its prediction.
-    if best.model.family != rival.model.family and free.losses.sum() < _MOST_DRIFT * best.losses.sum():
-        own, other = charged(task, [rival, with_noise(task, best.model, whole=False)])
+    own, other = charged(task, [rival, with_noise(task, best.model, whole=False)])
+    if free.losses.sum() < _MOST_DRIFT * best.losses.sum():
         return best if is_worse(own, other) else rival
-    return best
+    return rival if is_worse(other, own) else best
 
 
 def finished(race: Race, trial: Trial) -> Winner:

@@ -92,3 +92,18 @@ def test_a_few_steps_under_drift_give_the_lags_and_their_level_and_no_model_of_t
     assert fit.model.gains().gain.to_numpy() == pytest.approx(gains.ravel(), abs=0.2)
     assert fit.score.bfr > 0.6
     assert min(mh.evaluate(variant, fit.data).bfr for variant in fit.model.variants) > 0
+
+
+def test_a_dead_time_that_sluggish_feedback_hides_is_not_set_to_zero():
+    found = []
+    for seed in range(8):
+        rng, (x, drift, total), u, y = np.random.default_rng(seed), np.zeros(3), [0.0] * 9, []
+        for wanted in np.repeat([0, 0.6, -0.6, 0.6, -0.6], 200):
+            y.append(x + drift + 0.03 * rng.normal())
+            total += 0.012 * (wanted - y[-1])
+            u.append(total + 0.2 * (wanted - y[-1]))
+            x, drift = 0.95 * x + 0.05 * u[-9], 0.98 * drift + 0.04 * rng.normal()
+        model = mh.fit(mh.Dataset(u[9:], y), mh.Process(1, zero=False, integrator=False), feedback=True).model
+        found.append(model.estimates().value["y1 / u1: dead time"])
+    assert min(found) > 2
+    assert np.median(found) == pytest.approx(8, abs=3)

@@ -183,7 +183,7 @@ def test_a_gentle_response_gets_no_dead_time():
     y = lfilter([0, 0.002, 0.002], np.poly([0.95, 0.92]), u)
     data = mh.Dataset(u, y + 0.3 * y**2 + 0.02 * np.random.default_rng(1).normal(size=1000))
     assert min(first_lags(Task(data).samples)) > 2
-    assert mh.fit(data, effort=0.1).model.family.delay < 2
+    assert mh.fit(data, effort=0.3).model.family.delay < 2
 
 
 def test_a_slow_disturbance_is_not_taken_for_a_nonlinearity():
