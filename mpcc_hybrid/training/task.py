@@ -19,7 +19,7 @@ from mpcc_hybrid.signals.channels import Channels, channels_of
 from mpcc_hybrid.signals.dataset import Dataset
 from mpcc_hybrid.symbolic.jit.machine import Compiled
 from mpcc_hybrid.training.data import windows
-from mpcc_hybrid.training.data.findings import Findings
+from mpcc_hybrid.training.data.findings import Findings, is_bump_test
 from mpcc_hybrid.training.data.samples import Samples
 from mpcc_hybrid.training.objective.losses import CrossEntropy, Loss, Squared, compiled_loss
 from mpcc_hybrid.training.objective.penalties import Penalty
@@ -147,6 +147,7 @@ class Task:
         u = np.vstack([np.pad(run.u, ((pad, 0), (0, 0)), mode="edge") for run, pad in zip(runs, pads, strict=True)])
         y = [np.pad(run.y, ((pad, 0), (0, 0)), constant_values=np.nan) for run, pad in zip(runs, pads, strict=True)]
         ends = np.cumsum([0, *map(len, y)])
-        held_out = windows.held_out_blocks(np.column_stack([ends[:-1] + pads, ends[1:]]), self.holdout)
+        share = 0.0 if is_bump_test(u) else self.holdout  # a held-out block could hide its only transient
+        held_out = windows.held_out_blocks(np.column_stack([ends[:-1] + pads, ends[1:]]), share)
         spans = np.column_stack([ends[:-1], ends[1:]])
         return Samples(u, np.vstack(y), 1 / self.channels[1].scale, spans, held_out, at_rest)

@@ -166,6 +166,15 @@ def test_a_bent_sensor_under_on_off_control_is_right_between_the_two_inputs():
     assert levels == pytest.approx(np.arcsinh([-1.2, 0.4, 1.6]) / 2, abs=0.05)
 
 
+@pytest.mark.parametrize("before", [30, 59, 190, 270])
+def test_the_only_transient_of_a_step_test_is_never_held_out(before):
+    u, below = np.arange(556) >= before, [1, -1.4, 0.66]
+    y = lfilter([0, 0.26], below, u) + 0.02 * np.random.default_rng(0).normal(size=556)
+    with pytest.warns(UserWarning, match="Too little excitation"):
+        model = mh.fit(mh.Dataset(u, y)).model
+    assert impulse_response(model) == pytest.approx(lfilter([0, 0.26], below, np.eye(8)[0]), abs=0.06)
+
+
 def test_no_failure_of_a_candidate_ends_the_search(monkeypatch):
     advanced = Candidate.advanced
 
