@@ -14,7 +14,7 @@ from mpcc_hybrid.signals.arrays import Array
 from mpcc_hybrid.training.data import windows
 from mpcc_hybrid.training.data.samples import Samples
 from mpcc_hybrid.training.objective.objective import Objective
-from mpcc_hybrid.training.objective.penalties import L2, Bounds, regulariser_of
+from mpcc_hybrid.training.objective.penalties import L2, regulariser_of
 from mpcc_hybrid.training.objective.ridge import default_ridge
 from mpcc_hybrid.training.objective.variables import Variables
 from mpcc_hybrid.training.objective.warmed_up import warmed_up
@@ -87,7 +87,8 @@ class Candidate:
         while candidate.progress < goal - 1e-9:
             phase = task.phase(candidate.progress, candidate.window)
             # The default ridge follows the loss, and the best model is looked for, between short stretches.
-            until = min(goal, phase.progress, candidate.progress + float(np.clip(candidate.progress, *_STRETCHES)))
+            stretch = 1.0 if task.penalised else float(np.clip(candidate.progress, *_STRETCHES))
+            until = min(goal, phase.progress, candidate.progress + stretch)
             trained, settled = candidate.trained(task, samples, phase, until - candidate.progress)
             if trained.x0 is None and candidate.trials:
                 trained, settled = candidate._back().trained(task, samples, phase, until - candidate.progress)
@@ -105,7 +106,7 @@ class Candidate:
             done = self.advanced(task, 1.0)
             return done.finished(task, done.trials[0])
         start, whole = replace(self, trials=(trial,))._back(), task.samples_for(self.equations, whole=True)
-        stated = not all(isinstance(penalty, Bounds) for penalty in task.penalties)
+        stated = task.penalised
         if not len(task.samples.held_out) and len(task.data) <= task.phase(0.99).samples and not stated:
             return trial, self.history
         if stated:

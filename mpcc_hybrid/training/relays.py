@@ -22,7 +22,7 @@ from mpcc_hybrid.symbolic.jumps import discrete_states
 from mpcc_hybrid.training.data.samples import Samples
 from mpcc_hybrid.training.noise import with_noise
 from mpcc_hybrid.training.objective.losses import Squared
-from mpcc_hybrid.training.objective.penalties import Bounds, regulariser_of
+from mpcc_hybrid.training.objective.penalties import regulariser_of
 from mpcc_hybrid.training.objective.variables import Variables
 from mpcc_hybrid.training.task import Task
 from mpcc_hybrid.training.validation import Trial, judged
@@ -50,7 +50,7 @@ class Relays:
 
     def suits(self, task: Task) -> bool:
         """Unless the user has said how to train."""
-        plain = all(isinstance(penalty, Bounds) for penalty in task.penalties) and task.loss == Squared()
+        plain = not task.penalised and task.loss == Squared()
         plain &= not (task.trainers or task.window) and 0 < len(self.theta) <= _MOST_PARAMETERS
         return plain and bool(levels_of(self.equations, self.theta))
 

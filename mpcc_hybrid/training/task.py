@@ -22,7 +22,7 @@ from mpcc_hybrid.training.data import windows
 from mpcc_hybrid.training.data.findings import Findings, is_bump_test
 from mpcc_hybrid.training.data.samples import Samples
 from mpcc_hybrid.training.objective.losses import CrossEntropy, Loss, Squared, compiled_loss
-from mpcc_hybrid.training.objective.penalties import Penalty
+from mpcc_hybrid.training.objective.penalties import Bounds, Penalty
 from mpcc_hybrid.training.trainers.choice import LARGE
 from mpcc_hybrid.training.trainers.trainer import Trainer
 
@@ -75,6 +75,11 @@ class Task:
         """Whether only the one-step prediction error is a sound criterion."""
         return self.findings.feedback and self.noise
 
+    @property
+    def penalised(self) -> bool:
+        """Whether a penalty states what is to be minimised. Training then does not stop early."""
+        return not all(isinstance(penalty, Bounds) for penalty in self.penalties)
+
     @cached_property
     def channels(self) -> tuple[Channels, Channels]:
         """The inputs and the outputs of every model of this task."""
@@ -120,6 +125,8 @@ class Task:
 
     def phase(self, progress: float, needed: int = 0) -> Phase:
         """The one that training goes on in, with the user's window, or one as long as a candidate has `needed`."""
+        if self.window and self.window >= len(self.data):  # there is nothing to thin out
+            return Phase(1.0, self.window, np.inf)
         phase = next(phase for phase in PHASES if progress < phase.progress)
         shortest = math.ceil(min(len(self.data), phase.samples) / windows.MAX_WINDOWS)
         needed = int(min(needed, phase.samples, len(self.data) / _FEWEST_WIDE_WINDOWS))

@@ -10,6 +10,7 @@ from mpcc_hybrid.training.data.regression import bridged, lagged, least_squares,
 
 _RESPONSE = 100  # samples within which a pulse shows at the outputs
 _RARE = 0.02  # an input that is far from its median no more often than this makes pulses
+_LEAST = 0.1  # standard deviations. A smaller residual does no harm, and is often the peak of a nonlinear response.
 _NEIGHBOURS, _INPUT_LAGS = 3, 12
 
 
@@ -77,7 +78,7 @@ def _unexplained(u: Array, y: Array) -> Mask:
         return wild
     weights = least_squares(regressors(times), y[times, 0])
     usual, large = np.quantile(np.abs(y[times, 0] - regressors(times) @ weights), [0.68, 0.97])
-    limit, steps = max(10 * usual, 4 * large, 0.02), np.diff(y[:, 0])
+    limit, steps = max(10 * usual, 4 * large, _LEAST), np.diff(y[:, 0])
     peaks = 1 + np.flatnonzero((steps[:-1] * steps[1:] < 0) & (np.minimum(abs(steps[:-1]), abs(steps[1:])) > limit / 2))
     peaks = peaks[(peaks >= reach) & (peaks < len(y) - _NEIGHBOURS)]
     residuals = np.zeros(len(y))

@@ -26,8 +26,15 @@ def whole_times(y: Array, runs: Indices, before: int, after: int) -> Indices:
     times = np.arange(before, len(y) - after + 1)
     gaps, (first, end) = np.append(0, np.cumsum(np.isnan(y).any(axis=1))), runs_of(runs, times).T
     times = times[(gaps[times + after] == gaps[times - before]) & (times - before >= first) & (times + after <= end)]
-    # A fixed stride could keep step with a periodic input, and see it at one phase only.
-    return times[np.linspace(0, len(times) - 1, min(len(times), _MOST_ROWS)).astype(np.int64)]
+    return some_of(times, _MOST_ROWS)
+
+
+def some_of(times: Indices, most: int) -> Indices:
+    """One from each of so many stretches. At a fixed stride all could fall on one phase of a periodic input."""
+    if len(times) <= most:
+        return times
+    edges = np.linspace(0, len(times), most + 1).astype(np.int64)
+    return times[np.random.default_rng(0).integers(edges[:-1], edges[1:])]
 
 
 def bridged(y: Array) -> Array:

@@ -59,7 +59,7 @@ def choice(race: Race) -> Trial:
     # The free run of a rival that integrates is all drift, so the other linear models stand in for it.
     linear = [trial.losses.sum() for trial in sound if trial.model.family.linear and not best.model.family.linear]
     beyond_drift = min([free.losses.sum(), *linear]) > _MOST_DRIFT * loss_after_drift(task, best)
-    if beyond_drift or best.model.family == rival.model.family:
+    if beyond_drift or type(best.model.family) is type(rival.model.family):
         return best
     # After a few steps a flexible model can explain all drift by the inputs. That does not improve its prediction.
     own, other = charged(task, [rival, with_noise(task, best.model, whole=False)])

@@ -6,6 +6,7 @@ from scipy.signal import lfilter
 
 import mpcc_hybrid as mh
 from mpcc_hybrid.training.arguments import task_of
+from mpcc_hybrid.training.data.regression import whole_times
 from scripts.data import plant_logs
 
 RNG = np.random.default_rng(0)
@@ -107,3 +108,10 @@ def test_a_wild_sample_reaches_neither_the_parameters_nor_the_scales(channel, va
 def test_a_real_pulse_is_no_spike(plant, background):
     u = background * STEPS[:400] / 20 + 10.0 * (np.arange(400) == 150)
     assert findings(u, lfilter(*plant, u - u[0]) + 1e-3 * RNG.normal(size=400)).spikes == {}
+
+
+@pytest.mark.parametrize("samples", [16_004, 40_000, 40_016, 80_004])
+def test_a_thinned_regression_sees_every_phase_of_a_periodic_input_in_each_part_of_the_log(samples):
+    times = whole_times(np.zeros((samples, 1)), np.array([[0, samples]]), 3, 1)
+    for part in np.array_split(times, 8):
+        assert np.bincount(part % 10, minlength=10) / len(part) == pytest.approx(0.1, abs=0.04)

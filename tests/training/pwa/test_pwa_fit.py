@@ -121,7 +121,8 @@ def test_too_few_samples_for_the_lags_are_refused(hinge):
         mh.fit(hinge[0][:25], mh.PWA(output_lags=6, input_lags=6))
 
 
-def test_the_two_tank_record_with_defaults(records):
+@pytest.mark.parametrize(("family", "least"), [(mh.PWA(), 0.92), (mh.PWA(output_lags=3, input_lags=1), 0.88)])
+def test_the_two_tank_record_with_defaults(records, family, least):
     log = loadmat(records / "twotank/TwoTanksMatlab.mat")
-    model = mh.fit(mh.Dataset(log["U"], log["Y"]), mh.PWA()).model
-    assert mh.evaluate(model, mh.Dataset(log["U_val"], log["Y_val"]), warmup=10).bfr > 0.92
+    model = mh.fit(mh.Dataset(log["U"], log["Y"]), family).model
+    assert mh.evaluate(model, mh.Dataset(log["U_val"], log["Y_val"]), warmup=10).bfr > least
