@@ -41,7 +41,7 @@ class Candidate:
         equations: A family's own, which are trained by simulation error, or its predictor's, by prediction error.
         theta: The parameters that training has got to. Without them it is start number `index`.
         by_prediction: Whether it is to get a noise model as it starts. Under feedback every candidate does.
-        trials: Its best model so far, once it has been validated.
+        trials: Its best model so far, or under a penalty its latest.
         best_at: The progress at which it had that model.
         progress: The share of a full training that it has had. At 1 it is done.
         history: The objective after each iteration.
@@ -191,7 +191,8 @@ class Candidate:
         if trial is None:
             return self
         judged = replace(self, window=self._window_for(task, trial))
-        if self.trials and trial.rank > self.trials[0].rank:
+        # Under a penalty the latest model counts: an earlier one would be better only for not having obeyed it yet.
+        if self.trials and (trial.fault == DIVERGES if task.penalised else trial.rank > self.trials[0].rank):
             return judged
         return replace(judged, trials=(trial,), best_at=self.progress)
 

@@ -181,3 +181,10 @@ def test_a_custom_loss_is_read_anew_at_each_fit():
     for weight in (1.0, 5.0):  # noqa: B007
         errors.append(mh.fit(data, mh.Linear(1), loss=mh.CustomLoss(loss), noise=False).held_out_error)
     assert errors[1] / errors[0] == pytest.approx(5, rel=0.05)
+
+
+def test_the_held_out_error_is_that_of_the_penalised_model():
+    data = mh.Dataset(U, lfilter([0, 1], [1, -0.8], U))
+    fits = (mh.fit(data, mh.Linear(2), penalty=mh.L1(weight), starts=1, noise=False) for weight in (1e-4, 0.1))
+    light, heavy = (fit.held_out_error for fit in fits)
+    assert heavy > 100 * light

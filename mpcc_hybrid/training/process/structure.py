@@ -49,7 +49,7 @@ class Stepwise:
         for i, loop in enumerate(self.loops):
             longest = max(1.5 * pair.delay + min(lag_of(pair, loop.values) / 2, _MORE_DELAY) for pair in loop.pairs)
             log = _log(task, whole, i, self.family, 5 + int(longest))
-            loops.append(with_mean_delays(log, _improved(self.family, log, loop.trained(log))))
+            loops.append(with_mean_delays(log, _improved(self.family, log, replace(loop, x0=None).trained(log))))
             errors.append(errors_from_dropping(log, loops[-1]))
         trial = min(_trial(task, whole, self.family, tuple(loops)), trial, key=lambda found: bool(found.fault))
         history: tuple[float, ...] = ()

@@ -17,6 +17,7 @@ from mpcc_hybrid.training.validation import DIVERGES, Trial, judged
 _WHITE = 1.5  # a correlation time. With residuals as white as that, both criteria give the same model.
 _MOST_CHANCE = 10.0  # the largest factor by which overfitting is taken to have lowered a simulation error
 _MOST_DRIFT = 20.0  # the same for fitting the drift
+_CLEAR_LEAD = 5.0  # over all linear models, once the drift is allowed for
 
 
 class Winner(NamedTuple):
@@ -56,16 +57,16 @@ def choice(race: Race) -> Trial:
     )
     if not is_worse(free.losses, np.minimum(charged(task, [best])[0], _MOST_CHANCE * best.losses)):
         return rival
-    # The free run of a rival that integrates is all drift, so the other linear models stand in for it.
-    linear = [trial.losses.sum() for trial in sound if trial.model.family.linear and not best.model.family.linear]
-    beyond_drift = min([free.losses.sum(), *linear]) > _MOST_DRIFT * loss_after_drift(task, best)
-    if beyond_drift or type(best.model.family) is type(rival.model.family):
+    if type(best.model.family) is type(rival.model.family):
         return best
     # After a few steps a flexible model can explain all drift by the inputs. That does not improve its prediction.
     own, other = charged(task, [rival, with_noise(task, best.model, whole=False)])
     if free.losses.sum() < _MOST_DRIFT * best.losses.sum():
         return best if is_worse(own, other) else rival
-    return rival if is_worse(other, own) else best
+    # The free run of a rival that integrates is all drift, so the other linear models stand in for it.
+    linear = [trial.losses.sum() for trial in sound if trial.model.family.linear and not best.model.family.linear]
+    slight = min([free.losses.sum(), *linear]) < _CLEAR_LEAD * loss_after_drift(task, best)
+    return rival if slight and is_worse(other, own) else best
 
 
 def finished(race: Race, trial: Trial) -> Winner:

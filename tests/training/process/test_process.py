@@ -107,3 +107,12 @@ def test_a_dead_time_that_sluggish_feedback_hides_is_not_set_to_zero():
         found.append(model.estimates().value["y1 / u1: dead time"])
     assert min(found) > 2
     assert np.median(found) == pytest.approx(8, abs=3)
+
+
+def test_a_long_log_may_get_other_windows_for_its_last_training():
+    rng = np.random.default_rng(0)
+    u = rng.normal(size=1_250).repeat(20)
+    y = lfilter([0, 0, 0.2], [1, -0.9], u) + 0.05 * rng.normal(size=len(u))
+    assert mh.fit(mh.Dataset(u[:24_841], y[:24_841]), mh.Process()).model.gains().gain.item() == pytest.approx(
+        2, rel=0.01
+    )
