@@ -13,6 +13,7 @@ from mpcc_hybrid.training.validation import DIVERGES, EXACT, Trial
 
 _ENSEMBLE = (3, 8)  # the fewest and the most models in one
 _LEADERS = 5
+_SIZE = 0.1  # an exponent. Akaike's factor vanishes on a long record, but a larger model still extrapolates worse.
 _PER_MOVE = 10  # about how many numbers the response of one output to one move of an input determines
 _RESPONSE_SAMPLES, _FAR = 3_000, 1e3
 
@@ -30,6 +31,7 @@ def chosen(task: Task, trials: Sequence[Trial]) -> Trial:
     losses = charged(task, trials)
     if not trials[0].model.noise:
         losses *= _disagreement(task, trials, losses.sum(axis=1))[:, None]
+        losses *= np.array([[free_parameters(trial)] for trial in trials]) ** _SIZE
     best = losses.sum(axis=1).argmin()
     close = [
         (trial, each.sum())
