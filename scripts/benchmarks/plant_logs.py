@@ -1,6 +1,6 @@
 """How well the default fit of a plant's log, and the default controller, control that plant.
 
-SEEDS in the environment is FIRST:STOP. Defaults were developed on seeds below 8,000.
+SEEDS in the environment is FIRST:STOP. Defaults were developed on seeds below 10,000.
 """
 
 import os
@@ -16,7 +16,7 @@ from scripts.common import run_sections, show
 from scripts.data import plant_logs
 from scripts.peers.polynomial_models import arx, box_jenkins
 
-SEEDS = range(*map(int, os.environ.get("SEEDS", "8008:8164").split(":")))
+SEEDS = range(*map(int, os.environ.get("SEEDS", "10010:10166").split(":")))
 STABLE_LINEAR = sorted(set(plant_logs.LINEAR) - {"integrating", "unstable"})
 
 
