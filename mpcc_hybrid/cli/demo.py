@@ -15,7 +15,7 @@ from mpcc_hybrid.cli.terminal import show, working
 
 _TRAINING_SAMPLES = 5000
 _SET_POINTS = (0.42, 0.3, 0.5)  # the input's range allows a steady x2 from 0.23 to 0.59
-_HOLD, _SETTLED = 40, 10  # samples at each set-point, and the last of them, over which the offset is taken
+_HOLD, _SETTLED = 60, 10  # samples at each set-point, and the last of them, over which the offset is taken
 _PUMP = (0.95, 1.2)
 _START = (0.64, 0.284)  # at rest under u = 1
 _PLOTTED = 200
