@@ -190,11 +190,11 @@ class Candidate:
         trial = self.trial(task, samples)
         if trial is None:
             return self
-        judged = replace(self, window=self._window_for(task, trial))
+        widened = replace(self, window=self._window_for(task, trial))
         # Under a penalty the latest model counts: an earlier one would be better only for not having obeyed it yet.
         if self.trials and (trial.fault == DIVERGES if task.penalised else trial.rank > self.trials[0].rank):
-            return judged
-        return replace(judged, trials=(trial,), best_at=self.progress)
+            return widened
+        return replace(widened, trials=(trial,), best_at=self.progress)
 
     def _window_for(self, task: Task, trial: Trial) -> int:
         """A model that is far better on its windows than on whole runs drifts: free initial states hide that."""

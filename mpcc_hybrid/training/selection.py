@@ -6,7 +6,6 @@ import numpy as np
 
 from mpcc_hybrid.models.kernels.sweeps import SQUARED
 from mpcc_hybrid.signals.arrays import Array
-from mpcc_hybrid.training.data.excitation import moves
 from mpcc_hybrid.training.data.probes import new_inputs, responses
 from mpcc_hybrid.training.task import Task
 from mpcc_hybrid.training.validation import DIVERGES, EXACT, Trial
@@ -53,7 +52,7 @@ def loss_after_drift(task: Task, trial: Trial) -> float:
     It can fit whatever follows each move of an input, and held-out blocks of the same responses do not show that. So
     it gets Akaike's factor for as many independent errors as those responses hold.
     """
-    independent = _PER_MOVE * task.samples.y.shape[1] * max(moves(task.samples.u), 1)
+    independent = _PER_MOVE * task.samples.y.shape[1] * max(task.input_moves, 1)
     return float(trial.losses.sum() * (1.0 if trial.model.family.linear else _akaike(trial, independent)))
 
 

@@ -19,6 +19,7 @@ from mpcc_hybrid.signals.channels import Channels, channels_of
 from mpcc_hybrid.signals.dataset import Dataset
 from mpcc_hybrid.symbolic.jit.machine import Compiled
 from mpcc_hybrid.training.data import windows
+from mpcc_hybrid.training.data.excitation import moves
 from mpcc_hybrid.training.data.findings import Findings, is_bump_test
 from mpcc_hybrid.training.data.samples import Samples
 from mpcc_hybrid.training.objective.losses import CrossEntropy, Loss, Squared, compiled_loss
@@ -94,6 +95,10 @@ class Task:
         plain, (inputs, outputs) = self._in_user_units, self.channels
         u, y = (plain.u - inputs.mean) / inputs.scale, (plain.y - outputs.mean) / outputs.scale
         return replace(plain, u=u, y=y, weight=np.ones(len(outputs)))
+
+    @cached_property
+    def input_moves(self) -> int:
+        return moves(self.samples.u)
 
     def samples_for(self, equations: Equations, *, whole: bool = False) -> Samples:
         """The data as those equations take them. `whole` holds nothing out."""

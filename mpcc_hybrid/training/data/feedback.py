@@ -47,12 +47,10 @@ def read_loop(u: Array, y: Array, runs: Indices) -> Loop:
     for j in np.flatnonzero(moves):
         # Granger's test: past outputs predict the input beyond what its own past does.
         feedback |= _explains(outputs, news[:, j], moves[j])
+        if j in tied or _is_test_signal(u[:, j]):
+            continue
         # A controller answers within the sample, and against the plant's gain. Feedthrough goes with the gain.
-        for answer in (
-            ()
-            if j in tied or _is_test_signal(u[:, j])
-            else (unexpected[:, j], _without_kicks(unexpected[:, j], u[:, j]))
-        ):
+        for answer in (unexpected[:, j], _without_kicks(unexpected[:, j], u[:, j])):
             against = signs[:, j] * (answer @ innovation) < 0
             feedback |= any(_explains(innovation[:, [i]], answer, moves[j]) for i in np.flatnonzero(against))
     return Loop(feedback, not tied)

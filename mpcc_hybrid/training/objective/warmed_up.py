@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from mpcc_hybrid.estimation.score import DEFAULT_WARMUP
 from mpcc_hybrid.models.kernels.state_fit import settle
 from mpcc_hybrid.models.kernels.sweeps import SQUARED, normal_equations
 from mpcc_hybrid.models.state import Prior, StateFit
 from mpcc_hybrid.signals.arrays import Array
+from mpcc_hybrid.training.data import windows
 from mpcc_hybrid.training.data.samples import FAR, Samples
 from mpcc_hybrid.training.objective.objective import Objective
 
@@ -33,8 +33,7 @@ class WarmedUp(Objective):
         variables, record = plain.variables, plain.record
         super().__init__(variables, record, plain.regulariser)
         self.encoded, self._prior, self._guess = True, (prior.mean, prior.precision), x0.copy()
-        first = record.spans[:, :1]
-        spans = np.hstack([first, first + np.clip(np.diff(record.spans) // 5, 1, DEFAULT_WARMUP)])
+        spans = np.column_stack([record.spans[:, 0], windows.warmed_up(record.spans)])
         self._warmups = record._replace(weight=prior.weight, spans=spans, loss=SQUARED)
         settle(self.equations, variables.theta, self._warmups, self._guess, self._prior, 10 * _ITERATIONS)
         self._last = variables.theta, self._guess
